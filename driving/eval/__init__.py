@@ -1,0 +1,1 @@
+"""Benchmark runs, reports, and the scorer as a reward."""

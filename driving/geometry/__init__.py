@@ -1,0 +1,1 @@
+"""Poses, boxes, paths, polygons, the vehicle model, the tracker and IDM, as kernels over arrays."""

@@ -1,0 +1,126 @@
+"""One moment of a scene, laid out for the scoring kernels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from driving.compiled.jit import inline, kernel
+from driving.compiled.pack import Pack, array, number
+from driving.geometry.boxes import Box, overlap
+from driving.geometry.poses import cos_sin
+from driving.geometry.vehicle import HEADING, Vehicle, X, Y
+from driving.scene.tracks import FIRST_STATIC_KIND
+from driving.support.arrays import Array
+
+STEPS = 40
+STATES = STEPS + 1
+TTC_LOOK_AHEAD = 9  # steps
+AGENT_STEPS = STATES + TTC_LOOK_AHEAD
+BLOCK = 7  # steps that share one bounding rectangle
+BLOCKS = 6
+MAX_HISTORY = 20
+STOPPED_SPEED = 0.05  # m/s
+
+V1, V2 = 0, 1  # NAVSIM 1.1 and 2.2
+
+# An agent's flags.
+STATIC, STOPPED, OVERLAPS_AT_START = 1, 2, 4
+_ABSENT = 1e30
+
+
+class Frame(Pack):
+    cos = number(float)  # of the ego's heading
+    sin = number(float)
+    half_length = number(float)
+    half_width = number(float)
+    centre_offset = number(float)
+    wheelbase = number(float)
+    ego = array(float, 1)  # (11,)
+    previous_ego = array(float, 1)  # (11,) 0.5 s earlier, or (0,)
+    history = array(float, 2)  # (n, 3) ax, ay and heading relative to now, for history comfort
+    reference = array(float, 1)  # (2,) by version: the reference plan's progress times its multipliers
+    forgiven = array(np.uint8, 1)  # by score row: the human scores 0 there
+    roles = array(np.uint8, 1)  # (M,) of the map's polygons, with the route marked
+    red_polygons = array(np.int64, 1)  # (R,)
+    red_active = array(np.uint8, 2)  # (R, STATES)
+    flags = array(np.uint8, 1)  # (A,)
+    halves = array(float, 2)  # (A, 2) half length and width
+    boxes = array(float, 3)  # (A, AGENT_STEPS, 4) world x, y, cos, sin; far away when absent
+    bounds = array(np.float32, 3)  # (A, BLOCKS, 4) least and greatest x, then y, in the ego frame, look-ahead included
+
+
+frame_at = Frame.opener()
+
+
+@inline
+def agent_box(frame: Frame, agent: int, k: int) -> Box:
+    boxes, halves = frame.boxes, frame.halves
+    x, y, cos, sin = boxes[agent, k, 0], boxes[agent, k, 1], boxes[agent, k, 2], boxes[agent, k, 3]
+    return x, y, cos, sin, halves[agent, 0], halves[agent, 1]
+
+
+def make_frame(
+    ego: Array, vehicle: Vehicle, states: Array, valid: Array, size: Array, kind: Array, **rest: Any
+) -> Frame:
+    """From agents' world states (A, AGENT_STEPS, 5). `rest` gives the fields that are not about them or the ego."""
+    count = len(states)
+    frame = Frame.build(
+        cos=math.cos(ego[HEADING]),
+        sin=math.sin(ego[HEADING]),
+        half_length=vehicle.length / 2,
+        half_width=vehicle.width / 2,
+        centre_offset=vehicle.centre_offset,
+        wheelbase=vehicle.wheelbase,
+        ego=ego,
+        reference=(2,),
+        flags=np.where(kind >= FIRST_STATIC_KIND, STATIC | STOPPED, 0),
+        halves=size[:, :2] / 2,
+        boxes=(count, AGENT_STEPS, 4),
+        bounds=(count, BLOCKS, 4),
+        **rest,
+    )
+    _place_agents(frame, np.require(states, float, "CW"), np.require(valid, bool, "CW"))
+    return frame
+
+
+@kernel
+def _place_agents(frame: Frame, states: Array, valid: Array) -> None:
+    origin_x, origin_y, cos0, sin0 = frame.ego[X], frame.ego[Y], frame.cos, frame.sin
+    centre_x, centre_y = origin_x + frame.centre_offset * cos0, origin_y + frame.centre_offset * sin0
+    ego = centre_x, centre_y, cos0, sin0, frame.half_length, frame.half_width
+    boxes, bounds = frame.boxes, frame.bounds
+    for agent in range(len(states)):
+        half_length, half_width = frame.halves[agent, 0], frame.halves[agent, 1]
+        for block in range(BLOCKS):
+            bounds[agent, block, 0] = bounds[agent, block, 2] = _ABSENT
+            bounds[agent, block, 1] = bounds[agent, block, 3] = -_ABSENT
+        seen = False
+        heading, cos, sin = 0.0, 1.0, 0.0
+        for k in range(AGENT_STEPS):
+            if not valid[agent, k]:
+                boxes[agent, k, 0], boxes[agent, k, 2] = _ABSENT, 1.0
+                continue
+            x, y = states[agent, k, 0], states[agent, k, 1]
+            if states[agent, k, 2] != heading:
+                heading = states[agent, k, 2]
+                cos, sin = cos_sin(heading)
+            boxes[agent, k, 0], boxes[agent, k, 1], boxes[agent, k, 2], boxes[agent, k, 3] = x, y, cos, sin
+            # NAVSIM reads a track's velocity only at the first step where it is present.
+            if not seen and math.hypot(states[agent, k, 3], states[agent, k, 4]) <= STOPPED_SPEED:
+                frame.flags[agent] |= STOPPED
+            seen = True
+            if k == 0 and overlap(ego, (x, y, cos, sin, half_length, half_width)):
+                frame.flags[agent] |= OVERLAPS_AT_START
+            ahead, left = (x - origin_x) * cos0 + (y - origin_y) * sin0, (y - origin_y) * cos0 - (x - origin_x) * sin0
+            along, across = abs(cos * cos0 + sin * sin0), abs(sin * cos0 - cos * sin0)
+            # A centimetre more covers the rounding to float32.
+            reach_x = half_length * along + half_width * across + 0.01
+            reach_y = half_length * across + half_width * along + 0.01
+            for block in range(max(k - TTC_LOOK_AHEAD, 0) // BLOCK, min(k // BLOCK + 1, BLOCKS)):
+                bounds[agent, block, 0] = min(bounds[agent, block, 0], ahead - reach_x)
+                bounds[agent, block, 1] = max(bounds[agent, block, 1], ahead + reach_x)
+                bounds[agent, block, 2] = min(bounds[agent, block, 2], left - reach_y)
+                bounds[agent, block, 3] = max(bounds[agent, block, 3], left + reach_y)

@@ -1,0 +1,73 @@
+"""Drive eight plans for 4 s through NAVSIM's tracker and vehicle model."""
+
+from __future__ import annotations
+
+import math
+
+from driving.compiled.jit import helper, inline
+from driving.compiled.wide import element, scratch_table, splat
+from driving.geometry import vehicle
+from driving.geometry.boxes import Box
+from driving.geometry.poses import DT, cos_sin
+from driving.geometry.tracker import PLAN_ROWS, densify, fit_profiles, speed_fit, track
+from driving.geometry.vehicle import actuate, move, tangent
+from driving.metrics.pdm.frame import STATES, STEPS, Frame
+from driving.support.arrays import Array
+
+# Rows of a motion table, whose columns are steps. The first five are the rear axle's pose in the starting ego frame.
+X, Y, HEADING, COS, SIN, SPEED, ACCELERATION, YAW_RATE, YAW_ACCELERATION = range(9)
+# The box in the world frame.
+BOX_X, BOX_Y, BOX_COS, BOX_SIN = range(9, 13)
+MOTION_ROWS = 13
+
+_SPEED_FIT = speed_fit(STEPS, navsim=True)
+
+
+@helper
+def drive(frame: Frame, start: Array, plans: Array, first: int, times: Array, motion: Array) -> None:
+    """Fill `motion` for rows first..first + 7 of `plans` (G, 3 T), from the state `start` (11,)."""
+    x = y = heading = splat(0.0)
+    dense = scratch_table(x, PLAN_ROWS, STATES)
+    densify(plans, first, times, STEPS, dense)
+    fit_profiles(dense, _SPEED_FIT)
+    wheelbase = splat(frame.wheelbase)
+    speed, acceleration = splat(start[vehicle.VX]), splat(start[vehicle.AX])
+    steering, yaw_rate = splat(start[vehicle.STEERING]), splat(start[vehicle.YAW_RATE])
+    yaw_acceleration = splat(start[vehicle.YAW_ACCELERATION])
+    turning = speed * tangent(steering) / wheelbase
+    for k in range(STATES):
+        cos, sin = cos_sin(heading)
+        motion[X, k], motion[Y, k], motion[HEADING, k], motion[COS, k], motion[SIN, k] = x, y, heading, cos, sin
+        motion[SPEED, k], motion[ACCELERATION, k] = abs(speed), acceleration
+        motion[YAW_RATE, k], motion[YAW_ACCELERATION, k] = yaw_rate, yaw_acceleration
+        ahead, left = x + frame.centre_offset * cos, y + frame.centre_offset * sin
+        motion[BOX_X, k] = start[vehicle.X] + (ahead * frame.cos - left * frame.sin)
+        motion[BOX_Y, k] = start[vehicle.Y] + (ahead * frame.sin + left * frame.cos)
+        motion[BOX_COS, k], motion[BOX_SIN, k] = cos * frame.cos - sin * frame.sin, sin * frame.cos + cos * frame.sin
+        if k == STEPS:
+            break
+        push, turn = track(dense, STEPS, k, (x, y, heading), speed, steering, wheelbase)
+        x, y, heading = move(x, y, heading, cos, sin, speed, turning)
+        speed, acceleration, steering = actuate(speed, acceleration, steering, push, turn)
+        turning = speed * tangent(steering) / wheelbase
+        yaw_rate, yaw_acceleration = turning, (turning - yaw_rate) * (1 / DT)
+    motion[SPEED, 0] = splat(math.hypot(start[vehicle.VX], start[vehicle.VY]))
+
+
+@inline
+def ego_boxes(frame: Frame, motion: Array, k: int) -> Box:
+    return (
+        motion[BOX_X, k],
+        motion[BOX_Y, k],
+        motion[BOX_COS, k],
+        motion[BOX_SIN, k],
+        frame.half_length,
+        frame.half_width,
+    )
+
+
+@inline
+def ego_box(frame: Frame, motion: Array, k: int, plan: int) -> Box:
+    """The box of one of the eight plans."""
+    x, y, cos, sin, half_length, half_width = ego_boxes(frame, motion, k)
+    return element(x, plan), element(y, plan), element(cos, plan), element(sin, plan), half_length, half_width

@@ -1,0 +1,1 @@
+"""Built-in planners, and loading the user's."""

@@ -1,0 +1,1 @@
+"""Where scenes come from: suites, generated roads, logs, files and stores."""

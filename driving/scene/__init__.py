@@ -1,0 +1,1 @@
+"""The core types, their validation, the scene file and the store."""

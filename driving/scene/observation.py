@@ -1,0 +1,72 @@
+"""What a planner may know now."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from driving.geometry.poses import to_local
+from driving.geometry.vehicle import VX, Vehicle
+from driving.scene.road_map import RoadMap
+from driving.scene.route import Route
+from driving.scene.tracks import Signals, Tracks
+from driving.support.arrays import Array
+
+
+class Command(IntEnum):
+    """Where the route is 20 m on, in NAVSIM's order."""
+
+    LEFT = 0
+    STRAIGHT = 1
+    RIGHT = 2
+
+
+class Features(NamedTuple):
+    """Fixed-size float32 arrays in the ego frame, for networks. From a simulator each has a leading batch axis.
+
+    Rows that are not used are all zero. docs/planners.md names the columns.
+    """
+
+    ego: Array  # (8,)
+    agents: Array  # (32, 10) nearest first
+    segments: Array  # (128, 8) of the map
+    route: Array  # (16, 2) centerline points 0, 5, ... 75 m ahead
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """Holds no future. All but `features` is in the world frame; `to_ego_frame` converts."""
+
+    scene_id: str
+    seed: int  # for the planner's own randomness: fixed by the run's seed and the scene's id
+    time: float  # s since the planner took over
+    ego_history: Array  # (H, 11) up to 2 s of states, oldest first; the last row is now
+    vehicle: Vehicle
+    agents: Tracks  # those present now within 100 m, over the same H steps
+    road_map: RoadMap
+    signals: Signals  # with one step: now
+    route: Route
+    route_progress: float  # m along the centerline, of the rear axle
+    command: Command
+    features: Features
+
+    @property
+    def ego(self) -> Array:
+        """(11,) the state now."""
+        return self.ego_history[-1]
+
+    @property
+    def speed(self) -> float:
+        """m/s, negative when reversing."""
+        return float(self.ego_history[-1, VX])
+
+    def to_ego_frame(self, poses: Any) -> Array:
+        """World points (..., 2) or poses (..., 3), seen from the rear axle."""
+        return to_local(poses, self.ego)
+
+    def route_ahead(self, distances: Any) -> Array:
+        """The centerline's poses (n, 3) this many metres ahead, in the ego frame."""
+        return self.to_ego_frame(self.route.poses_at(self.route_progress + np.asarray(distances)))

@@ -1,0 +1,23 @@
+"""What happened in a run, or has happened so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from driving.scene.tracks import Signals, Tracks
+from driving.support.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Rollout:
+    """The world at steps 0..K, counted from the scene's `start`."""
+
+    ego: Array  # (K + 1, 11) states
+    ego_z: Array  # (K + 1,) height of the road under the ego (m)
+    agents: Tracks  # in the order of the scene's tracks
+    signals: Signals
+
+    @property
+    def step(self) -> int:
+        """K, the number of steps taken."""
+        return len(self.ego) - 1

@@ -1,0 +1,63 @@
+"""Where the ego is asked to go."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from driving.geometry.path import ARC, PathIndex, make_path, project_points
+from driving.geometry.polylines import interpolate
+from driving.geometry.poses import LEVEL_GAP, wrap_angles
+from driving.support.arrays import AUTO, Array, settle
+from driving.support.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    centerline: Array  # (N, 3) world x, y, heading; points may repeat
+    lanes: Array  # (n,) the map's lanes that count as on the route, those beside the centerline among them
+    speed_limit: Array = AUTO  # (N,) m/s, NaN if unknown
+    z: Array = AUTO  # (N,) height of the road (m)
+    follows_lanes: bool = True  # False: no lanes fit the logged drive, so the centerline is that drive itself
+
+    def __post_init__(self) -> None:
+        centerline = settle(self, "centerline", float, (None, 3))
+        if len(centerline) < 2 or not np.ptp(centerline[:, :2], axis=0).any():
+            raise InputError("Route.centerline needs at least two different points")
+        settle(self, "lanes", np.int64, (None,))
+        settle(self, "z", float, (len(centerline),), 0.0)
+        if (settle(self, "speed_limit", float, (len(centerline),), np.nan, allow_nan=True) <= 0).any():
+            raise InputError("Route.speed_limit must be positive, or NaN where it is unknown")
+
+    @cached_property
+    def _path(self) -> PathIndex:
+        return make_path(self.centerline, self.z)
+
+    def progress(self, points: Array) -> Array:
+        """Metres along the centerline to where it is nearest each world point (n, 2)."""
+        return project_points(self._path, np.asarray(points))[0]
+
+    def poses_at(self, progress: Array) -> Array:
+        """World poses (n, 3) at these metres along the centerline, held at its ends."""
+        path = self._path
+        poses = interpolate(progress, path.segments[:, ARC], np.column_stack([path.segments[:, :2], path.heading]))
+        poses[..., 2] = wrap_angles(poses[..., 2])
+        return poses
+
+    def _index_at(self, progress: Array) -> Array:
+        return np.minimum(np.searchsorted(self._path.segments[:, ARC], progress), len(self.z) - 1)
+
+    @cached_property
+    def _height_range(self) -> tuple[float, float]:
+        return float(self.z.min()), float(self.z.max())
+
+    def _on_level(self, points: Array, z: Array) -> Array:
+        """Which things at points (n, 2) and heights (n,) the ego could touch, driving the route past them."""
+        low, high = self._height_range
+        level = (z - low <= LEVEL_GAP) & (high - z <= LEVEL_GAP)
+        if not level.all():
+            unsure = ~level
+            level[unsure] = np.abs(z[unsure] - self.z[self._index_at(self.progress(points[unsure]))]) <= LEVEL_GAP
+        return level

@@ -1,0 +1,1 @@
+"""Simulators, and the protocol that they share."""

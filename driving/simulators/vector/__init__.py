@@ -1,0 +1,1 @@
+"""The batched, compiled simulator."""
