@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from driving.geometry.poses import directions, wrap_angles
 from driving.support.arrays import Array, checked, settle
 from driving.support.errors import InputError
 
@@ -86,3 +87,11 @@ def line_poses(points: Array) -> Array:
     """(n, 3) x, y and the heading of the tangent, of a line of two points or more."""
     tangent = np.gradient(points[:, :2], axis=0)
     return np.column_stack([points[:, :2], np.arctan2(tangent[:, 1], tangent[:, 0])])
+
+
+def bezier(start: Array, end: Array, count: int) -> Array:
+    """(count, 2) points of a cubic from one pose to another; close to an arc of a circle where one fits."""
+    handle = np.hypot(*(end[:2] - start[:2])) / (1.5 + 1.5 * np.cos(wrap_angles(end[2] - start[2]) / 2))
+    near, far = start[:2] + handle * directions(start[2]), end[:2] - handle * directions(end[2])
+    t = np.linspace(0.0, 1.0, count)[:, None]
+    return (1 - t) ** 3 * start[:2] + 3 * (1 - t) ** 2 * t * near + 3 * (1 - t) * t**2 * far + t**3 * end[:2]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from driving.geometry.poses import LEVEL_GAP
 from driving.geometry.vehicle import STATE_SIZE, Vehicle, states_from_poses
 from driving.scene.road_map import RoadMap
 from driving.scene.route import Route
@@ -70,6 +71,8 @@ class Scene:
             raise InputError(f"Scene.steps must be from 0 to {MAX_STEPS}, not {self.steps}")
         require_range("Route.lanes", self.route.lanes, 0, len(self.road_map.lanes))
         require_range("Signals.lane", self.signals.lane, 0, len(self.road_map.lanes))
+        if self.tracks.valid.any() and not self.tracks.z.any() and np.abs(self.route.z).min() > LEVEL_GAP:
+            raise InputError("the route has heights but the tracks have none, so nothing could collide. Give Tracks.z.")
 
     @property
     def human(self) -> Array:

@@ -1,0 +1,123 @@
+"""What every reader returns, and how it is cut into scenes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from driving.geometry.grid import DRIVABLE, LANE, holders
+from driving.geometry.boxes import corners
+from driving.geometry.poses import directions, shifted, wrap_angles
+from driving.geometry.savgol import smooth
+from driving.geometry.vehicle import Vehicle
+from driving.scene.moments import FUTURE, count_moments
+from driving.scene.road_map import RoadMap
+from driving.scene.routing import derive_route
+from driving.scene.scene import HISTORY_STEPS, Scene
+from driving.scene.tracks import AgentKind, Signals, Tracks, no_signals
+from driving.support.arrays import Array
+from driving.support.errors import UnscorableError
+
+SHORTEST_FUTURE, LONGEST_FUTURE = 80, 150  # steps
+_LEAST_TRAVEL = 5.0  # m, for another vehicle to be an ego
+_LEAST_WIDTH = 1.4  # m; the vehicle model is a car's
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """A whole recording at 10 Hz, without its map."""
+
+    id: str
+    tracks: Tracks  # the recording vehicle is one of them
+    recorder: int  # its track
+    vehicle: Vehicle
+    signals: Signals = field(default_factory=no_signals)
+
+
+class Cut(NamedTuple):
+    """Which part of a log makes a scene."""
+
+    id: str
+    track: int  # the ego
+    start: int
+    steps: int
+    end: int  # one past the last step kept: up to 5 s beyond the scene, which its last one-shot moments read
+
+    @property
+    def moments(self) -> int:
+        return count_moments(self.steps, self.end - 1 - self.start)
+
+
+def cuts(log: Log, other_egos: bool) -> list[Cut]:
+    """Back-to-back scenes of the recording vehicle, and on request of every other vehicle that moves."""
+    tracks = log.tracks
+    found = _cuts_of(log, log.recorder, log.id)
+    if not found:
+        seconds = max(int(tracks.valid[log.recorder].sum()) - 1, 0) / 10
+        raise UnscorableError(f"no future: the log lasts {seconds:g} s, and a scene needs 2 s of history and 8 s more")
+    cars = (tracks.kind == AgentKind.VEHICLE) & (tracks.size[:, 1] >= _LEAST_WIDTH)
+    for track in np.flatnonzero(cars & other_egos).tolist():
+        for cut in _cuts_of(log, track, f"{log.id}_{tracks.ids[track]}") if track != log.recorder else []:
+            path = tracks.states[track, cut.start : cut.start + cut.steps + 1, :2]
+            if np.hypot(*(path - path[0]).T).max() >= _LEAST_TRAVEL:
+                found.append(cut)
+    return found
+
+
+def _cuts_of(log: Log, track: int, name: str) -> list[Cut]:
+    found: list[Cut] = []
+    edges = np.flatnonzero(np.diff(log.tracks.valid[track], prepend=False, append=False)).tolist()
+    for first, end in zip(edges[0::2], edges[1::2]):
+        for start in range(first + HISTORY_STEPS, end - SHORTEST_FUTURE, LONGEST_FUTURE):
+            steps = min(LONGEST_FUTURE, end - 1 - start)
+            scene_id = f"{name}+{len(found)}" if found else name
+            found.append(Cut(scene_id, track, start, steps, min(end, start + steps + FUTURE + 1)))
+    return found
+
+
+def make_scene(log: Log, road_map: RoadMap, cut: Cut) -> Scene:
+    first = cut.start - HISTORY_STEPS
+    centres, vehicle = log.tracks.states[cut.track, first : cut.end, :3], log.vehicle
+    if cut.track == log.recorder:
+        poses = shifted(centres, -vehicle.centre_offset)
+    else:
+        length, width, height = log.tracks.size[cut.track]
+        vehicle = Vehicle(width, front=0.79 * length, rear=0.21 * length, wheelbase=0.59 * length, height=height)
+        poses = _within_map(road_map, _drivable_poses(centres, vehicle), vehicle)
+    route = derive_route(road_map, poses[HISTORY_STEPS:])
+    if cut.track != log.recorder and not route.follows_lanes:
+        raise UnscorableError("no route: this vehicle does not follow the map's lanes")
+    span = slice(first, first + len(poses))
+    others = log.tracks.valid[:, span].any(1)
+    others[cut.track] = False
+    signals = Signals(log.signals.lane, log.signals._during(first, len(poses)))
+    steps = min(cut.steps, len(poses) - 1 - HISTORY_STEPS)
+    return Scene(
+        cut.id, poses, road_map, route, log.tracks.select(others, span), signals, vehicle, steps=steps, log=log.id
+    )
+
+
+def _drivable_poses(centres: Array, vehicle: Vehicle) -> Array:
+    """Rear-axle poses from labelled boxes, which jitter, and can point degrees away from where they go."""
+    centres = smooth(np.column_stack([centres[:, :2], np.unwrap(centres[:, 2])]), 11, 2)
+    poses = shifted(centres, -vehicle.centre_offset)
+    velocity = smooth(poses[:, :2] - poses[0, :2], 15, 2, 1)
+    ahead, left = (velocity * directions(poses[:, 2])).sum(1), (velocity * directions(poses[:, 2] + np.pi / 2)).sum(1)
+    # The slip angle, faded out below 2 m/s, where it is noise.
+    poses[:, 2] = wrap_angles(poses[:, 2] + smooth(ahead * left / np.maximum(ahead**2 + left**2, 4.0), 15, 2))
+    return poses
+
+
+def _within_map(road_map: RoadMap, poses: Array, vehicle: Vehicle) -> Array:
+    """A log's map is cropped around the recording vehicle. Another's drive ends where its nose last is in a lane."""
+    grid = road_map._grid
+    start = corners(vehicle.centres(poses[HISTORY_STEPS]), vehicle.length, vehicle.width)
+    if not all((grid.roles[polygons] & DRIVABLE).any() for polygons in holders(grid, start)):
+        raise UnscorableError("no route: this vehicle starts off the map's drivable area")
+    in_lane = [(grid.roles[polygons] & LANE).any() for polygons in holders(grid, shifted(poses, vehicle.front))]
+    end = int(np.flatnonzero(in_lane).max(initial=0)) + 1
+    if end <= HISTORY_STEPS + SHORTEST_FUTURE:
+        raise UnscorableError("no route: this vehicle leaves the map's lanes within 8 s")
+    return poses[:end]

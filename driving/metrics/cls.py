@@ -1,0 +1,165 @@
+"""nuPlan's closed-loop score, as nuplan-devkit 1.2.2 computes it."""
+
+from __future__ import annotations
+
+import numpy as np
+import shapely
+
+from driving.geometry.boxes import corners
+from driving.geometry.grid import DRIVABLE
+from driving.geometry.savgol import smooth
+from driving.geometry.vehicle import AX, AY, HEADING, YAW_ACCELERATION, YAW_RATE, Vehicle
+from driving.metrics import comfort_bounds as bounds
+from driving.metrics.contacts import AHEAD, BEHIND, FRONT, SOON, TOUCHING, agent_speeds, contacts, ego_speeds
+from driving.metrics.driven_lanes import Places, corner_lanes, driven_lanes, within_one_lane
+from driving.metrics.outcome import Event, Outcome
+from driving.metrics.route_progress import progress_along, reference_lanes
+from driving.scene.lane_index import lane_index
+from driving.scene.road_map import Lanes, RoadMap
+from driving.scene.rollout import Rollout
+from driving.scene.scene import Scene
+from driving.scene.tracks import FIRST_STATIC_KIND
+from driving.support.arrays import Array
+
+VERSION = "nuplan-devkit 1.2.2"
+
+_STOPPED_SPEED, _TTC_SPEED = 0.05, 0.005  # m/s
+_OFFROAD_TOLERANCE = 0.3  # m
+_LEAST_PROGRESS = 2.0  # m
+_OVERSPEED_SCALE = 2.23  # m/s
+
+
+def closed_loop_score(scene: Scene, rollout: Rollout) -> Outcome:
+    road_map, vehicle = scene.road_map, scene.vehicle
+    centres = vehicle.centres(rollout.ego)
+    points = corners(centres, vehicle.length, vehicle.width).reshape(-1, 2)
+    at_centre, at_corners = (
+        Places(road_map, centres),
+        Places(road_map, np.column_stack([points, centres[:, 2].repeat(4)])),
+    )
+    driven, of_corners = driven_lanes(road_map, at_centre), corner_lanes(at_corners)
+    astray = np.array([not within_one_lane(road_map, step) for step in of_corners])
+    in_junction = np.array(Places(road_map, rollout.ego[:, :3]).in_junction)
+
+    events: list[Event] = []
+    collisions, ttc = _collisions(rollout, contacts(rollout, vehicle), astray, in_junction, events)
+    progress = _progress(scene, at_centre)
+    if progress < 0.2:
+        events.append(Event("no progress"))
+    parts = {
+        "collisions": collisions,
+        "drivable": _drivable(road_map, at_corners, of_corners, driven, events),
+        "direction": _direction(road_map.lanes, centres, driven, events),
+        "making_progress": float(progress >= 0.2),
+        "progress": progress,
+        "ttc": ttc,
+        "speed_limit": _speed_limit(road_map.lanes, ego_speeds(rollout), driven, events),
+        "comfort": _comfort(rollout.ego, vehicle, events),
+    }
+    multiplier = parts["collisions"] * parts["drivable"] * parts["direction"] * parts["making_progress"]
+    total = (
+        multiplier * (5 * parts["progress"] + 5 * parts["ttc"] + 4 * parts["speed_limit"] + 2 * parts["comfort"]) / 16
+    )
+    return Outcome({"cls": total, **{f"cls_{name}": value for name, value in parts.items()}}, events)
+
+
+def _collisions(
+    rollout: Rollout, flags: Array, astray: Array, in_junction: Array, events: list[Event]
+) -> tuple[float, float]:
+    """The collision and TTC sub-scores. Only a track's first contact is judged, and TTC ignores it from then on."""
+    agents, speed, speeds = rollout.agents, ego_speeds(rollout), agent_speeds(rollout)
+    touched = np.maximum.accumulate(flags & TOUCHING != 0, axis=1)
+    at_fault = []
+    for agent in np.flatnonzero(touched[:, -1]):
+        k = int(np.argmax(touched[agent]))
+        contact = flags[agent, k]
+        blamed = speeds[agent, k] <= _STOPPED_SPEED or (not contact & BEHIND and (contact & FRONT or astray[k]))
+        if speed[k] > _STOPPED_SPEED and blamed:
+            at_fault.append(agents.kind[agent])
+            events.append(Event("at-fault collision", k, str(agents.ids[agent])))
+    watched = (flags & AHEAD != 0) | ((astray | in_junction) & (flags & BEHIND == 0))
+    close = (flags & SOON != 0) & watched & ~touched & (speed > _TTC_SPEED)
+    if close.any() and not at_fault:
+        k, agent = np.argwhere(close.T)[0]
+        events.append(Event("time to collision", int(k), str(agents.ids[agent])))
+    score = 0.0 if any(kind < FIRST_STATIC_KIND for kind in at_fault) else max(0.0, 1.0 - len(at_fault) / 2)
+    return score, float(not at_fault and not close.any())
+
+
+def _drivable(
+    road_map: RoadMap, places: Places, of_corners: list[list[list[int]]], driven: list[list[int]], events: list[Event]
+) -> float:
+    areas = np.flatnonzero(road_map._grid.roles & DRIVABLE).tolist()
+    for i, drivable in enumerate(places.drivable):
+        step = i // 4
+        if not drivable and not of_corners[step][i % 4]:
+            gaps = shapely.distance(road_map._shapes[driven[step] + areas], shapely.Point(places.poses[i, :2]))
+            if not (gaps < _OFFROAD_TOLERANCE).any():
+                events.append(Event("off road", step))
+                return 0.0
+    return 1.0
+
+
+def _direction(lanes: Lanes, centres: Array, driven: list[list[int]], events: list[Event]) -> float:
+    lane = np.array([here[0] if here else -1 for here in driven])
+    steps = np.flatnonzero(lane >= 0)
+    arcs = shapely.line_locate_point(lane_index(lanes).lines[lane[steps]], shapely.points(centres[steps, :2]))
+    moved = np.zeros(len(driven))
+    current, last_arc = lane[0], None
+    for k, arc in zip(steps, np.nan_to_num(arcs)):
+        if lane[k] != current:
+            current, last_arc = lane[k], None
+            continue
+        # The devkit takes an arc length of exactly 0 as missing.
+        moved[k] = arc - last_arc if last_arc is not None and arc else 0.0
+        last_arc = arc
+    window = np.convolve(moved, np.ones(11))[: len(moved)]
+    worst = abs(window.min())
+    if worst >= 2.0:
+        events.append(Event("wrong way", int(np.argmax(window <= -2.0))))
+    return 1.0 if worst < 2.0 else 0.5 if worst < 6.0 else 0.0
+
+
+def _progress(scene: Scene, places: Places) -> float:
+    lanes, human = scene.road_map.lanes, Places(scene.road_map, scene.vehicle.centres(scene.human))
+    chain = reference_lanes(lanes, driven_lanes(scene.road_map, human))
+    if not chain:
+        return 1.0
+    ours, theirs = progress_along(lanes, chain, places), progress_along(lanes, chain, human)
+    return 0.0 if ours < -_LEAST_PROGRESS else min(1.0, max(ours, _LEAST_PROGRESS) / max(theirs, _LEAST_PROGRESS))
+
+
+def _speed_limit(lanes: Lanes, speed: Array, driven: list[list[int]], events: list[Event]) -> float:
+    excess = np.zeros(len(speed))
+    for k, here in enumerate(driven):
+        if here and lanes.in_junction[here[0]]:
+            here = [other for lane in here for other in lanes.successors[lane] + lanes.predecessors[lane]] or here
+        else:
+            here = here[:1]
+        if here:
+            excess[k] = np.nan_to_num(max(speed[k] - lanes.speed_limit[here].max(), 0.0))
+    score = float(max(0.0, 1.0 - excess.sum() / (_OVERSPEED_SCALE * max(len(speed) - 1, 1))))
+    if score < 0.95:
+        events.append(Event("speeding", int(np.argmax(excess > 0))))
+    return score
+
+
+def _comfort(ego: Array, vehicle: Vehicle, events: list[Event]) -> float:
+    def filtered(values: Array, window: int, degree: int, derivative: int = 0) -> Array:
+        return np.round(smooth(values, window, degree, derivative), 8)
+
+    # nuPlan's shift to the box's centre adds both terms along x.
+    ahead = filtered(ego[:, AX] + vehicle.centre_offset * (ego[:, YAW_RATE] ** 2 + ego[:, YAW_ACCELERATION]), 8, 2)
+    heading = np.unwrap(ego[:, HEADING])
+    signals = (
+        (ahead, bounds.LONGITUDINAL_ACCELERATION),
+        (filtered(ego[:, AY], 8, 2), bounds.LATERAL_ACCELERATION),
+        (filtered(filtered(np.hypot(ego[:, AX], ego[:, AY]), 8, 2), 15, 2, 1), bounds.JERK),
+        (filtered(ahead, 15, 2, 1), bounds.LONGITUDINAL_JERK),
+        (filtered(heading, 5, 3, 2), bounds.YAW_ACCELERATION),
+        (filtered(heading, 5, 2, 1), bounds.YAW_RATE),
+    )
+    inside = np.all([(values > low) & (values < high) for values, (low, high) in signals], axis=0)
+    if not inside.all():
+        events.append(Event("discomfort", int(np.argmin(inside))))
+    return float(inside.all())

@@ -1,0 +1,72 @@
+"""How the ego stands to every agent at every step of a rollout."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from driving.compiled.jit import kernel
+from driving.geometry.boxes import bearing, front_edge, overlap
+from driving.geometry.poses import DT, LEVEL_GAP, cos_sin
+from driving.geometry.vehicle import VX, VY, Vehicle
+from driving.scene.rollout import Rollout
+from driving.scene.tracks import FIRST_STATIC_KIND
+from driving.support.arrays import Array
+
+# TOUCHING now, with the ego's FRONT edge; AHEAD or BEHIND the ego; touching SOON if both keep speed and heading.
+TOUCHING, FRONT, AHEAD, BEHIND, SOON = 1, 2, 4, 8, 16
+_SOON_STEPS = 9  # nuPlan's bound is 0.95 s
+
+
+def ego_speeds(rollout: Rollout) -> Array:
+    return np.hypot(rollout.ego[:, VX], rollout.ego[:, VY])
+
+
+def agent_speeds(rollout: Rollout) -> Array:
+    """(A, K + 1); static kinds have none."""
+    agents = rollout.agents
+    return np.hypot(agents.states[..., 3], agents.states[..., 4]) * (agents.kind < FIRST_STATIC_KIND)[:, None]
+
+
+def contacts(rollout: Rollout, vehicle: Vehicle) -> Array:
+    """(A, K + 1) flags, for agents that touch the ego now or soon."""
+    agents = rollout.agents
+    level = agents.valid & (np.abs(agents.z - rollout.ego_z) <= LEVEL_GAP)
+    ego = np.column_stack([vehicle.centres(rollout.ego), ego_speeds(rollout)])
+    others = np.concatenate([agents.states[..., :3], agent_speeds(rollout)[..., None]], axis=-1)
+    flags = np.zeros(level.shape, np.uint8)
+    arrays = [np.require(part, requirements="CW") for part in (ego, others, agents.size / 2, level)]
+    _contacts(arrays[0], vehicle.length / 2, vehicle.width / 2, vehicle.centre_offset, *arrays[1:], flags)  # type: ignore[call-arg]
+    return flags
+
+
+@kernel
+def _contacts(
+    ego: Array,
+    half_length: float,
+    half_width: float,
+    offset: float,
+    others: Array,
+    halves: Array,
+    level: Array,
+    out: Array,
+) -> None:
+    for k in range(len(ego)):
+        x, y, speed = ego[k, 0], ego[k, 1], ego[k, 3]
+        cos, sin = cos_sin(ego[k, 2])
+        for i in range(len(others)):
+            its_x, its_y, its_speed = others[i, k, 0], others[i, k, 1], others[i, k, 3]
+            reach = half_length + half_width + halves[i, 0] + halves[i, 1] + speed + its_speed
+            if not level[i, k] or math.hypot(its_x - x, its_y - y) > reach:
+                continue
+            its_cos, its_sin = cos_sin(others[i, k, 2])
+            side = bearing((x, y, cos, sin, half_length, half_width), offset, its_x, its_y)
+            flags = AHEAD if side > 0 else BEHIND if side < 0 else 0
+            for ahead in range(_SOON_STEPS + 1):
+                mine, its = speed * ahead * DT, its_speed * ahead * DT
+                box = x + mine * cos, y + mine * sin, cos, sin, half_length, half_width
+                other = its_x + its * its_cos, its_y + its * its_sin, its_cos, its_sin, halves[i, 0], halves[i, 1]
+                if overlap(box, other):
+                    flags |= SOON if ahead else TOUCHING | (FRONT if overlap(front_edge(box), other) else 0)
+            out[i, k] = flags

@@ -1,0 +1,84 @@
+"""The built-in planners."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from driving.geometry.poses import DT, shifted, to_local
+from driving.geometry.vehicle import VX
+from driving.metrics.pdm.frame import V1, V2
+from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED, Forecast
+from driving.metrics.pdm.prepare import human_plan
+from driving.scene.actions import NAVSIM_TIMES, Plan
+from driving.scene.observation import Observation
+from driving.scene.rollout import Rollout
+from driving.scene.scene import Scene
+from driving.support.errors import InputError
+
+
+def _speed(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be a positive number of m/s, not {value!r}")
+    return float(value)
+
+
+def _forecast(seen: Observation) -> Forecast:
+    return Forecast(seen.ego, seen.vehicle, seen.agents, seen.signals, seen.road_map, seen.route)
+
+
+class ConstantVelocity:
+    """Straight on, at the present speed."""
+
+    def plan(self, observation: Observation) -> Plan:
+        return Plan(np.outer(NAVSIM_TIMES, [observation.speed, 0.0, 0.0]), NAVSIM_TIMES)
+
+
+class Idm:
+    """IDM along the route's centerline, at the speed limit, or at `speed` where the map has none."""
+
+    def __init__(self, speed: float = 10.0) -> None:
+        self._speed = _speed("speed", speed)
+
+    def plan(self, observation: Observation) -> Plan:
+        forecast = _forecast(observation)
+        return Plan(observation.to_ego_frame(forecast.follow(forecast.speed_limit(self._speed))), DENSE_TIMES)
+
+
+class PdmClosed:
+    """NAVSIM's PDM-Closed. It picks by PDMS (`version` 1) or EPDMS (2), and assumes `speed` where there is no limit."""
+
+    def __init__(self, speed: float = FALLBACK_SPEED, version: int = 1) -> None:
+        if version not in (1, 2):
+            raise InputError(f"version must be 1 or 2, not {version!r}")
+        self._speed, self._version = _speed("speed", speed), V1 if version == 1 else V2
+
+    def plan(self, observation: Observation) -> Plan:
+        return Plan(_forecast(observation).best(self._version, self._speed), DENSE_TIMES)
+
+
+class LogReplay:
+    """The logged drive, through the same tracker as any plan. Past the log's end it keeps its speed and heading."""
+
+    def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
+        steps = scene.start + state.step + np.arange(len(DENSE_TIMES))
+        logged = np.minimum(steps, len(scene.ego) - 1)
+        poses = shifted(scene.ego[logged], (steps - logged) * DT * scene.ego[-1, VX])
+        return Plan(to_local(poses, state.ego[-1]), DENSE_TIMES)
+
+
+class HumanPlan:
+    """`log-replay` in one shot: NAVSIM's human agent, with its eight poses."""
+
+    def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
+        return Plan(human_plan(scene), NAVSIM_TIMES)
+
+
+BUILT_IN: dict[str, type] = {
+    "constant-velocity": ConstantVelocity,
+    "idm": Idm,
+    "pdm-closed": PdmClosed,
+    "log-replay": LogReplay,
+}

@@ -1,0 +1,44 @@
+"""One-shot scenes: a closed-loop scene entered every 0.5 s."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from driving.geometry.path import project_points
+from driving.scene.routing import derive_route
+from driving.scene.scene import Scene
+from driving.support.errors import UnscorableError
+
+STRIDE = 5  # steps
+FUTURE = 50  # steps of log that PDMS reads: 4 s, and 1 s more for TTC
+_OFF_CENTERLINE = 1.75  # m
+
+
+def moment_count(scene: Scene) -> int:
+    if scene.navsim is not None:
+        return 1
+    return count_moments(scene.steps, len(scene.ego) - 1 - scene.start)
+
+
+def count_moments(steps: int, logged_steps: int) -> int:
+    return max(min(steps - 1, logged_steps - FUTURE), 0) // STRIDE + 1
+
+
+def moment_id(scene_id: str, moment: int) -> str:
+    """The first moment keeps the scene's id; later ones add their time, as in `id@1.5`."""
+    return f"{scene_id}@{moment * STRIDE / 10:.1f}" if moment else scene_id
+
+
+def at_moment(scene: Scene, moment: int) -> Scene:
+    if scene.navsim is not None:
+        return scene
+    if moment >= moment_count(scene):
+        raise UnscorableError("no future: the drive has left the map 5 s after this moment")
+    start, route = scene.start + moment * STRIDE, scene.route
+    # After a lane change, NAVSIM's centerline starts from the new lane.
+    moved = project_points(route._path, scene.ego[start : start + 1])[1][0] > _OFF_CENTERLINE
+    if moment and moved and route.follows_lanes and len(scene.road_map.lanes.centre.points):
+        fresh = derive_route(scene.road_map, scene.ego[start:])
+        route = fresh if fresh.follows_lanes else route
+    ego = scene.ego[: start + FUTURE + 1]
+    return replace(scene, id=moment_id(scene.id, moment), ego=ego, route=route, start=start, steps=len(ego) - 1 - start)

@@ -1,0 +1,28 @@
+"""What a closed-loop run asks of a simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from driving.scene.observation import Observation
+from driving.scene.rollout import Rollout
+from driving.scene.scene import Scene
+from driving.support.arrays import Array
+
+
+class Simulator(Protocol):
+    """A batch of running scenes, one a row."""
+
+    scenes: Sequence[Scene]
+
+    @property
+    def done(self) -> Array:
+        """(B,) the row has reached its end."""
+
+    def observe(self, row: int) -> Observation: ...
+
+    def step(self, actions: Any) -> Any:
+        """Advance each row by its Plan or Control; a row with None stays as it is."""
+
+    def rollout(self, row: int) -> Rollout: ...

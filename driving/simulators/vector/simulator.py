@@ -1,0 +1,236 @@
+"""The vector simulator: a batch of scenes, stepped together."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from driving.compiled.threads import run_ranges, thread_count
+from driving.compiled.wide import WIDTH
+from driving.geometry.poses import DT
+from driving.geometry.tracker import speed_fit
+from driving.geometry.traffic import PRESENT
+from driving.geometry.vehicle import STATE_SIZE, STEERING, VX
+from driving.scene.actions import NAVSIM_TIMES, Control, as_action
+from driving.scene.observation import Command, Features, Observation
+from driving.scene.rollout import Rollout
+from driving.scene.scene import HISTORY_STEPS, Scene
+from driving.scene.tracks import Signals, Tracks
+from driving.simulators.vector.sensing import COMMAND_COLUMN, SIGHT
+from driving.simulators.vector.state import Staged, State, empty_features, empty_state
+from driving.simulators.vector.stepping import CONTROL, MAX_PLAN_STEPS, RESET, SENSE, SKIP, TRACK, advance, track_plans
+from driving.support.arrays import Array, checked, to_numpy, unchecked
+from driving.support.errors import InputError
+
+TRAFFIC_MODES = ("replay", "idm")
+_ROWS_PER_PIECE = 32
+
+
+def scene_seed(seed: int, scene_id: str) -> int:
+    """A 32-bit seed that depends on nothing but the run's seed and the scene."""
+    return int.from_bytes(hashlib.sha256(f"{seed}:{scene_id}".encode()).digest()[:4], "little")
+
+
+def require_traffic(traffic: str) -> None:
+    if traffic not in TRAFFIC_MODES:
+        raise InputError(f"unknown traffic {traffic!r}. Use {' or '.join(TRAFFIC_MODES)}.")
+
+
+class VectorSimulator:
+    """One row for each of `scenes`. A scene may repeat, and its copies share their map and log.
+
+    Without `record` nothing grows with time, but there is no `observe` or `rollout`: only `features`.
+    """
+
+    def __init__(
+        self,
+        scenes: Sequence[Scene],
+        *,
+        traffic: str = "replay",
+        seed: int = 0,
+        threads: int | None = None,
+        record: bool = True,
+    ) -> None:
+        require_traffic(traffic)
+        if not isinstance(scenes, Sequence) or not scenes or not all(isinstance(scene, Scene) for scene in scenes):
+            raise InputError("VectorSimulator takes a list of one or more Scene objects, as from load_scenes")
+        self._seed, self._threads, self._record = seed, thread_count(threads), record
+        staged = {scene: Staged(scene, traffic == "idm") for scene in dict.fromkeys(scenes)}
+        self._seat(list(scenes), [staged[scene] for scene in scenes])
+        self._state = empty_state(self._staged, record)
+        self.reset()
+
+    def _seat(self, scenes: list[Scene], staged: list[Staged]) -> None:
+        self.scenes: Sequence[Scene] = tuple(scenes)
+        self._staged = staged
+        self._addresses = np.array([[pack.address for pack in row.packs] for row in staged], np.int64)
+        self._steps = np.array([scene.steps for scene in scenes])
+        self._wheelbases = np.array([scene.vehicle.wheelbase for scene in scenes])
+        self._seeds = np.array([scene_seed(self._seed, scene.id) for scene in scenes])
+        self._features = empty_features(len(scenes))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A copy's packs live at other addresses.
+        self.__dict__.update(state)
+        self._addresses = np.array([[pack.address for pack in row.packs] for row in self._staged], np.int64)
+
+    def __len__(self) -> int:
+        return len(self.scenes)
+
+    @property
+    def ego(self) -> Array:
+        """(B, 11) states."""
+        return self._state.ego.copy()
+
+    @property
+    def done(self) -> Array:
+        """(B,) the row has reached its scene's end, and no longer moves. A collision ends nothing."""
+        return self._state.step >= self._steps
+
+    @property
+    def collision(self) -> Array:
+        """(B,) the ego overlaps an agent now, whoever is at fault."""
+        return self._state.collision >= 0
+
+    @property
+    def offroad(self) -> Array:
+        """(B,) a corner of the ego is outside the drivable area now."""
+        return self._state.offroad > 0
+
+    @property
+    def progress(self) -> Array:
+        """(B,) metres along the route's centerline."""
+        return self._state.progress.copy()
+
+    @property
+    def features(self) -> Features:
+        """The vector observation. The next step overwrites these arrays."""
+        buffers = self._features
+        return Features(buffers.ego, buffers.agents, buffers.segments, buffers.route)
+
+    def reset(self, rows: Any = slice(None)) -> Features:
+        """Return rows (indices or a mask; all by default) to their scenes' starts."""
+        orders = np.full(len(self), SKIP)
+        orders[rows] = RESET
+        return self._advance(orders, np.zeros((len(self), 2)))
+
+    def step(self, actions: Any) -> Features:
+        """Advance by 0.1 s. `actions` is an array (B, 2) of accelerations and steering angles, an array (B, 8, 3)
+        of plans, or a list with a Plan, a Control, an (8, 3) array or None (stay) for each row."""
+        batch = len(self)
+        if not isinstance(actions, (list, tuple)):
+            actions = to_numpy(actions)
+            if actions.ndim != 3:
+                return self._advance(np.full(batch, CONTROL), checked("controls", actions, float, (batch, 2)).copy())
+            plans = checked("plans", actions, float, (batch, 8, 3))
+            return self._advance(np.full(batch, TRACK), self._track(slice(None), plans, NAVSIM_TIMES))
+        if len(actions) != batch:
+            raise InputError(f"step needs one action for each of the {batch} rows, not {len(actions)}")
+        orders, commands = np.full(batch, SKIP), np.zeros((batch, 2))
+        alike: dict[bytes, list[tuple[int, Array]]] = {}
+        for row, answer in enumerate(actions):
+            action = None if answer is None else as_action(answer)
+            if isinstance(action, Control):
+                orders[row], commands[row] = CONTROL, (action.acceleration, action.steering)
+            elif action is not None:
+                alike.setdefault(action.times.tobytes(), []).append((row, action.poses))
+        for times, members in alike.items():
+            rows = [row for row, _ in members]
+            orders[rows] = TRACK
+            commands[rows] = self._track(rows, np.array([poses for _, poses in members]), np.frombuffer(times))
+        return self._advance(orders, commands)
+
+    def _track(self, rows: Any, plans: Array, times: Array) -> Array:
+        egos = np.empty((len(plans), 3))
+        egos[:, 0], egos[:, 1], egos[:, 2] = (
+            self._state.ego[rows, VX],
+            self._state.ego[rows, STEERING],
+            self._wheelbases[rows],
+        )
+        factors = speed_fit(min(max(int(times[-1] / DT + 1e-6), 1), MAX_PLAN_STEPS), navsim=False)
+        commands = np.empty((len(plans), 2))
+        arguments = np.require(plans, float, "CW").reshape(len(plans), -1), np.array(times), factors, egos, commands
+        run_ranges(track_plans, -(-len(plans) // WIDTH), self._threads, _ROWS_PER_PIECE, *arguments)
+        return commands
+
+    def _advance(self, orders: Array, commands: Array) -> Features:
+        arguments = self._addresses, orders, commands, self._state, self._features
+        run_ranges(advance, len(self), self._threads, _ROWS_PER_PIECE, *arguments)
+        return self.features
+
+    def snapshot(self) -> dict[str, Array]:
+        """A copy of the whole state, as plain arrays, for `restore` in this version of the package."""
+        return {"scene": self._seeds.copy(), **{f.name: getattr(self._state, f.name).copy() for f in State.fields}}
+
+    def restore(self, snapshot: Mapping[str, Array]) -> Features:
+        """Return to a snapshot of this simulator, or of one made with the same arguments."""
+        fits = all(np.shape(snapshot.get(f.name, ())) == getattr(self._state, f.name).shape for f in State.fields)
+        if not fits or not np.array_equal(snapshot.get("scene", ()), self._seeds):
+            raise InputError("this snapshot is of other scenes or settings. Restore it in the simulator that made it.")
+        for field in State.fields:
+            getattr(self._state, field.name)[...] = snapshot[field.name]
+        return self._advance(np.full(len(self), SENSE), np.zeros((len(self), 2)))
+
+    def fork(self, rows: Any = slice(None)) -> VectorSimulator:
+        """An independent simulator from the present state of these rows. `fork([0] * 8)` gives eight copies of one."""
+        chosen = np.arange(len(self))[rows].reshape(-1)
+        if not len(chosen):
+            raise InputError("fork needs at least one row")
+        child = copy.copy(self)
+        child._seat([self.scenes[row] for row in chosen], [self._staged[row] for row in chosen])
+        child._state = State.build(**{f.name: getattr(self._state, f.name)[chosen] for f in State.fields})
+        child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
+        return child
+
+    def rollout(self, row: int = 0) -> Rollout:
+        """A row's steps so far."""
+        scene, state, steps = self.scenes[row], self._recorded(), int(self._state.step[row]) + 1
+        ego = state.ego_trace[row, :steps].copy()
+        states = state.signal_trace[row, :steps, : len(scene.signals.lane)].T.astype(np.int64)
+        signals = unchecked(Signals, lane=scene.signals.lane, states=states)
+        return Rollout(
+            ego[:, :STATE_SIZE], ego[:, STATE_SIZE], self._tracks(row, np.arange(len(scene.tracks)), 0), signals
+        )
+
+    def observe(self, row: int = 0) -> Observation:
+        scene, state, step = self.scenes[row], self._recorded(), int(self._state.step[row])
+        first = max(step - HISTORY_STEPS, -scene.start)
+        ego = state.ego_trace[row, max(first, 0) : step + 1, :STATE_SIZE]
+        agents = state.agents[row, : len(scene.tracks)]
+        gaps = np.hypot(*(agents[:, :2] - scene.vehicle.centres(ego[-1])[:2]).T)
+        signals = state.signals[row, : len(scene.signals.lane), None].astype(np.int64)
+        features = Features(*(part[row].copy() for part in self.features))
+        return Observation(
+            scene_id=scene.id,
+            seed=int(self._seeds[row]),
+            time=step / 10,
+            ego_history=np.concatenate([scene.ego[scene.start + min(first, 0) : scene.start], ego]),
+            vehicle=scene.vehicle,
+            agents=self._tracks(row, np.flatnonzero((agents[:, PRESENT] > 0) & (gaps <= SIGHT)), first),
+            road_map=scene.road_map,
+            signals=unchecked(Signals, lane=scene.signals.lane, states=signals),
+            route=scene.route,
+            route_progress=float(state.progress[row]),
+            command=Command(int(features.ego[COMMAND_COLUMN])),
+            features=features,
+        )
+
+    def _recorded(self) -> State:
+        if not self._record:
+            raise InputError("observe and rollout need the past. Make the simulator with record=True.")
+        return self._state
+
+    def _tracks(self, row: int, agents: Array, first: int) -> Tracks:
+        """Some agents from step `first` to now. Steps before 0 come from the log."""
+        scene = self.scenes[row]
+        trace = self._state.agent_trace[row, max(first, 0) : self._state.step[row] + 1].transpose(1, 0, 2)[agents]
+        parts = {"states": trace[..., :5], "z": trace[..., 5], "valid": trace[..., 6] > 0}
+        if first < 0:
+            past = scene.tracks._padded(scene.start).select(agents, slice(scene.start + first, None))
+            parts = {name: np.concatenate([getattr(past, name), part], axis=1) for name, part in parts.items()}
+        tracks = scene.tracks
+        return unchecked(Tracks, size=tracks.size[agents], kind=tracks.kind[agents], ids=tracks.ids[agents], **parts)

@@ -1,0 +1,125 @@
+"""The vector simulator's data: a stage for each scene, which never changes, and the state of a batch."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from driving.compiled.pack import Pack, array, number
+from driving.geometry.path import ARC
+from driving.geometry.traffic import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, make_traffic
+from driving.geometry.vehicle import STATE_SIZE
+from driving.scene.scene import Scene
+from driving.simulators.vector.courses import logged_courses
+from driving.simulators.vector.segments import segments_of
+
+NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS = 32, 128, 16
+# Columns of a row's table of addresses.
+STAGE, TRAFFIC, GRID, PATH, SEGMENTS = range(5)
+
+
+class Stage(Pack):
+    steps = number(int)
+    half_length = number(float)
+    half_width = number(float)
+    centre_offset = number(float)
+    wheelbase = number(float)
+    first_segment = number(int)  # of the route, under the ego at the start
+    ego = array(float, 1)  # (11,) at the start
+    kinds = array(np.uint8, 1)  # (A,)
+    on_route = array(np.uint8, 1)  # (L + 1,) by lane
+    signal_of = array(np.int64, 1)  # (L + 1,) by lane, or -1
+    speed_limit = array(float, 1)  # (N,) by centerline point, or 0
+    waypoints = array(float, 2)  # (n, 2) the centerline, a metre apart
+
+
+stage_at = Stage.opener()
+
+
+class Staged:
+    """A scene's packs, which all its copies share."""
+
+    def __init__(self, scene: Scene, reactive: bool) -> None:
+        tracks = scene.tracks._padded(scene.start + scene.steps + 1).select(steps=slice(scene.start, None))
+        courses = logged_courses(scene, tracks) if reactive else {}
+        signals = scene.signals._during(scene.start, scene.steps + 1)
+        self.traffic: Traffic = make_traffic(tracks.states, tracks.z, tracks.valid, tracks.size, signals, courses)
+        route, vehicle, ego = scene.route, scene.vehicle, scene.ego[scene.start]
+        lanes = np.arange(len(scene.road_map.lanes) + 1)
+        signal_of = np.full(len(lanes), -1)
+        signal_of[scene.signals.lane] = np.arange(len(signals))
+        stage = Stage.build(
+            steps=scene.steps,
+            half_length=vehicle.length / 2,
+            half_width=vehicle.width / 2,
+            centre_offset=vehicle.centre_offset,
+            wheelbase=vehicle.wheelbase,
+            first_segment=max(int(route._index_at(route.progress(ego[None]))[0]) - 1, 0),
+            ego=ego,
+            kinds=tracks.kind,
+            on_route=np.isin(lanes, route.lanes),
+            signal_of=signal_of,
+            speed_limit=np.nan_to_num(route.speed_limit),
+            waypoints=route.poses_at(np.arange(route._path.segments[-1, ARC] + 2.0))[:, :2],
+        )
+        self.packs = stage, self.traffic, scene.road_map._grid, route._path, segments_of(scene.road_map)
+
+
+class State(Pack):
+    """Every array has the batch as its first axis. A, D, S and T are the largest in the batch."""
+
+    step = array(np.int64, 1)
+    ego = array(float, 2)  # (B, 11)
+    ego_z = array(float, 1)
+    route_segment = array(np.int64, 1)
+    progress = array(float, 1)  # m along the centerline
+    collision = array(np.int64, 1)  # an agent that the ego overlaps, or -1
+    offroad = array(np.uint8, 1)
+    agents = array(float, 3)  # (B, A, AGENT_COLUMNS)
+    drivers = array(float, 3)  # (B, D, DRIVER_COLUMNS)
+    signals = array(np.uint8, 2)  # (B, S)
+    # Kept between steps only to save work: each is a function of the state above.
+    agent_order = array(np.int64, 2)  # (B, A) nearest first
+    agent_squares = array(float, 2)  # (B, A) their squared distances
+    segment_cell = array(float, 2)  # (B, 2) the point that `segments` were chosen for
+    segments = array(np.int64, 2)  # (B, NEAREST_SEGMENTS)
+    # The steps so far. T is 0 when nothing is recorded.
+    ego_trace = array(float, 3)  # (B, T, 12) state and z
+    agent_trace = array(float, 4)  # (B, T, A, 7) state, z and presence
+    signal_trace = array(np.uint8, 3)  # (B, T, S)
+
+
+class FeatureBuffers(Pack):
+    ego = array(np.float32, 2)
+    agents = array(np.float32, 3)
+    segments = array(np.float32, 3)
+    route = array(np.float32, 3)
+
+
+def empty_state(staged: list[Staged], record: bool) -> State:
+    batch = len(staged)
+    agents = max(len(s.traffic.halves) for s in staged)
+    signals = max(s.traffic.signals.shape[1] for s in staged)
+    steps = max(len(s.traffic.log) for s in staged) if record else 0
+    return State.build(
+        **dict.fromkeys(("step", "ego_z", "route_segment", "progress", "collision", "offroad"), (batch,)),
+        ego=(batch, STATE_SIZE),
+        agents=(batch, agents, AGENT_COLUMNS),
+        drivers=(batch, max(len(s.traffic.courses) for s in staged), DRIVER_COLUMNS),
+        signals=(batch, signals),
+        agent_order=(batch, agents),
+        agent_squares=(batch, agents),
+        segment_cell=(batch, 2),
+        segments=(batch, NEAREST_SEGMENTS),
+        ego_trace=(batch, steps, STATE_SIZE + 1),
+        agent_trace=(batch, steps, agents, 7),
+        signal_trace=(batch, steps, signals),
+    )
+
+
+def empty_features(batch: int) -> FeatureBuffers:
+    return FeatureBuffers.build(
+        ego=(batch, 8),
+        agents=(batch, NEAREST_AGENTS, 10),
+        segments=(batch, NEAREST_SEGMENTS, 8),
+        route=(batch, ROUTE_POINTS, 2),
+    )

@@ -1,0 +1,169 @@
+"""The kernels that track plans and advance a batch."""
+
+from __future__ import annotations
+
+import math
+
+from driving.compiled.jit import inline, kernel
+from driving.compiled.wide import WIDTH, element, scratch_table, splat
+from driving.geometry import traffic as agent
+from driving.geometry.boxes import Box, corner, overlap
+from driving.geometry.grid import DRIVABLE, PolygonGrid, grid_at, is_paved, roles_at
+from driving.geometry.path import follow, path_at
+from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, wrap
+from driving.geometry.tracker import PLAN_ROWS, densify, fit_profiles, gather, track
+from driving.geometry.traffic import Traffic, advance_traffic, agent_box, traffic_at
+from driving.geometry.vehicle import (
+    AX,
+    AY,
+    HEADING,
+    MAX_STEERING,
+    STATE_SIZE,
+    STEERING,
+    STEERING_GAIN,
+    STEERING_RATE,
+    VX,
+    VY,
+    YAW_ACCELERATION,
+    YAW_RATE,
+    X,
+    Y,
+    actuate,
+    move,
+    tangent,
+)
+from driving.simulators.vector.segments import segments_at
+from driving.simulators.vector.sensing import sense
+from driving.simulators.vector.state import GRID, PATH, SEGMENTS, STAGE, TRAFFIC, FeatureBuffers, Stage, State, stage_at
+from driving.support.arrays import Array
+
+# What to do with a row. TRACK's commands are an acceleration and a steering rate; CONTROL's, a steering angle.
+SKIP, RESET, SENSE, TRACK, CONTROL = range(5)
+
+MAX_PLAN_STEPS = 100
+_DENSE_COLUMNS = MAX_PLAN_STEPS + 1
+_MAX_CONTROL = 10.0  # m/s²
+
+
+@kernel
+def track_plans(begin: int, end: int, plans: Array, times: Array, factors: Array, egos: Array, out: Array) -> None:
+    """Commands (n, 2) for blocks of eight plans (n, 3 T). `egos` (n, 3) has speed, steering and wheelbase."""
+    zero = splat(0.0)
+    dense = scratch_table(zero, PLAN_ROWS, _DENSE_COLUMNS)
+    for first in range(begin * WIDTH, end * WIDTH, WIDTH):
+        densify(plans, first, times, len(factors), dense)
+        fit_profiles(dense, factors)
+        speed, steering, wheelbase = gather(egos, first, 0), gather(egos, first, 1), gather(egos, first, 2)
+        push, turn = track(dense, len(factors), 0, (zero, zero, zero), speed, steering, wheelbase)
+        for i in range(min(WIDTH, len(plans) - first)):
+            out[first + i, 0], out[first + i, 1] = element(push, i), element(turn, i)
+
+
+@kernel
+def advance(
+    begin: int, end: int, addresses: Array, orders: Array, commands: Array, state: State, features: FeatureBuffers
+) -> None:
+    for b in range(begin, end):
+        stage, traffic, path = (
+            stage_at(addresses[b, STAGE]),
+            traffic_at(addresses[b, TRAFFIC]),
+            path_at(addresses[b, PATH]),
+        )
+        order, ego = orders[b], state.ego[b]
+        if order == SKIP or (order >= TRACK and state.step[b] >= stage.steps):
+            continue
+        if order != SENSE:
+            if order == RESET:
+                _reset(stage, state, b)
+            else:
+                state.step[b] += 1
+            box = _ego_box(stage, ego)
+            advance_traffic(
+                traffic,
+                state.step[b],
+                state.agents[b],
+                state.drivers[b],
+                state.signals[b],
+                box,
+                ego[VX],
+                state.ego_z[b],
+            )
+            if order != RESET:
+                _drive(stage, ego, box, commands[b, 0], commands[b, 1], order == CONTROL)
+                box = _ego_box(stage, ego)
+            state.route_segment[b], state.progress[b] = follow(path, state.route_segment[b], ego[X], ego[Y])
+            state.ego_z[b] = path.z[state.route_segment[b]]
+            state.collision[b] = _collision(traffic, state.agents[b], box, state.ego_z[b])
+            state.offroad[b] = _off_road(grid_at(addresses[b, GRID]), box)
+            if state.ego_trace.shape[1]:
+                _record(traffic, state, b)
+        sense(stage, traffic, path, segments_at(addresses[b, SEGMENTS]), state, features, b)
+
+
+@inline
+def _reset(stage: Stage, state: State, b: int) -> None:
+    state.step[b], state.route_segment[b], state.segment_cell[b, 0] = 0, stage.first_segment, math.inf
+    for column in range(STATE_SIZE):
+        state.ego[b, column] = stage.ego[column]
+    for i in range(state.agent_order.shape[1]):
+        state.agent_order[b, i] = i
+
+
+@inline
+def _ego_box(stage: Stage, ego: Array) -> Box:
+    cos, sin = cos_sin(ego[HEADING])
+    x, y = ego[X] + stage.centre_offset * cos, ego[Y] + stage.centre_offset * sin
+    return x, y, cos, sin, stage.half_length, stage.half_width
+
+
+@inline
+def _drive(stage: Stage, ego: Array, box: Box, push: float, turn: float, direct: bool) -> None:
+    before, steering = ego[VX], ego[STEERING]
+    if direct:
+        push = min(max(push, -_MAX_CONTROL), _MAX_CONTROL)
+        turn = (min(max(turn, -MAX_STEERING), MAX_STEERING) - steering) / DT
+    turning = before * tangent(steering) / stage.wheelbase
+    ego[X], ego[Y], heading = move(ego[X], ego[Y], ego[HEADING], box[2], box[3], before, turning)
+    speed, acceleration, steering = actuate(before, ego[AX], steering, push, turn)
+    if direct and speed < 0.0 and acceleration < 0.0:
+        speed = min(before, 0.0)
+        acceleration = (speed - before) / DT
+    turning = speed * tangent(steering) / stage.wheelbase
+    ego[HEADING], ego[VX], ego[VY], ego[AX], ego[AY] = wrap(heading), speed, 0.0, acceleration, 0.0
+    ego[STEERING], ego[STEERING_RATE] = steering, STEERING_GAIN * turn
+    ego[YAW_RATE], ego[YAW_ACCELERATION] = turning, (turning - ego[YAW_RATE]) / DT
+
+
+@inline
+def _collision(traffic: Traffic, agents: Array, ego: Box, z: float) -> int:
+    for i in range(len(traffic.halves)):
+        dx, dy = agents[i, agent.X] - ego[0], agents[i, agent.Y] - ego[1]
+        reach = ego[4] + ego[5] + traffic.halves[i, 0] + traffic.halves[i, 1]
+        near = dx * dx + dy * dy <= reach * reach and agents[i, agent.PRESENT] > 0.0
+        if near and abs(agents[i, agent.Z] - z) <= LEVEL_GAP and overlap(ego, agent_box(traffic, agents, i)):
+            return i
+    return -1
+
+
+@inline
+def _off_road(grid: PolygonGrid, ego: Box) -> bool:
+    for index in range(4):
+        x, y = corner(ego, index)
+        if not is_paved(grid, x, y) and not roles_at(grid, grid.roles, DRIVABLE, x, y):
+            return True
+    return False
+
+
+@inline
+def _record(traffic: Traffic, state: State, b: int) -> None:
+    step, agents = state.step[b], state.agents[b]
+    for column in range(STATE_SIZE):
+        state.ego_trace[b, step, column] = state.ego[b, column]
+    state.ego_trace[b, step, STATE_SIZE] = state.ego_z[b]
+    trace = state.agent_trace[b, step]
+    for i in range(len(traffic.halves)):
+        trace[i, 6] = agents[i, agent.PRESENT]
+        for column in range(6):
+            trace[i, column] = agents[i, column] if agents[i, agent.PRESENT] else 0.0
+    for s in range(traffic.signals.shape[1]):
+        state.signal_trace[b, step, s] = state.signals[b, s]
