@@ -1,1 +1,111 @@
+"""Closed-loop benchmarks and fast official scores for autonomous-driving planners.
+
+Only the names in `__all__` are public; docs/api.md describes them. They load on first use, so importing is quick.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from driving.eval.bench import bench
+    from driving.eval.closed_loop import score_rollout
+    from driving.eval.convert import convert
+    from driving.eval.doctor import doctor
+    from driving.eval.scorer import Scorer, Scores
+    from driving.geometry.vehicle import Vehicle
+    from driving.runs.compare import compare
+    from driving.scenarios.info import info
+    from driving.scenarios.loading import load_scenes
+    from driving.scene.actions import Control, Plan
+    from driving.scene.files import save_scene
+    from driving.scene.observation import Command, Features, Observation
+    from driving.scene.road_map import AreaKind, LaneKind, LaneMark, Lanes, RoadMap
+    from driving.scene.rollout import Rollout
+    from driving.scene.route import Route
+    from driving.scene.routing import derive_route
+    from driving.scene.scene import Scene
+    from driving.scene.tracks import AgentKind, Signals, SignalState, Tracks
+    from driving.simulators.vector.simulator import VectorSimulator
+    from driving.support.errors import InputError
+
+_MODULES = {
+    "AgentKind": "scene.tracks",
+    "AreaKind": "scene.road_map",
+    "Command": "scene.observation",
+    "Control": "scene.actions",
+    "Features": "scene.observation",
+    "InputError": "support.errors",
+    "LaneKind": "scene.road_map",
+    "LaneMark": "scene.road_map",
+    "Lanes": "scene.road_map",
+    "Observation": "scene.observation",
+    "Plan": "scene.actions",
+    "RoadMap": "scene.road_map",
+    "Rollout": "scene.rollout",
+    "Route": "scene.route",
+    "Scene": "scene.scene",
+    "Scorer": "eval.scorer",
+    "Scores": "eval.scorer",
+    "SignalState": "scene.tracks",
+    "Signals": "scene.tracks",
+    "Tracks": "scene.tracks",
+    "VectorSimulator": "simulators.vector.simulator",
+    "Vehicle": "geometry.vehicle",
+    "bench": "eval.bench",
+    "compare": "runs.compare",
+    "convert": "eval.convert",
+    "derive_route": "scene.routing",
+    "doctor": "eval.doctor",
+    "info": "scenarios.info",
+    "load_scenes": "scenarios.loading",
+    "save_scene": "scene.files",
+    "score_rollout": "eval.closed_loop",
+}
+
+__all__ = [
+    "AgentKind",
+    "AreaKind",
+    "Command",
+    "Control",
+    "Features",
+    "InputError",
+    "LaneKind",
+    "LaneMark",
+    "Lanes",
+    "Observation",
+    "Plan",
+    "RoadMap",
+    "Rollout",
+    "Route",
+    "Scene",
+    "Scorer",
+    "Scores",
+    "SignalState",
+    "Signals",
+    "Tracks",
+    "VectorSimulator",
+    "Vehicle",
+    "bench",
+    "compare",
+    "convert",
+    "derive_route",
+    "doctor",
+    "info",
+    "load_scenes",
+    "save_scene",
+    "score_rollout",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'driving' has no attribute {name!r}")
+    return getattr(import_module(f"driving.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

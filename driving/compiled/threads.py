@@ -17,13 +17,13 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def thread_count(threads: int | None) -> int:
-    """A checked count; None is one a core."""
-    if threads is None:
+def worker_count(count: int | None, name: str = "--workers") -> int:
+    """A checked number of processes or threads; None is one a core."""
+    if count is None:
         return available_cores()
-    if not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be from 1 to {MAX_THREADS}, or None for all cores, not {threads}")
-    return int(threads)
+    if not 1 <= count <= MAX_THREADS:
+        raise InputError(f"{name} must be from 1 to {MAX_THREADS}, not {count}. Leave it out to use all cores.")
+    return int(count)
 
 
 @functools.cache

@@ -7,6 +7,8 @@ Cells come in tiles of 8 x 8, and empty tiles are not stored.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from driving.compiled.jit import helper, inline, kernel
@@ -131,6 +133,12 @@ def locate(grid: PolygonGrid, x: float, y: float) -> tuple[int, float, float]:
 
 
 @inline
+def _entries_of(grid: PolygonGrid, cell: int) -> tuple[Any, Any]:
+    # Unsigned indices, here and below, spare numba's test for negative ones.
+    return np.int64(grid.starts[np.uint64(cell)]), np.int64(grid.starts[np.uint64(cell + 1)])
+
+
+@inline
 def _next_holder(
     grid: PolygonGrid, roles: Array, wanted: int, cursor: int, end: int, x: float, y: float, mx: float, my: float
 ) -> tuple[int, int]:
@@ -164,7 +172,7 @@ def _next_holder(
 def roles_at(grid: PolygonGrid, roles: Array, wanted: int, x: float, y: float) -> int:
     """Those of the wanted roles that some polygon at the point has."""
     cell, mx, my = locate(grid, x, y)
-    cursor, end = np.int64(grid.starts[np.uint64(cell)]), np.int64(grid.starts[np.uint64(cell + 1)])
+    cursor, end = _entries_of(grid, cell)
     found = 0
     while cursor < end and found != wanted:
         polygon, cursor = _next_holder(grid, roles, wanted & ~found, cursor, end, x, y, mx, my)
@@ -183,7 +191,7 @@ def is_paved(grid: PolygonGrid, x: float, y: float) -> bool:
 def polygons_at(grid: PolygonGrid, roles: Array, wanted: int, x: float, y: float, out: Array) -> int:
     """Count the polygons of a wanted role at the point, and list as many as fit, in rising order."""
     cell, mx, my = locate(grid, x, y)
-    cursor, end = np.int64(grid.starts[cell]), np.int64(grid.starts[cell + 1])
+    cursor, end = _entries_of(grid, cell)
     count = 0
     while cursor < end:
         polygon, cursor = _next_holder(grid, roles, wanted, cursor, end, x, y, mx, my)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Polylines:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, index: int) -> Array:
+    def __getitem__(self, index: SupportsIndex) -> Array:
         index = range(len(self))[index]
         return self.points[self.offsets[index] : self.offsets[index + 1]]
 

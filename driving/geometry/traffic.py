@@ -77,7 +77,8 @@ def make_traffic(
     """From states (A, T, 5), z and valid (A, T), sizes (A, 2+), signal states (S, T), and courses by agent."""
     heading = states[..., 2]
     log = np.concatenate([states, np.stack([z, np.cos(heading), np.sin(heading), valid], axis=-1)], axis=-1)
-    table, starts, samples, stops = [], [], [np.zeros((0, 8))], []
+    table, starts, samples = [], [], [np.zeros((0, 8))]
+    stops: list[Stop] = []
     first = 0
     for agent, course in courses.items():
         rows = _sample(course)
@@ -95,7 +96,7 @@ def make_traffic(
         courses=np.array(table, np.int64).reshape(-1, 7),
         starts=np.array(starts).reshape(-1, 2),
         samples=np.concatenate(samples),
-        stops=np.array(stops, float).reshape(-1, 3),
+        stops=np.array(stops, np.float64).reshape(-1, 3),
     )
 
 

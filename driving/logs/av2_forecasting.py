@@ -107,5 +107,5 @@ def _heights(tracks: Tracks, road_map: RoadMap) -> Array:
     matches = matches.best(matches.distance + 3.0 * np.abs(wrap_angles(matches.heading - poses[matches.point, 2])))
     heights[matches.point] = matches.z
     for row in np.unique(track):
-        z[row] = np.interp(np.arange(z.shape[1]), step[track == row], heights[track == row])
+        z[row] = np.interp(np.arange(len(z[row])), step[track == row], heights[track == row])
     return z

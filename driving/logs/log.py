@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driving.geometry.grid import DRIVABLE, LANE, holders
 from driving.geometry.boxes import corners
+from driving.geometry.grid import DRIVABLE, LANE, holders
 from driving.geometry.poses import directions, shifted, wrap_angles
 from driving.geometry.savgol import smooth
 from driving.geometry.vehicle import Vehicle
@@ -90,8 +90,7 @@ def make_scene(log: Log, road_map: RoadMap, cut: Cut) -> Scene:
     if cut.track != log.recorder and not route.follows_lanes:
         raise UnscorableError("no route: this vehicle does not follow the map's lanes")
     span = slice(first, first + len(poses))
-    others = log.tracks.valid[:, span].any(1)
-    others[cut.track] = False
+    others = log.tracks.valid[:, span].any(1) & (np.arange(len(log.tracks)) != cut.track)
     signals = Signals(log.signals.lane, log.signals._during(first, len(poses)))
     steps = min(cut.steps, len(poses) - 1 - HISTORY_STEPS)
     return Scene(

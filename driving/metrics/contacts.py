@@ -12,7 +12,7 @@ from driving.geometry.poses import DT, LEVEL_GAP, cos_sin
 from driving.geometry.vehicle import VX, VY, Vehicle
 from driving.scene.rollout import Rollout
 from driving.scene.tracks import FIRST_STATIC_KIND
-from driving.support.arrays import Array
+from driving.support.arrays import Array, for_kernel
 
 # TOUCHING now, with the ego's FRONT edge; AHEAD or BEHIND the ego; touching SOON if both keep speed and heading.
 TOUCHING, FRONT, AHEAD, BEHIND, SOON = 1, 2, 4, 8, 16
@@ -36,8 +36,8 @@ def contacts(rollout: Rollout, vehicle: Vehicle) -> Array:
     ego = np.column_stack([vehicle.centres(rollout.ego), ego_speeds(rollout)])
     others = np.concatenate([agents.states[..., :3], agent_speeds(rollout)[..., None]], axis=-1)
     flags = np.zeros(level.shape, np.uint8)
-    arrays = [np.require(part, requirements="CW") for part in (ego, others, agents.size / 2, level)]
-    _contacts(arrays[0], vehicle.length / 2, vehicle.width / 2, vehicle.centre_offset, *arrays[1:], flags)  # type: ignore[call-arg]
+    body = vehicle.length / 2, vehicle.width / 2, vehicle.centre_offset
+    _contacts(for_kernel(ego), *body, for_kernel(others), for_kernel(agents.size / 2), for_kernel(level, bool), flags)
     return flags
 
 

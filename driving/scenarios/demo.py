@@ -75,7 +75,8 @@ def _signals(rng: np.random.Generator, layout: Layout, home: int) -> Signals:
     length = green + _YELLOW_STEPS + _CLEARING_STEPS
     # The ego's green begins between a while before it arrives and a few seconds after.
     begins = int(rng.integers(20, 120))
-    lane, states = [], []
+    lane: list[int] = []
+    states: list[Array] = []
     for number, arm in enumerate(layout.arms):
         turn = (number - home) % phases if phases > 2 else 0
         clock = (np.arange(_ALL_STEPS) - begins - turn * length) % (phases * length)

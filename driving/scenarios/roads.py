@@ -72,7 +72,7 @@ def make_layout(rng: np.random.Generator, arm_count: int) -> Layout:
     lane_count, width = int(rng.integers(1, 3)), rng.uniform(3.4, 3.8)
     half_width, parking = lane_count * width, bool(rng.random() < 0.5)
     edge = half_width + (2.8 if parking else 0.7)
-    bearings = {2: [0, 2], 3: [0, 1, 2], 4: [0, 1, 2, 3]}[arm_count] * np.array(np.pi / 2) + rng.uniform(-np.pi, np.pi)
+    bearings = np.arange(arm_count) * (np.pi if arm_count == 2 else np.pi / 2) + rng.uniform(-np.pi, np.pi)
     if arm_count > 2:
         bearings += rng.uniform(-0.12, 0.12, arm_count)
     radius, bend = (edge + 7.0, 0.4) if arm_count > 2 else (5.0, 1.3)

@@ -25,6 +25,11 @@ def to_numpy(value: Any) -> Array:
     return np.asarray(value)
 
 
+def for_kernel(array: Array, dtype: Any = np.float64) -> Array:
+    """Contiguous and writable, copied only if need be: numba compiles a kernel again for any other kind of array."""
+    return np.require(array, dtype, ["C", "W", "A"])
+
+
 def checked(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...], *, allow_nan: bool = False) -> Array:
     """`value` as a read-only array that nobody else can change. In `shape`, None is any length."""
     try:

@@ -13,7 +13,7 @@ from driving.geometry.boxes import Box, overlap
 from driving.geometry.poses import cos_sin
 from driving.geometry.vehicle import HEADING, Vehicle, X, Y
 from driving.scene.tracks import FIRST_STATIC_KIND
-from driving.support.arrays import Array
+from driving.support.arrays import Array, for_kernel
 
 STEPS = 40
 STATES = STEPS + 1
@@ -82,7 +82,7 @@ def make_frame(
         bounds=(count, BLOCKS, 4),
         **rest,
     )
-    _place_agents(frame, np.require(states, float, "CW"), np.require(valid, bool, "CW"))
+    _place_agents(frame, for_kernel(states), for_kernel(valid, bool))
     return frame
 
 

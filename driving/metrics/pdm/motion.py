@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from driving.compiled.jit import helper, inline
+import numpy as np
+
+from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.wide import element, scratch_table, splat
 from driving.geometry import vehicle
 from driving.geometry.boxes import Box
@@ -71,3 +73,19 @@ def ego_box(frame: Frame, motion: Array, k: int, plan: int) -> Box:
     """The box of one of the eight plans."""
     x, y, cos, sin, half_length, half_width = ego_boxes(frame, motion, k)
     return element(x, plan), element(y, plan), element(cos, plan), element(sin, plan), half_length, half_width
+
+
+@kernel
+def _box_poses(frame: Frame, plans: Array, times: Array, out: Array) -> None:
+    motion = scratch_table(splat(0.0), MOTION_ROWS, STATES)
+    drive(frame, frame.ego, plans, 0, times, motion)
+    for k in range(STATES):
+        out[k, 0], out[k, 1] = element(motion[BOX_X, k], 0), element(motion[BOX_Y, k], 0)
+        out[k, 2] = frame.ego[vehicle.HEADING] + element(motion[HEADING, k], 0)
+
+
+def box_poses(frame: Frame, poses: Array, times: Array) -> Array:
+    """(STATES, 3) where one plan takes the ego's box, in the world frame."""
+    out = np.empty((STATES, 3))
+    _box_poses(frame, np.array(poses, float).reshape(1, -1), np.array(times, float), out)
+    return out

@@ -18,7 +18,7 @@ from driving.metrics.pdm.collisions import collisions
 from driving.metrics.pdm.comfort import comfortable, comfortable_with_history, consistent
 from driving.metrics.pdm.frame import STATES, STEPS, V1, V2, Frame, frame_at
 from driving.metrics.pdm.motion import BOX_X, BOX_Y, MOTION_ROWS, drive
-from driving.support.arrays import LARGEST_VALUE, Array
+from driving.support.arrays import LARGEST_VALUE, Array, for_kernel
 
 # Rows of the result. COMFORT is NAVSIM 2's HC. PROGRESS is in metres; MULTIPLIER is the unfiltered product.
 TOTAL, NC, DAC, DDC, TLC, EP, TTC, LK, COMFORT, EC, PROGRESS, MULTIPLIER, VALID = range(13)
@@ -57,8 +57,8 @@ def score(
     """Score rows (SCORE_ROWS, B, G) of plans (B, G, T, 3), and of those made one frame earlier for EC."""
     batch, group = plans.shape[:2]
     addresses = np.array([(f.address, g.address, p.address) for f, g, p in frames], np.int64).reshape(batch, 3)
-    rows = np.require(plans, float, "CW").reshape(batch, group, 3 * len(times))
-    earlier = rows[:0] if previous is None else np.require(previous, float, "CW").reshape(rows.shape)
+    rows = for_kernel(plans).reshape(batch, group, 3 * len(times))
+    earlier = rows[:0] if previous is None else for_kernel(previous).reshape(rows.shape)
     out = np.empty((SCORE_ROWS, batch, group))
     arguments = addresses, rows, earlier, np.array(times, float), version, options, out
     run_ranges(_score_blocks, batch * -(-group // WIDTH), threads, _BLOCKS_PER_PIECE, *arguments)

@@ -64,9 +64,8 @@ def _sense_agents(stage: Stage, traffic: Traffic, state: State, origin: _Origin,
         i = order[n]
         dx, dy, rise = agents[i, X] - origin[0], agents[i, Y] - origin[1], abs(agents[i, Z] - state.ego_z[b])
         square = dx * dx + dy * dy
-        if not agents[i, PRESENT] or square > SIGHT * SIGHT:
-            square = math.inf
-        elif rise > LEVEL_GAP and rise > LEVEL_GAP + _STEEPEST * sqrt(square):
+        elsewhere = rise > LEVEL_GAP and rise > LEVEL_GAP + _STEEPEST * sqrt(square)
+        if not agents[i, PRESENT] or square > SIGHT * SIGHT or elsewhere:
             square = math.inf
         while n > 0 and (squares[n - 1] > square or (squares[n - 1] == square and order[n - 1] > i)):
             order[n], squares[n] = order[n - 1], squares[n - 1]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from driving.compiled.threads import run_ranges, thread_count
+from driving.compiled.threads import run_ranges, worker_count
 from driving.compiled.wide import WIDTH
 from driving.geometry.poses import DT
 from driving.geometry.tracker import speed_fit
@@ -23,7 +23,7 @@ from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.sensing import COMMAND_COLUMN, SIGHT
 from driving.simulators.vector.state import Staged, State, empty_features, empty_state
 from driving.simulators.vector.stepping import CONTROL, MAX_PLAN_STEPS, RESET, SENSE, SKIP, TRACK, advance, track_plans
-from driving.support.arrays import Array, checked, to_numpy, unchecked
+from driving.support.arrays import Array, checked, for_kernel, to_numpy, unchecked
 from driving.support.errors import InputError
 
 TRAFFIC_MODES = ("replay", "idm")
@@ -58,7 +58,7 @@ class VectorSimulator:
         require_traffic(traffic)
         if not isinstance(scenes, Sequence) or not scenes or not all(isinstance(scene, Scene) for scene in scenes):
             raise InputError("VectorSimulator takes a list of one or more Scene objects, as from load_scenes")
-        self._seed, self._threads, self._record = seed, thread_count(threads), record
+        self._seed, self._threads, self._record = seed, worker_count(threads, "threads"), record
         staged = {scene: Staged(scene, traffic == "idm") for scene in dict.fromkeys(scenes)}
         self._seat(list(scenes), [staged[scene] for scene in scenes])
         self._state = empty_state(self._staged, record)
@@ -153,7 +153,7 @@ class VectorSimulator:
         )
         factors = speed_fit(min(max(int(times[-1] / DT + 1e-6), 1), MAX_PLAN_STEPS), navsim=False)
         commands = np.empty((len(plans), 2))
-        arguments = np.require(plans, float, "CW").reshape(len(plans), -1), np.array(times), factors, egos, commands
+        arguments = for_kernel(plans).reshape(len(plans), -1), np.array(times), factors, egos, commands
         run_ranges(track_plans, -(-len(plans) // WIDTH), self._threads, _ROWS_PER_PIECE, *arguments)
         return commands
 

@@ -1,0 +1,3 @@
+from driving.cli.main import main
+
+main()

@@ -1,0 +1,45 @@
+"""Arguments that several commands share."""
+
+import ast
+import json
+from typing import Annotated, Any, Optional
+
+from typer import Argument, Option
+
+Scenes = Annotated[
+    Optional[list[str]],
+    Argument(
+        metavar="[SCENES]...", help="demo, or a log, scene file, store, run or folder of them.", show_default="demo"
+    ),
+]
+Seed = Annotated[int, Option(min=0, help="Seeds generated scenes and the planner.")]
+Limit = Annotated[
+    Optional[int], Option(min=1, help="Take the first N scenes. The demo suite generates N.", metavar="N")
+]
+Only = Annotated[Optional[str], Option(help="Take the scenes whose id contains or matches this.", metavar="PATTERN")]
+Workers = Annotated[Optional[int], Option(min=1, help="Processes.", show_default="one a core", metavar="N")]
+OtherEgos = Annotated[bool, Option("--other-egos", help="Also make each other moving vehicle of a log an ego.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out holds instead of resuming it.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def planner_arguments(pairs: Optional[list[str]]) -> dict[str, Any]:
+    """A value is read as JSON or a Python literal, and is text otherwise."""
+    from driving.support.errors import InputError
+
+    arguments = {}
+    for pair in pairs or []:
+        key, separator, text = pair.partition("=")
+        if not separator or not key.strip().isidentifier():
+            raise InputError(f"--planner-arg {pair!r} is not KEY=VALUE. Write it as in --planner-arg speed=8.")
+        arguments[key.strip()] = _value(text)
+    return arguments
+
+
+def _value(text: str) -> Any:
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return text

@@ -1,0 +1,177 @@
+"""Benchmark a planner."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import math
+import os
+import re
+import shutil
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from driving import __version__
+from driving.compiled.threads import worker_count
+from driving.eval.dispatch import Dispatcher
+from driving.eval.notes import notes_on
+from driving.eval.report import write_report
+from driving.eval.runner import MODES, Runner, problem_entry
+from driving.planners.loading import fingerprint
+from driving.runs import folder as run_folder
+from driving.runs.rollouts import file_stem
+from driving.runs.statistics import summarise
+from driving.scenarios.listing import Listing, Problem, Sources, absolute_names, list_scenes, nothing_to_run
+from driving.scenarios.loading import as_scene_objects
+from driving.scene.files import SUFFIX, save_scene, scene_hash
+from driving.scene.scene import Scene
+from driving.simulators.vector.simulator import require_traffic
+from driving.support.errors import InputError
+from driving.support.files import LOCK_FILE, PathLike, claim_folder
+from driving.support.pool import run_here, run_in_workers
+from driving.support.progress import Progress
+
+_SCENES = "scenes"  # the run's copies of scenes that were given as objects
+
+
+def bench(
+    scenes: Sources | Sequence[Scene] = "demo",
+    planner: Any = "pdm-closed",
+    *,
+    mode: str = "closed-loop",
+    traffic: str = "replay",
+    planner_args: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    only: str | None = None,
+    limit: int | None = None,
+    other_egos: bool = False,
+    max_agents: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    batch_size: int = 32,
+    plan_timeout: float = 30.0,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Run a planner on scenes, write a run folder, and return the content of its `results.json` with `folder` added.
+
+    A planner given by name runs in worker processes, which survive its hangs and crashes. One given as an object,
+    class or factory runs in this process, without a time limit, and is never resumed: we cannot tell if it changed.
+    """
+    began = time.monotonic()
+    _check(mode, traffic, max_agents, batch_size, plan_timeout)
+    count, named, arguments = worker_count(workers), isinstance(planner, str), dict(planner_args or {})
+    objects = as_scene_objects(scenes)
+    config = {
+        "version": __version__,
+        "scenes": [scene_hash(scene) for scene in objects] if objects else absolute_names(scenes),  # type: ignore[arg-type]
+        "planner": planner if named else getattr(planner, "__name__", type(planner).__name__),
+        "planner_code": fingerprint(planner) if named else os.urandom(16).hex(),
+        "planner_args": json.loads(json.dumps(arguments, default=repr), parse_constant=str),
+        "mode": mode,
+        "traffic": traffic,
+        "only": only,
+        "limit": limit,
+        "other_egos": other_egos,
+        "max_agents": max_agents,
+        "seed": seed,
+    }
+    find = functools.partial(
+        list_scenes,
+        one_shot=mode == "one-shot",
+        other_egos=other_egos,
+        only=only,
+        limit=limit,
+        seed=seed,
+        progress=progress,
+    )
+    listing = None if objects else find(scenes)  # type: ignore[arg-type]
+    folder = run_folder.default_folder(_run_name(config), config) if out is None else Path(out).expanduser()
+    with claim_folder(folder, run_folder.MARKER, "a run folder"):
+        with contextlib.closing(run_folder.open_journal(folder, config, overwrite)) as journal:
+            listing = listing or find(_save_objects(objects, folder.absolute() / _SCENES))
+            dispatcher = Dispatcher(listing.refs, journal, MODES[mode].HEADLINE)
+            setup = folder.absolute(), config, planner, arguments, plan_timeout
+            start = (
+                functools.partial(run_in_workers, Runner, setup, count=count)
+                if named
+                else functools.partial(run_here, Runner, setup)
+            )
+            done = len(dispatcher.entries)
+            try:
+                with Progress(config["planner"], len(listing.refs), done, visible=progress) as bar:
+                    resumed = f"; {done} are already in {folder} (--overwrite runs them again)" if done else ""
+                    bar.say(f"Running {config['planner']} on {len(listing.refs)} {mode} scenes{resumed}")
+                    dispatcher.run(
+                        start, min(batch_size, -(-len(dispatcher.jobs) // (count if named else 1))) or 1, bar
+                    )
+                results = _results(config, listing, dispatcher)
+            except InputError:
+                if not any("human" in entry for entry in dispatcher.entries.values()):
+                    _discard(folder)
+                raise
+        with Progress("Writing the report", visible=progress):
+            plan_ms = statistics.median(dispatcher.plan_ms) if dispatcher.plan_ms else None
+            results["timing"] = {"seconds": time.monotonic() - began, "plan_ms": plan_ms}
+            write_report(folder, results)
+            run_folder.write_results(folder, results)
+    return {"format": run_folder.FORMAT, **results, "folder": str(folder)}
+
+
+def _check(mode: str, traffic: str, max_agents: int | None, batch_size: int, plan_timeout: float) -> None:
+    if mode not in MODES:
+        raise InputError(f"unknown --mode {mode!r}. Use {' or '.join(MODES)}.")
+    require_traffic(traffic)
+    if mode == "one-shot" and traffic != "replay":
+        raise InputError("one-shot scores replay the log, as NAVSIM's do. Drop --traffic, or use --mode closed-loop.")
+    if max_agents is not None and max_agents < 0:
+        raise InputError(f"--max-agents must be 0 or more, not {max_agents}")
+    if batch_size < 1:
+        raise InputError(f"--batch-size must be 1 or more, not {batch_size}")
+    if not 0 < plan_timeout < math.inf:
+        raise InputError(f"--plan-timeout must be a positive number of seconds, not {plan_timeout}")
+
+
+def _save_objects(scenes: list[Scene], folder: Path) -> list[Path]:
+    """Workers and the report read scenes from files. A file that is there already has this content."""
+    paths = [folder / f"{file_stem(scene.id)}-{scene_hash(scene)[:10]}{SUFFIX}" for scene in scenes]
+    for scene, path in zip(scenes, paths):
+        if not path.exists():
+            save_scene(scene, path)
+    return paths
+
+
+def _run_name(config: Mapping[str, Any]) -> str:
+    parts = [Path(config["scenes"][0]).name[:24], config["planner"].rpartition(":")[2]]
+    parts += [config["mode"]] * (config["mode"] != "closed-loop") + ["idm-traffic"] * (config["traffic"] == "idm")
+    return re.sub(r"[^\w.-]", "_", "-".join(parts))
+
+
+def _results(config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher) -> dict[str, Any]:
+    mode = MODES[config["mode"]]
+    entries = [dispatcher.entries[ref.id] for ref in listing.refs]
+    entries += [problem_entry(problem, mode.HEADLINE) for problem in listing.problems]
+    if not any("human" in entry for entry in entries):
+        raise nothing_to_run([Problem(entry["id"], entry["status"], entry["reason"]) for entry in entries])
+    return {
+        "config": config,
+        **summarise(entries, mode.HEADLINE),
+        "privileged": dispatcher.privileged,
+        "versions": dict(zip(mode.HEADLINE, mode.VERSIONS)),
+        "notes": notes_on(config, entries, dispatcher.privileged),
+        "scenes": entries,
+    }
+
+
+def _discard(folder: Path) -> None:
+    """A run that could not start leaves nothing in the next one's way."""
+    run_folder.clear(folder)
+    shutil.rmtree(folder / _SCENES, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        for name in (run_folder.MARKER, LOCK_FILE):
+            (folder / name).unlink()
+        folder.rmdir()

@@ -1,0 +1,114 @@
+"""Write a store: scenes, with every one-shot moment prepared for the scorer."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from driving.compiled.threads import worker_count
+from driving.eval.runner import report_compiling
+from driving.metrics.pdm.prepare import PREPARED_VERSION, prepare
+from driving.scenarios.listing import Problem, SceneRef, Sources, absolute_names, list_scenes, nothing_to_run
+from driving.scenarios.loading import Loader
+from driving.scene import store
+from driving.scene.moments import at_moment, moment_count
+from driving.support.errors import InputError, UnscorableError
+from driving.support.files import PathLike, claim_folder, read_journal, read_json
+from driving.support.pool import run_in_workers
+from driving.support.progress import Progress
+from driving.support.worker import Link
+
+
+def convert(
+    scenes: Sources,
+    out: PathLike,
+    *,
+    other_egos: bool = False,
+    only: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Resumes an interrupted store. Returns the counts `scenes` and `one_shot_scenes`, and the `problems`."""
+    count, folder = worker_count(workers), Path(out).expanduser()
+    listing = list_scenes(scenes, other_egos=other_egos, only=only, limit=limit, seed=seed, progress=progress)
+    if any(Path(ref.path) == folder.absolute() for ref in listing.refs):
+        raise InputError(f"{folder} is among the scenes to convert. Give --out a folder outside them.")
+    source = {"scenes": absolute_names(scenes), "other_egos": other_egos, "only": only, "limit": limit, "seed": seed}
+    settings = {"prepared": PREPARED_VERSION, "source": source}
+    with claim_folder(folder, store.MARKER, "a store"):
+        _make_room(folder, settings, {ref.id: ref.stamp for ref in listing.refs}, overwrite)
+        writer, complete = store.StoreWriter(folder, settings), False
+        try:
+            done = {entry["id"] for entry in writer.entries}
+            tasks = deque(ref for ref in listing.refs if ref.id not in done)
+            with Progress("Converting", len(listing.refs), len(done), visible=progress) as bar:
+                listing.problems += _fill(writer, tasks, count, bar)
+            complete = bool(writer.entries)
+        finally:
+            writer.close(complete)
+    if not complete:
+        raise nothing_to_run(listing.problems)
+    return {
+        "scenes": len(writer.entries),
+        "one_shot_scenes": sum(len(entry["frames"]) for entry in writer.entries),
+        "problems": [problem._asdict() for problem in listing.problems],
+    }
+
+
+def _make_room(folder: Path, settings: dict[str, Any], stamps: dict[str, str], overwrite: bool) -> None:
+    if not (folder / store.MARKER).exists():
+        return
+    if not overwrite and (entries := read_journal(folder / store.INDEX)[0]):
+        header = read_json(folder / store.MARKER)
+        same = all(header.get(key) == value for key, value in {"format": store.FORMAT, **settings}.items())
+        if same and all(stamps.get(entry["id"]) == entry["stamp"] for entry in entries):
+            return
+        raise InputError(f"{folder} is a store of other scenes or settings. Use a new --out, or add --overwrite.")
+    # Unlinked, not truncated: a scorer may have the old data mapped.
+    for name in (store.INDEX, store.DATA):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _fill(writer: store.StoreWriter, tasks: deque[SceneRef], workers: int, bar: Progress) -> list[Problem]:
+    problems = []
+    with contextlib.closing(run_in_workers(_Converter, (), tasks, workers)) as messages:  # type: ignore[type-var]
+        for ref, kind, content in messages:
+            if kind == "status":
+                bar.update(status=content)
+                continue
+            if ref is None:
+                raise RuntimeError(f"a worker {content} as it started")
+            if kind == "scene":
+                scene, road, moments, frames = content
+                spans = {"scene": writer.put(scene), "map": writer.put(road)}
+                prepared = [[writer.put(blob) for blob in frame] for frame in frames]
+                writer.commit({"id": ref.id, "stamp": ref.stamp, "moments": moments, **spans, "frames": prepared})
+            else:
+                problems.append(content if kind == "problem" else Problem(ref.id, "failed", f"its worker {content}"))
+            bar.update(1)
+    return problems
+
+
+class _Converter:
+    def __init__(self, link: Link) -> None:
+        self._link, self._loader = link, Loader()
+        report_compiling(link)
+
+    def __call__(self, ref: SceneRef) -> None:
+        frames: list[list[bytes]] = []
+        shared: dict[bytes, bytes] = {}  # so that a grid is pickled once, not once a moment
+        try:
+            scene = self._loader.load(ref)
+            with contextlib.suppress(UnscorableError):  # too short for PDMS, but good for closed loop
+                for moment in range(moment_count(scene)):
+                    blobs = [pack.buffer.tobytes() for pack in prepare(at_moment(scene, moment))]
+                    frames.append([shared.setdefault(blob, blob) for blob in blobs])
+        except InputError as error:
+            self._link.send("problem", Problem.of(ref.id, error))
+        else:
+            self._link.send("scene", (*store.scene_blobs(scene), moment_count(scene), frames))

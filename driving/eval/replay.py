@@ -1,0 +1,73 @@
+"""A scene and its rollout as the plain numbers that the report's player draws."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from driving.metrics.pdm.motion import box_poses
+from driving.metrics.pdm.prepare import prepare
+from driving.runs.rollouts import load_plan, load_rollout, logged_agents
+from driving.scene.road_map import LaneMark
+from driving.scene.scene import Scene
+from driving.support.arrays import Array
+
+_MARGIN = 65.0  # m around the ego's path
+_MOST_FRAMES = 300
+
+
+def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bool) -> dict[str, Any]:
+    """Lengths are whole centimetres from the ego's start, and angles hundredths of a radian."""
+    plan = load_plan(folder, scene.id) if one_shot else None
+    if plan is None:
+        rollout = load_rollout(folder, scene)
+        ego, agents, signals = scene.vehicle.centres(rollout.ego), rollout.agents, rollout.signals.states
+    else:
+        ego = box_poses(prepare(scene).frame, plan.poses, plan.times)
+        agents, signals = logged_agents(scene, len(ego)), scene.signals._during(scene.start, len(ego))
+    stride = -(-len(ego) // _MOST_FRAMES)
+    origin, road_map, lanes = np.append(ego[0, :2], 0.0), scene.road_map, scene.road_map.lanes
+    low, high = ego[:, :2].min(0) - _MARGIN, ego[:, :2].max(0) + _MARGIN
+
+    def packed(rows: Array, columns: int = 2) -> list[int]:
+        return np.rint(100 * (rows[:, :columns] - origin[:columns])).astype(int).ravel().tolist()
+
+    def line(points: Array) -> list[int]:
+        return packed(shapely.get_coordinates(shapely.simplify(shapely.LineString(points[:, :2]), 0.05)))
+
+    visible = shapely.intersects(shapely.box(*low, *high), road_map._shapes)
+    seen = agents.valid & ((agents.states[..., :2] > low) & (agents.states[..., :2] < high)).all(-1)
+    blamed = {event.get("agent") for event in entry["events"]}
+    return {
+        "seconds": stride / 10,
+        "size": [scene.vehicle.length, scene.vehicle.width],
+        "ego": packed(ego[::stride], 3),
+        "human": packed(scene.vehicle.centres(scene.human[: len(ego) : stride]), 3),
+        "route": line(scene.route.centerline),
+        "areas": [[int(road_map.area_kind[i]), line(road_map.areas[i])] for i in np.flatnonzero(visible[len(lanes) :])],
+        "marks": [
+            [int(mark), line(side)]
+            for i in np.flatnonzero(visible[: len(lanes)])
+            for mark, side in zip(lanes.marks[i], (lanes.left[i], lanes.right[i]))
+            if len(side) > 1 and (mark != LaneMark.NONE or not lanes.in_junction[i])
+        ],
+        "signals": [
+            [packed(np.array([lanes.left[lane][0], lanes.right[lane][0]])), states[::stride].tolist()]
+            for lane, states in zip(scene.signals.lane, signals)
+            if len(lanes.left[lane]) and len(lanes.right[lane])
+        ],
+        "agents": [
+            {
+                "kind": int(agents.kind[i]),
+                "size": agents.size[i, :2].round(2).tolist(),
+                "blamed": str(agents.ids[i]) in blamed,
+                "present": "".join("01"[flag] for flag in seen[i, ::stride].tolist()),
+                "poses": packed(np.where(seen[i, ::stride, None], agents.states[i, ::stride, :3], origin), 3),
+            }
+            for i in np.flatnonzero(seen.any(1))
+        ],
+    }

@@ -1,0 +1,133 @@
+"""What a benchmark's worker does: load scenes, run the planner on them, and send back their entries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from driving.compiled.cache import compile_listeners
+from driving.eval.closed_loop import ClosedLoop
+from driving.eval.one_shot import OneShot
+from driving.metrics.outcome import Outcome
+from driving.planners.builtin import HumanPlan, LogReplay
+from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.planners.loading import load_planner
+from driving.runs.rollouts import rollout_path
+from driving.scenarios.listing import Problem, SceneRef
+from driving.scenarios.loading import Loader
+from driving.scene.files import scene_hash
+from driving.scene.scene import Scene, nearest_agents_only
+from driving.simulators.vector.simulator import scene_seed
+from driving.support.errors import InputError
+from driving.support.worker import Link
+
+MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot}
+LOAD_TIMEOUT = 600.0  # s to import and make a planner
+_COMPILE_ALLOWANCE = 300.0  # s; compiling our kernels is not the planner's time
+
+
+class Job(NamedTuple):
+    ref: SceneRef
+    previous: str | None = None  # the id of the one-shot moment before, if the run has it
+
+
+class Task(NamedTuple):
+    jobs: tuple[Job, ...]
+    batch_size: int
+
+
+def source_of(ref: SceneRef) -> dict[str, Any]:
+    return {key: value for key, value in ref._asdict().items() if key != "expected_hash"}
+
+
+def problem_entry(problem: Problem, headline: tuple[str, ...]) -> dict[str, Any]:
+    return {**problem._asdict(), "scores": dict.fromkeys(headline, 0.0) if problem.status == "failed" else {}}
+
+
+def failed_entry(begun: Mapping[str, Any], reason: str, headline: tuple[str, ...]) -> dict[str, Any]:
+    """The planner's code failed. It gets 0 on each score that the scene has."""
+    scores = {key: 0.0 for key in headline if key in begun["human"]}
+    return {**begun, "status": "failed", "reason": reason, "scores": scores}
+
+
+def report_compiling(link: Link) -> None:
+    def listener(name: str) -> None:
+        link.extend(_COMPILE_ALLOWANCE)
+        link.send("status", f"compiling {name.strip('_')} (first run only)")
+
+    compile_listeners[:] = [listener]
+
+
+class Runner:
+    """Sends "planner" once; then "begin" with the entries that the planner is about to fill, and "entry" for each."""
+
+    def __init__(
+        self,
+        link: Link,
+        folder: Path,
+        config: Mapping[str, Any],
+        planner: Any,
+        arguments: Mapping[str, Any],
+        timeout: float,
+    ) -> None:
+        self._link, self._folder, self._config, self._loader = link, folder, config, Loader()
+        report_compiling(link)
+        with link.limit(LOAD_TIMEOUT):
+            planner = load_planner(planner, arguments)
+        if config["mode"] == "one-shot" and isinstance(planner, LogReplay):
+            planner = HumanPlan()
+        self._planner = GuardedPlanner(planner, link, timeout)
+        self._mode = MODES[config["mode"]](folder, config["traffic"], config["seed"])
+        link.send("planner", {"privileged": self._planner.privileged, "batched": self._planner.batched})
+
+    def __call__(self, task: Task) -> None:
+        for first in range(0, len(task.jobs), task.batch_size):
+            self._run([item for job in task.jobs[first : first + task.batch_size] if (item := self._load(job))])
+
+    def _load(self, job: Job) -> tuple[Job, Scene, dict[str, Any]] | None:
+        rollout_path(self._folder, job.ref.id).unlink(missing_ok=True)
+        source = source_of(job.ref)
+        try:
+            scene = self._loader.load(job.ref)
+            origin = {"log": scene.log, "source": source, "hash": scene_hash(scene)}
+            if self._config["max_agents"] is not None:
+                scene = nearest_agents_only(scene, self._config["max_agents"])
+            human: Outcome = self._mode.human(scene, job.previous)
+        except InputError as error:
+            entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
+            self._link.send("entry", {**entry, "source": source})
+            return None
+        entry = {"id": scene.id, "status": "ok", "reason": None, "scores": {}, "events": []}
+        notes = (
+            {} if scene.route.follows_lanes else {"note": "no lanes fit the logged drive, so it is the route itself"}
+        )
+        return job, scene, {**entry, "human": human.scores, "human_events": _plain(human), **notes, **origin}
+
+    def _run(self, batch: list[tuple[Job, Scene, dict[str, Any]]]) -> None:
+        if not batch:
+            return
+        self._link.send("begin", [entry for _, _, entry in batch])
+        planner, scenes = self._planner, [scene for _, scene, _ in batch]
+        planner.seconds, planner.plans = 0.0, 0
+        try:
+            planner.reset(scene_seed(self._config["seed"], scenes[0].id))
+            answers = self._mode.act(scenes, planner)
+        except PlannerError as error:
+            if len(batch) > 1:  # alone, each scene shows whether it was the cause
+                for item in batch:
+                    self._run([item])
+                return
+            answers = [error]
+        self._link.send("timing", 1e3 * planner.seconds / max(planner.plans, 1))
+        for (job, scene, entry), answer in zip(batch, answers):
+            if isinstance(answer, PlannerError):
+                self._link.send("entry", failed_entry(entry, str(answer), self._mode.HEADLINE))
+                continue
+            origin = {key: entry[key] for key in ("id", "source", "hash")}
+            outcome = self._mode.finish(scene, job.previous, origin, answer)
+            self._link.send("entry", {**entry, "scores": outcome.scores, "events": _plain(outcome)})
+
+
+def _plain(outcome: Outcome) -> list[dict[str, Any]]:
+    return [{key: value for key, value in event._asdict().items() if value is not None} for event in outcome.events]

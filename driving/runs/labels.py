@@ -1,0 +1,58 @@
+"""How scores and causes are shown to people."""
+
+from __future__ import annotations
+
+PREFIXES = {"cls": "cls_", "driving_score": "ds_", "pdms": "pdms_", "epdms": "epdms_"}
+
+_PDM_PARTS = {
+    "nc": "No at-fault collision",
+    "dac": "Drivable area",
+    "ddc": "Driving direction",
+    "tlc": "Traffic lights",
+    "ep": "Progress",
+    "ttc": "Time to collision",
+    "lk": "Lane keeping",
+    "comfort": "Comfort",
+    "hc": "History comfort",
+    "ec": "Extended comfort",
+}
+LABELS = {
+    "cls": "CLS",
+    "cls_collisions": "No at-fault collision",
+    "cls_drivable": "Drivable area",
+    "cls_direction": "Driving direction",
+    "cls_making_progress": "Making progress",
+    "cls_progress": "Progress",
+    "cls_ttc": "Time to collision",
+    "cls_speed_limit": "Speed limit",
+    "cls_comfort": "Comfort",
+    "driving_score": "Driving Score",
+    "ds_completion": "Route completion, %",
+    "ds_penalty": "Penalty factor",
+    "ds_outside_lanes": "Outside the lanes, %",
+    "ds_collisions_pedestrian": "Pedestrians hit, a scene",
+    "ds_collisions_vehicle": "Vehicles hit, a scene",
+    "ds_collisions_layout": "Objects hit, a scene",
+    "ds_red_light": "Red lights run, a scene",
+    "ds_stop_infraction": "Stop signs run, a scene",
+    "pdms": "PDMS",
+    "epdms": "EPDMS",
+    **{f"{metric}_{part}": label for metric in ("pdms", "epdms") for part, label in _PDM_PARTS.items()},
+    "pdms_ddc": "Driving direction (weight 0)",
+}
+# The leaderboard's names for its infractions, in plain words.
+CAUSES = {
+    "collisions_pedestrian": "contact with a pedestrian",
+    "collisions_vehicle": "contact with a vehicle",
+    "collisions_layout": "contact with an object",
+    "red_light": "red light",
+    "stop_infraction": "stop sign",
+    "outside_route_lanes": "outside the lanes",
+    "route_dev": "left the route",
+    "vehicle_blocked": "blocked",
+}
+_PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes")
+
+
+def number(key: str, value: float | None, sign: str = "") -> str:
+    return "-" if value is None else f"{value:{sign}.{1 if key in _PERCENTAGES else 3}f}"

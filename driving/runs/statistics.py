@@ -1,0 +1,61 @@
+"""Means and their intervals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+_RESAMPLES = 2000
+
+Entry = Mapping[str, Any]  # one of a result's `scenes`
+
+
+def mean(values: Sequence[float]) -> float:
+    """The same bits in any order."""
+    return math.fsum(values) / len(values)
+
+
+def interval(values: Sequence[float], logs: Sequence[str]) -> list[float] | None:
+    """The mean's 95% bootstrap interval. Scenes of one log are drawn together, so a single log gives none."""
+    order = np.lexsort((values, logs))
+    _, group = np.unique(np.array(logs)[order], return_inverse=True)
+    sums, counts = np.bincount(group, np.array(values)[order]), np.bincount(group)
+    if len(sums) < 2:
+        return None
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
+    return np.percentile([sums[draw].sum() / counts[draw].sum() for draw in draws], [2.5, 97.5]).tolist()
+
+
+def log_of(entry: Entry) -> str:
+    return str(entry.get("log", entry["id"]))
+
+
+def summarise(entries: Sequence[Entry], headline: Sequence[str]) -> dict[str, Any]:
+    """Failed scenes count as 0 in the headline scores. They have no sub-scores, so those are over the others."""
+    summary, intervals = {}, {}
+    for key in headline:
+        scored = [entry for entry in entries if key in entry["scores"]]
+        if scored:
+            values = [entry["scores"][key] for entry in scored]
+            summary[key], intervals[key] = mean(values), interval(values, [log_of(entry) for entry in scored])
+    return {
+        "summary": summary,
+        "intervals": intervals,
+        "sub_scores": {key: value for key, value in _means(entries, "scores").items() if key not in headline},
+        "human": _means(entries, "human"),
+        "counts": {
+            status: sum(entry["status"] == status for entry in entries) for status in ("ok", "failed", "skipped")
+        },
+    }
+
+
+def _means(entries: Sequence[Entry], part: str) -> dict[str, float]:
+    columns: dict[str, list[float]] = {}
+    for entry in entries:
+        for key, value in entry.get(part, {}).items():
+            columns.setdefault(key, []).append(value)
+    return {key: mean(values) for key, values in columns.items()}

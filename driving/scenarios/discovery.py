@@ -1,0 +1,74 @@
+"""Find the logs, scene files and stores that a path holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from driving.logs.readers import READERS
+from driving.runs.folder import MARKER as RUN_MARKER
+from driving.scene import store
+from driving.scene.files import SUFFIX
+from driving.support.errors import InputError
+
+SUITES = ("demo",)
+_EXPECTED = (
+    "Argoverse 2 logs (scenario_*.parquet, or a folder with annotations.feather), "
+    f"*{SUFFIX} files, a store, a run folder, or the built-in suite {', '.join(SUITES)}"
+)
+
+
+class Source(NamedTuple):
+    kind: str  # a key of READERS, "file", "store" or "run"
+    path: Path
+
+
+def discover(name: str) -> Iterator[Source]:
+    """In the order of their paths. A run folder counts only when it is named itself."""
+    path = Path(os.path.abspath(Path(name).expanduser()))
+    if not name or not path.exists():
+        raise InputError(f"{name!r} is neither a path that exists nor a suite. Give {_EXPECTED}.")
+    if (path / RUN_MARKER).is_file():
+        yield Source("run", path)
+        return
+    found = False
+    for source in _walk(path) if path.is_dir() else _of_file(path):
+        found = True
+        yield source
+    if not found:
+        raise InputError(f"{name} holds no scenes. Give {_EXPECTED}.")
+
+
+def _of_file(path: Path) -> list[Source]:
+    if path.suffix.lower() == ".npz":
+        return [Source("file", path)]
+    return _in_folder(path.parent, [path.name])
+
+
+def _in_folder(folder: Path, names: list[str]) -> list[Source]:
+    found = [Source(kind, log) for kind, reader in READERS.items() for log in reader.find(folder, names)]
+    return found + [Source("file", folder / name) for name in names if name.lower().endswith(SUFFIX)]
+
+
+def _walk(root: Path) -> Iterator[Source]:
+    seen = set()
+    for folder, children, files in os.walk(root, followlinks=True, onerror=_refuse):
+        real = os.path.realpath(folder)
+        names = sorted(name for name in files if not name.startswith("."))
+        children[:] = sorted(name for name in children if not name.startswith(".") and name != "__MACOSX")
+        if real in seen or RUN_MARKER in names:
+            children.clear()
+        elif store.MARKER in names:
+            yield Source("store", Path(folder))
+        else:
+            found = _in_folder(Path(folder), names)
+            if any(source.path == Path(folder) for source in found):
+                children.clear()  # a log's own folder, which can hold thousands of images
+            yield from found
+        seen.add(real)
+
+
+def _refuse(error: OSError) -> None:
+    raise InputError(f"cannot read {error.filename} ({error.strerror}). Fix its permissions, or name another folder.")

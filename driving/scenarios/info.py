@@ -1,0 +1,97 @@
+"""What a path holds, one row for each log or scene."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from driving.geometry.polylines import arc_lengths
+from driving.logs.log import cuts
+from driving.logs.readers import READERS
+from driving.scenarios.discovery import Source, discover
+from driving.scenarios.listing import Problem, Sources, list_scenes, nothing_to_run, source_names
+from driving.scenarios.loading import Loader
+from driving.scene.road_map import RoadMap
+from driving.support.arrays import Array
+from driving.support.errors import InputError
+from driving.support.progress import Progress
+
+
+def info(
+    scenes: Sources = "demo",
+    *,
+    other_egos: bool = False,
+    limit: int | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> list[dict[str, Any]]:
+    """Rows with `id`, `format`, `status` and `reason`, and for what could be read `seconds`, `ego_metres`, `agents`,
+    `lanes`, `signals`, `scenes` and `one_shot_scenes`."""
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit must be 1 or more, not {limit}")
+    rows = []
+    with Progress("Reading", visible=progress) as bar:
+        for row in islice(_rows(source_names(scenes), other_egos, limit, seed), limit):
+            rows.append(row)
+            bar.update(1)
+    if all(row["status"] == "failed" for row in rows):
+        raise nothing_to_run([Problem(row["id"], row["status"], row["reason"]) for row in rows])
+    return rows
+
+
+def _rows(names: list[str], other_egos: bool, limit: int | None, seed: int) -> Iterator[dict[str, Any]]:
+    for name in names:
+        if name == "demo":
+            yield from _scene_rows(name, "generated", limit, seed)
+            continue
+        for source in discover(name):
+            if source.kind in READERS:
+                yield _log_row(source, other_egos)
+            else:
+                yield from _scene_rows(str(source.path), source.kind, limit, seed)
+
+
+def _sizes(ego: Array, agents: int, signals: int, road_map: RoadMap) -> dict[str, Any]:
+    return {
+        "seconds": (len(ego) - 1) / 10,
+        "ego_metres": round(float(arc_lengths(ego)[-1]), 1),
+        "agents": agents,
+        "lanes": len(road_map.lanes),
+        "signals": signals,
+    }
+
+
+def _log_row(source: Source, other_egos: bool) -> dict[str, Any]:
+    reader = READERS[source.kind]
+    row: dict[str, Any] = {"id": reader.log_id(source.path), "format": reader.NAME, "status": "ok", "reason": None}
+    try:
+        log, road_map = reader.read(source.path)
+        ego = log.tracks.states[log.recorder, log.tracks.valid[log.recorder]]
+        row |= _sizes(ego, len(log.tracks) - 1, len(log.signals.lane), road_map) | {"scenes": 0, "one_shot_scenes": 0}
+        found = cuts(log, other_egos)
+        return {**row, "scenes": len(found), "one_shot_scenes": sum(cut.moments for cut in found)}
+    except InputError as error:
+        return {**row, **Problem.of(reader.log_id(source.path), error)._asdict()}
+
+
+def _scene_rows(name: str, kind: str, limit: int | None, seed: int) -> Iterator[dict[str, Any]]:
+    loader, current = Loader(), name
+    try:
+        for ref in list_scenes(name, limit=limit, seed=seed).refs:
+            current = ref.id
+            scene = loader.load(ref)
+            sizes = _sizes(scene.ego, len(scene.tracks), len(scene.signals.lane), scene.road_map)
+            yield {
+                "id": ref.id,
+                "format": kind,
+                "status": "ok",
+                "reason": None,
+                **sizes,
+                "scenes": 1,
+                "one_shot_scenes": ref.moments,
+            }
+    except InputError as error:
+        if kind != "file":
+            raise
+        yield {"format": kind, **Problem.of(current, error)._asdict()}

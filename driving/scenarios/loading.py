@@ -1,0 +1,94 @@
+"""Build the scenes that a listing names."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Callable, TypeVar
+
+from driving.logs.log import cuts, make_scene
+from driving.logs.readers import READERS
+from driving.scenarios.demo import demo_scene
+from driving.scenarios.listing import Problem, SceneRef, Sources, list_scenes, nothing_to_run
+from driving.scene.files import load_scene, scene_hash
+from driving.scene.moments import at_moment
+from driving.scene.scene import Scene
+from driving.scene.store import Store
+from driving.support.errors import InputError
+
+T = TypeVar("T")
+
+
+class Loader:
+    """Remembers the last log, store and scene, since neighbours in a listing mostly share them."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[Any, Any]] = {}
+
+    def _remembered(self, slot: str, key: Any, make: Callable[[], T]) -> T:
+        last = self._last.get(slot)
+        if last is None or last[0] != key:
+            last = self._last[slot] = key, make()
+        return last[1]
+
+    def load(self, ref: SceneRef) -> Scene:
+        scene = self._remembered("scene", (ref.path, ref.key), lambda: self._build(ref))
+        scene = scene if ref.moment is None else at_moment(scene, ref.moment)
+        if ref.expected_hash and ref.expected_hash != scene_hash(scene):
+            raise InputError(f"{ref.id} in {ref.path} has changed since that run. Name the source instead of the run.")
+        return scene
+
+    def _build(self, ref: SceneRef) -> Scene:
+        path = Path(ref.path)
+        if ref.kind == "demo":
+            return demo_scene(*map(int, ref.path.split("/")))
+        if not path.exists():
+            raise InputError(f"{path} no longer exists. Put it back, or name the scenes where they are now.")
+        if ref.kind == "file":
+            return load_scene(path)
+        if ref.kind == "store":
+            return self._remembered("store", path, lambda: Store(path)).scene(ref.key)
+        log, road_map = self._remembered("log", path, lambda: READERS[ref.kind].read(path))
+        for cut in cuts(log, other_egos=ref.key != log.id):
+            if cut.id == ref.key:
+                return make_scene(log, road_map, cut)
+        raise InputError(f"{path} no longer holds the scene {ref.key}. Name the log instead of the run.")
+
+
+def as_scene_objects(scenes: Any) -> list[Scene]:
+    """The scenes, if they were given as objects; nothing, if they were named."""
+    scenes = [scenes] if isinstance(scenes, Scene) else scenes
+    if isinstance(scenes, (str, os.PathLike)) or not all(isinstance(scene, Scene) for scene in scenes):
+        return []
+    if len({scene.id for scene in scenes}) < len(scenes):
+        raise InputError("two scenes have the same id. Give each its own.")
+    return list(scenes)
+
+
+def warn_of(problems: Sequence[Problem]) -> None:
+    for problem in problems:
+        warnings.warn(f"{problem.id} {problem.status}: {problem.reason}", stacklevel=3)
+
+
+def load_scenes(
+    scenes: Sources = "demo",
+    *,
+    other_egos: bool = False,
+    only: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+) -> list[Scene]:
+    """The closed-loop scenes of a suite, log, file, store, run or folder. A warning names each that is left out."""
+    listing = list_scenes(scenes, other_egos=other_egos, only=only, limit=limit, seed=seed)
+    loader, loaded = Loader(), []
+    for ref in listing.refs:
+        try:
+            loaded.append(loader.load(ref))
+        except InputError as error:
+            listing.problems.append(Problem.of(ref.id, error))
+    if not loaded:
+        raise nothing_to_run(listing.problems)
+    warn_of(listing.problems)
+    return loaded

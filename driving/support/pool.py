@@ -1,0 +1,161 @@
+"""Worker processes that may hang or die without taking the work with them.
+
+Workers start afresh rather than by fork, which CUDA and OpenMP do not survive, and they never import the caller's
+main module, so scripts need no main guard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, Callable, NamedTuple
+
+from driving.support.worker import WATCH, Link
+
+_START = (
+    "import sys; sys.path[:] = [p for p in sys.path if p]; import json; sys.path[:] = json.loads(sys.argv[1]); "
+    "from driving.support.worker import serve; serve(sys.argv[2])"
+)
+# Workers fill the cores already, and a library's sums can depend on its thread count.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_POLL = 0.1  # s
+_FAREWELL = 2.0  # s for a worker's exit handlers
+
+
+class Message(NamedTuple):
+    """What a handler sent, or of kind "lost": its worker hung or died, and `content` says which."""
+
+    task: Any  # None while the handler is being built
+    kind: str
+    content: Any
+
+
+class _Worker:
+    def __init__(self, handler: tuple[Any, Sequence[Any]], inbox: queue.SimpleQueue[tuple[_Worker, Any]]) -> None:
+        self.task: Any = None
+        self.idle = False
+        self.verdict = ""
+        self._watch, self._watch_path = tempfile.mkstemp(prefix="driving-")
+        os.write(self._watch, bytes(WATCH.size))
+        self._call, self._since = 0, 0.0
+        self.process: Any = subprocess.Popen(
+            [sys.executable, "-c", _START, json.dumps([str(entry) for entry in sys.path]), self._watch_path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**_ONE_THREAD, **os.environ},
+            start_new_session=True,
+        )
+        threading.Thread(target=self._read, args=(inbox,), daemon=True).start()
+        self.send(handler)
+
+    def send(self, content: Any) -> None:
+        with contextlib.suppress(OSError):  # a dead worker is reported by its reader
+            self.process.stdin.write(pickle.dumps(content))
+            self.process.stdin.flush()
+
+    def _read(self, inbox: queue.SimpleQueue[tuple[_Worker, Any]]) -> None:
+        with self.process.stdout, contextlib.suppress(Exception):
+            while True:
+                inbox.put((self, pickle.load(self.process.stdout)))
+        inbox.put((self, ("lost", None)))
+
+    def check(self) -> None:
+        """Kill a worker that is overdue, and the children of one that has died: they would hold its pipe open."""
+        os.lseek(self._watch, 0, os.SEEK_SET)
+        call, limit = WATCH.unpack(os.read(self._watch, WATCH.size))
+        if call != self._call:
+            self._call, self._since = call, time.monotonic()
+        elif limit and time.monotonic() - self._since > limit and not self.verdict:
+            self.verdict = f"did not answer within {limit:g} s"
+        if self.verdict or self.process.poll() is not None:
+            self._kill()
+
+    def _kill(self) -> None:
+        with contextlib.suppress(OSError):
+            if sys.platform == "win32":
+                self.process.kill()
+            else:
+                os.killpg(self.process.pid, signal.SIGKILL)
+
+    def close(self, patience: float) -> str:
+        """End the process, and say how it went."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        self._kill()
+        code = self.process.wait()
+        os.close(self._watch)
+        for cleanup in (self.process.stdin.close, lambda: os.unlink(self._watch_path)):
+            with contextlib.suppress(OSError):
+                cleanup()
+        return self.verdict or (
+            f"was killed by signal {-code}" if code < 0 else f"ended its process with status {code}"
+        )
+
+
+def run_in_workers(
+    factory: Callable[..., Any], arguments: Sequence[Any], tasks: deque[Any], count: int
+) -> Iterator[Message]:
+    """In each worker, `factory(link, *arguments)` makes a handler, which is called with one task at a time.
+
+    The caller may change `tasks` between messages, and should close this generator when it stops early.
+    """
+    inbox: queue.SimpleQueue[tuple[_Worker, Any]] = queue.SimpleQueue()
+    workers: list[_Worker] = []
+    patience, checked = 0.0, 0.0
+    try:
+        while tasks or any(worker.task is not None for worker in workers):
+            for worker in workers:
+                if worker.idle and tasks:
+                    worker.idle, worker.task = False, tasks.popleft()
+                    worker.send(worker.task)
+            while len(workers) < count and len(tasks) > sum(worker.task is None for worker in workers):
+                workers.append(_Worker((factory, arguments), inbox))
+            if time.monotonic() - checked > _POLL:
+                checked = time.monotonic()
+                for worker in workers:
+                    worker.check()
+            try:
+                worker, (kind, content) = inbox.get(timeout=_POLL)
+            except queue.Empty:
+                continue
+            if kind == "error":
+                raise content
+            if kind == "idle":
+                worker.idle, worker.task = True, None
+            elif kind == "lost":
+                workers.remove(worker)
+                verdict = worker.close(_FAREWELL)
+                if not worker.idle:
+                    yield Message(worker.task, kind, verdict)
+            else:
+                yield Message(worker.task, kind, content)
+        for worker in workers:
+            worker.send(None)
+        patience = _FAREWELL
+    finally:
+        for worker in workers:
+            worker.close(patience if worker.idle else 0.0)
+
+
+def run_here(factory: Callable[..., Any], arguments: Sequence[Any], tasks: deque[Any]) -> Iterator[Message]:
+    """As `run_in_workers`, in this process, and so without time limits."""
+    sent: deque[tuple[str, Any]] = deque()
+    handler, task = factory(Link(sent.append), *arguments), None
+    while True:
+        while sent:
+            yield Message(task, *sent.popleft())
+        if not tasks:
+            return
+        task = tasks.popleft()
+        handler(task)
