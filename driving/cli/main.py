@@ -93,7 +93,7 @@ def bench(
 
 @app.command()
 def compare(
-    runs: Annotated[list[str], Argument(metavar="RUN RUN...", help="Run folders. The first is the baseline.")],
+    runs: Annotated[list[str], Argument(metavar="RUN", help="Run folders. The first is the baseline.")],
     fail_below: Annotated[
         Optional[float],
         Option(help="Exit 1 if the mean drops by more than this, and name the scenes that do.", metavar="DELTA"),

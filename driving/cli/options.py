@@ -8,11 +8,9 @@ from typer import Argument, Option
 
 Scenes = Annotated[
     Optional[list[str]],
-    Argument(
-        metavar="[SCENES]...", help="demo, or a log, scene file, store, run or folder of them.", show_default="demo"
-    ),
+    Argument(metavar="SCENES", help="demo, or a log, scene file, store, run or folder of them.", show_default="demo"),
 ]
-Seed = Annotated[int, Option(min=0, help="Seeds generated scenes and the planner.")]
+Seed = Annotated[int, Option(min=0, help="Seeds generated scenes and the planner.", metavar="N")]
 Limit = Annotated[
     Optional[int], Option(min=1, help="Take the first N scenes. The demo suite generates N.", metavar="N")
 ]

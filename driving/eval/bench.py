@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import math
 import os
 import re
-import shutil
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -31,11 +29,9 @@ from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
 from driving.simulators.vector.simulator import require_traffic
 from driving.support.errors import InputError
-from driving.support.files import LOCK_FILE, PathLike, claim_folder
+from driving.support.files import PathLike, claim_folder
 from driving.support.pool import run_here, run_in_workers
 from driving.support.progress import Progress
-
-_SCENES = "scenes"  # the run's copies of scenes that were given as objects
 
 
 def bench(
@@ -91,29 +87,25 @@ def bench(
     )
     listing = None if objects else find(scenes)  # type: ignore[arg-type]
     folder = run_folder.default_folder(_run_name(config), config) if out is None else Path(out).expanduser()
+    setup = folder.absolute(), config, planner, arguments, plan_timeout
+    start = functools.partial(run_in_workers, count=count) if named else run_here
     with claim_folder(folder, run_folder.MARKER, "a run folder"):
-        with contextlib.closing(run_folder.open_journal(folder, config, overwrite)) as journal:
-            listing = listing or find(_save_objects(objects, folder.absolute() / _SCENES))
+        journal = run_folder.RunJournal(folder, config, overwrite)
+        try:
+            listing = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
             dispatcher = Dispatcher(listing.refs, journal, MODES[mode].HEADLINE)
-            setup = folder.absolute(), config, planner, arguments, plan_timeout
-            start = (
-                functools.partial(run_in_workers, Runner, setup, count=count)
-                if named
-                else functools.partial(run_here, Runner, setup)
-            )
-            done = len(dispatcher.entries)
-            try:
-                with Progress(config["planner"], len(listing.refs), done, visible=progress) as bar:
-                    resumed = f"; {done} are already in {folder} (--overwrite runs them again)" if done else ""
-                    bar.say(f"Running {config['planner']} on {len(listing.refs)} {mode} scenes{resumed}")
-                    dispatcher.run(
-                        start, min(batch_size, -(-len(dispatcher.jobs) // (count if named else 1))) or 1, bar
-                    )
-                results = _results(config, listing, dispatcher)
-            except InputError:
-                if not any("human" in entry for entry in dispatcher.entries.values()):
-                    _discard(folder)
-                raise
+            total, left = len(listing.refs), len(dispatcher.jobs)
+            with Progress(config["planner"], total, total - left, visible=progress) as bar:
+                resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)
+                bar.say(f"Running {config['planner']} on {total} {mode} scenes{resumed}")
+                share = max(math.ceil(left / (count if named else 1)), 1)  # so that no worker stands idle
+                dispatcher.run(functools.partial(start, Runner, setup), min(batch_size, share), bar)
+            results = _results(config, listing, dispatcher)
+        except InputError:
+            journal.discard_if_empty()
+            raise
+        finally:
+            journal.close()
         with Progress("Writing the report", visible=progress):
             plan_ms = statistics.median(dispatcher.plan_ms) if dispatcher.plan_ms else None
             results["timing"] = {"seconds": time.monotonic() - began, "plan_ms": plan_ms}
@@ -165,13 +157,3 @@ def _results(config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher
         "notes": notes_on(config, entries, dispatcher.privileged),
         "scenes": entries,
     }
-
-
-def _discard(folder: Path) -> None:
-    """A run that could not start leaves nothing in the next one's way."""
-    run_folder.clear(folder)
-    shutil.rmtree(folder / _SCENES, ignore_errors=True)
-    with contextlib.suppress(OSError):
-        for name in (run_folder.MARKER, LOCK_FILE):
-            (folder / name).unlink()
-        folder.rmdir()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from driving.metrics import cls, driving_score
-from driving.metrics.outcome import Outcome
+from driving.metrics.outcome import Event, Outcome
 from driving.planners.builtin import LogReplay
 from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.runs.rollouts import save_rollout
@@ -44,9 +45,13 @@ def drive(simulator: Simulator, planner: GuardedPlanner) -> list[Rollout | Plann
     return [errors[row] if row in errors else simulator.rollout(row) for row in range(count)]
 
 
+def _when(event: Event) -> float:
+    return math.inf if event.step is None else event.step
+
+
 def judge(scene: Scene, rollout: Rollout) -> Outcome:
     first, second = cls.closed_loop_score(scene, rollout), driving_score.driving_score(scene, rollout)
-    return Outcome({**first.scores, **second.scores}, first.events + second.events)
+    return Outcome({**first.scores, **second.scores}, sorted(first.events + second.events, key=_when))
 
 
 def score_rollout(scene: Scene, rollout: Rollout) -> dict[str, float]:

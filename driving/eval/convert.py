@@ -46,8 +46,9 @@ def convert(
         try:
             done = {entry["id"] for entry in writer.entries}
             tasks = deque(ref for ref in listing.refs if ref.id not in done)
+            ranks = {ref.id: rank for rank, ref in enumerate(listing.refs)}  # workers finish in any order
             with Progress("Converting", len(listing.refs), len(done), visible=progress) as bar:
-                listing.problems += _fill(writer, tasks, count, bar)
+                listing.problems += _fill(writer, tasks, ranks, count, bar)
             complete = bool(writer.entries)
         finally:
             writer.close(complete)
@@ -74,7 +75,9 @@ def _make_room(folder: Path, settings: dict[str, Any], stamps: dict[str, str], o
         (folder / name).unlink(missing_ok=True)
 
 
-def _fill(writer: store.StoreWriter, tasks: deque[SceneRef], workers: int, bar: Progress) -> list[Problem]:
+def _fill(
+    writer: store.StoreWriter, tasks: deque[SceneRef], ranks: dict[str, int], workers: int, bar: Progress
+) -> list[Problem]:
     problems = []
     with contextlib.closing(run_in_workers(_Converter, (), tasks, workers)) as messages:  # type: ignore[type-var]
         for ref, kind, content in messages:
@@ -87,7 +90,16 @@ def _fill(writer: store.StoreWriter, tasks: deque[SceneRef], workers: int, bar: 
                 scene, road, moments, frames = content
                 spans = {"scene": writer.put(scene), "map": writer.put(road)}
                 prepared = [[writer.put(blob) for blob in frame] for frame in frames]
-                writer.commit({"id": ref.id, "stamp": ref.stamp, "moments": moments, **spans, "frames": prepared})
+                writer.commit(
+                    {
+                        "id": ref.id,
+                        "rank": ranks[ref.id],
+                        "stamp": ref.stamp,
+                        "moments": moments,
+                        **spans,
+                        "frames": prepared,
+                    }
+                )
             else:
                 problems.append(content if kind == "problem" else Problem(ref.id, "failed", f"its worker {content}"))
             bar.update(1)
@@ -108,7 +120,7 @@ class _Converter:
                 for moment in range(moment_count(scene)):
                     blobs = [pack.buffer.tobytes() for pack in prepare(at_moment(scene, moment))]
                     frames.append([shared.setdefault(blob, blob) for blob in blobs])
-        except InputError as error:
+        except Exception as error:
             self._link.send("problem", Problem.of(ref.id, error))
         else:
             self._link.send("scene", (*store.scene_blobs(scene), moment_count(scene), frames))

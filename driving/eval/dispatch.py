@@ -10,22 +10,22 @@ from typing import Any, Callable
 
 from driving.compiled.cache import compile_listeners
 from driving.eval.runner import Job, Task, failed_entry, problem_entry, source_of
+from driving.runs.folder import RunJournal
 from driving.scenarios.listing import Problem, SceneRef
 from driving.scene.moments import moment_id
 from driving.support.errors import InputError
-from driving.support.files import Journal
 from driving.support.pool import Message
 from driving.support.progress import Progress
 
 
 class Dispatcher:
-    def __init__(self, refs: Sequence[SceneRef], journal: Journal, headline: tuple[str, ...]) -> None:
+    def __init__(self, refs: Sequence[SceneRef], journal: RunJournal, headline: tuple[str, ...]) -> None:
         self._journal, self._headline = journal, headline
         self.privileged = False
         self.plan_ms: list[float] = []
         sources = {ref.id: source_of(ref) for ref in refs}
         self.entries: dict[str, dict[str, Any]] = {}
-        for line in journal.entries:
+        for line in journal.finished:
             self.privileged |= line["privileged"]
             # A scene whose source has changed is run again.
             if line["entry"]["source"] == sources.get(line["entry"]["id"]):
@@ -58,6 +58,7 @@ class Dispatcher:
                 for message in messages:
                     if message.kind == "planner" and not introduced:
                         introduced, self.privileged = True, message.content["privileged"]
+                        self._journal.begin()
                         if message.content["batched"]:
                             tasks.clear()
                             tasks.extend(self._tasks(batch_size))

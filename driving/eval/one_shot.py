@@ -48,7 +48,7 @@ def judge(prepared: Prepared, plan: Plan, previous: Plan | None) -> Outcome:
         parts = {name: rows[row] for name, row in SUB_SCORES[metric].items() if not math.isnan(rows[row])}
         scores.update({metric: rows[TOTAL], **{f"{metric}_{name}": value for name, value in parts.items()}})
         causes += [cause for name, cause in _CAUSES.items() if parts.get(name, 1.0) < 1.0]
-    causes += ["no progress"] * (scores["epdms_ep"] < _LITTLE_PROGRESS)
+    causes += ["little progress"] * (scores["epdms_ep"] < _LITTLE_PROGRESS)
     return Outcome(scores, [Event(cause) for cause in dict.fromkeys(causes)])
 
 

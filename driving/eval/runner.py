@@ -19,7 +19,6 @@ from driving.scenarios.loading import Loader
 from driving.scene.files import scene_hash
 from driving.scene.scene import Scene, nearest_agents_only
 from driving.simulators.vector.simulator import scene_seed
-from driving.support.errors import InputError
 from driving.support.worker import Link
 
 MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot}
@@ -94,7 +93,7 @@ class Runner:
             if self._config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, self._config["max_agents"])
             human: Outcome = self._mode.human(scene, job.previous)
-        except InputError as error:
+        except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
             self._link.send("entry", {**entry, "source": source})
             return None

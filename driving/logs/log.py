@@ -22,6 +22,8 @@ from driving.support.errors import UnscorableError
 
 SHORTEST_FUTURE, LONGEST_FUTURE = 80, 150  # steps
 _LEAST_TRAVEL = 5.0  # m, for another vehicle to be an ego
+_MOST_SWING = 0.25  # m at the nose
+_LONGEST_STEP = 15.0  # m
 _LEAST_WIDTH = 1.4  # m; the vehicle model is a car's
 
 
@@ -80,6 +82,8 @@ def _cuts_of(log: Log, track: int, name: str) -> list[Cut]:
 def make_scene(log: Log, road_map: RoadMap, cut: Cut) -> Scene:
     first = cut.start - HISTORY_STEPS
     centres, vehicle = log.tracks.states[cut.track, first : cut.end, :3], log.vehicle
+    if np.hypot(*np.diff(centres[:, :2], axis=0).T).max() > _LONGEST_STEP:
+        raise UnscorableError(f"no route: the ego's track jumps by over {_LONGEST_STEP:g} m in one step")
     if cut.track == log.recorder:
         poses = shifted(centres, -vehicle.centre_offset)
     else:
@@ -104,8 +108,9 @@ def _drivable_poses(centres: Array, vehicle: Vehicle) -> Array:
     poses = shifted(centres, -vehicle.centre_offset)
     velocity = smooth(poses[:, :2] - poses[0, :2], 15, 2, 1)
     ahead, left = (velocity * directions(poses[:, 2])).sum(1), (velocity * directions(poses[:, 2] + np.pi / 2)).sum(1)
-    # The slip angle, faded out below 2 m/s, where it is noise.
-    poses[:, 2] = wrap_angles(poses[:, 2] + smooth(ahead * left / np.maximum(ahead**2 + left**2, 4.0), 15, 2))
+    # The slip angle, faded out below 2 m/s, where it is noise. Turning by it must not move the box far off its label.
+    slip, most = smooth(ahead * left / np.maximum(ahead**2 + left**2, 4.0), 15, 2), _MOST_SWING / vehicle.front
+    poses[:, 2] = wrap_angles(poses[:, 2] + np.clip(slip, -most, most))
     return poses
 
 

@@ -11,6 +11,7 @@ from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
 
 MAX_ROWS = 20_000_000
+_LARGEST_VALUE = 1e6  # m; no city frame reaches it
 
 
 def read_columns(path: Path, numbers: Sequence[str], texts: Sequence[str] = ()) -> dict[str, Array]:
@@ -33,8 +34,9 @@ def read_columns(path: Path, numbers: Sequence[str], texts: Sequence[str] = ()) 
             raise ValueError(f"it lacks the columns {', '.join(missing)}" if missing else f"over {MAX_ROWS} rows")
         columns = {name: table[name].to_numpy() for name in numbers}
         for name, values in columns.items():
-            if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
-                raise ValueError(f"column {name} has a value that is missing or not a finite number")
+            largest = 2.0**63 if name.endswith("_ns") else _LARGEST_VALUE
+            if values.dtype.kind not in "iuf" or not (np.abs(values) < largest).all():
+                raise ValueError(f"column {name} has a value that is missing, not a number, or absurdly large")
         return {**columns, **{name: np.array(table[name].to_pylist(), str) for name in texts}}
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise InputError(f"{path} is truncated or damaged ({one_line(error, 160)}). Download it again.") from error

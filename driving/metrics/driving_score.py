@@ -34,7 +34,8 @@ def route_points(scene: Scene) -> Array | None:
     start, end = route.progress(centres)
     if len(scene.human) <= scene.steps:  # the log ends before the scene, so the whole route counts
         end = route.progress(route.centerline[-1:])[0]
-    return route.poses_at(np.arange(start, end + 1e-9)) if end - start >= SHORTEST_ROUTE else None
+    # The last point is short of the end, so that the human has passed it.
+    return route.poses_at(np.arange(start, end - 1e-3)) if end - start >= SHORTEST_ROUTE else None
 
 
 def driving_score(scene: Scene, rollout: Rollout) -> Outcome:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
 import shutil
@@ -10,17 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from driving.support.errors import InputError
-from driving.support.files import Journal, read_journal, read_json, require_format, write_atomically, write_json
+from driving.support.files import (
+    LOCK_FILE,
+    Journal,
+    read_journal,
+    read_json,
+    require_format,
+    write_atomically,
+    write_json,
+)
 
 FORMAT = 1
-MARKER, JOURNAL, RESULTS, TABLE, REPORT, ROLLOUTS = (
-    "driving-run.json",
-    "journal.jsonl",
-    "results.json",
-    "scenes.csv",
-    "report.html",
-    "rollouts",
-)
+MARKER, JOURNAL = "driving-run.json", "journal.jsonl"
+RESULTS, TABLE, REPORT = "results.json", "scenes.csv", "report.html"
+ROLLOUTS, SCENES = "rollouts", "scenes"  # the latter has copies of scenes that were given as objects
 
 
 def _stored_config(folder: Path) -> dict[str, Any]:
@@ -40,26 +44,58 @@ def default_folder(name: str, config: Mapping[str, Any]) -> Path:
         number += 1
 
 
-def open_journal(folder: Path, config: Mapping[str, Any], overwrite: bool) -> Journal:
-    """The journal of this run, with the scenes that it has finished. Another run's results are never lost unasked."""
-    if (folder / MARKER).exists() and not overwrite:
-        stored = _stored_config(folder)
-        changed = [key for key in {**stored, **config} if stored.get(key) != config.get(key)]
-        if changed and (read_journal(folder / JOURNAL)[0] or (folder / RESULTS).exists()):
-            raise InputError(
-                f"{folder} holds a run that differs in {', '.join(changed)}. Use a new --out, or add --overwrite."
-            )
-        overwrite = bool(changed)
-    if overwrite:
-        clear(folder)
-    write_json(folder / MARKER, {"format": FORMAT, "config": config})
-    return Journal(folder / JOURNAL)
+class RunJournal:
+    """The scenes that a run has finished. What the folder holds stays untouched until `begin`."""
 
+    def __init__(self, folder: Path, config: Mapping[str, Any], overwrite: bool) -> None:
+        self._folder, self._config = folder, config
+        self._journal: Journal | None = None
+        self.finished: list[dict[str, Any]] = []
+        self._stale = overwrite
+        if not (folder / MARKER).exists():
+            self._mark()
+        elif not overwrite:
+            stored, self.finished = _stored_config(folder), read_journal(folder / JOURNAL)[0]
+            changed = [key for key in {**stored, **config} if stored.get(key) != config.get(key)]
+            if changed and (self.finished or (folder / RESULTS).exists()):
+                fix = "Use a new --out, or add --overwrite."
+                raise InputError(f"{folder} holds a run that differs in {', '.join(changed)}. {fix}")
 
-def clear(folder: Path) -> None:
-    for name in (RESULTS, JOURNAL, TABLE, REPORT):
-        (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / ROLLOUTS, ignore_errors=True)
+    def _mark(self) -> None:
+        write_json(self._folder / MARKER, {"format": FORMAT, "config": self._config})
+
+    def begin(self) -> None:
+        """The planner has loaded, so the run will go ahead."""
+        if self._stale:
+            self._clear()
+        (self._folder / RESULTS).unlink(missing_ok=True)
+        self._mark()
+        self._journal = Journal(self._folder / JOURNAL)
+
+    def append(self, line: Mapping[str, Any]) -> None:
+        assert self._journal is not None
+        self._journal.append(line)
+
+    def close(self) -> None:
+        if self._journal is not None:
+            self._journal.close()
+
+    def _clear(self) -> None:
+        for name in (RESULTS, JOURNAL, TABLE, REPORT):
+            (self._folder / name).unlink(missing_ok=True)
+        shutil.rmtree(self._folder / ROLLOUTS, ignore_errors=True)
+
+    def discard_if_empty(self) -> None:
+        """A run that could not start leaves nothing in the next one's way."""
+        self.close()
+        with contextlib.suppress(OSError, InputError):
+            lines = read_journal(self._folder / JOURNAL)[0]
+            if not (self._folder / RESULTS).exists() and not any("human" in line["entry"] for line in lines):
+                self._clear()
+                shutil.rmtree(self._folder / SCENES, ignore_errors=True)
+                for name in (MARKER, LOCK_FILE):
+                    (self._folder / name).unlink()
+                self._folder.rmdir()
 
 
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:

@@ -38,7 +38,7 @@ LABELS = {
     "pdms": "PDMS",
     "epdms": "EPDMS",
     **{f"{metric}_{part}": label for metric in ("pdms", "epdms") for part, label in _PDM_PARTS.items()},
-    "pdms_ddc": "Driving direction (weight 0)",
+    "pdms_ddc": "Direction (weight 0)",
 }
 # The leaderboard's names for its infractions, in plain words.
 CAUSES = {

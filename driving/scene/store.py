@@ -103,7 +103,7 @@ class Store:
         if not self.header.get("complete"):
             raise InputError(f"{folder} was not converted to the end. Run the same `driving data convert` again.")
         try:
-            self.entries = {entry["id"]: entry for entry in read_journal(folder / INDEX)[0]}
+            self.entries = {e["id"]: e for e in sorted(read_journal(folder / INDEX)[0], key=lambda e: e["rank"])}
             with (folder / DATA).open("rb") as file:
                 self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         except (OSError, ValueError, KeyError, TypeError) as error:

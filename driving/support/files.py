@@ -9,7 +9,6 @@ import os
 import sys
 import uuid
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Union
@@ -81,7 +80,7 @@ def read_npz(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[
         with np.load(path, allow_pickle=False) as content:
             arrays = dict(content)
         header = json.loads(str(arrays.pop("header", "{}")))
-    except (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zipfile, zlib and numpy's header parser each raise their own
         raise InputError(f"{path} is not a readable {kind} file ({one_line(error)}). Write it again.") from error
     if not isinstance(header, dict) or header.get("kind") != kind:
         raise InputError(f"{path} is not a {kind} file: it has no such header. See docs/formats.md.")

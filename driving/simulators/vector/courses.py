@@ -14,6 +14,7 @@ from driving.support.arrays import Array
 
 _LEAST_TRAVEL = 3.0  # m; a vehicle that moves less replays its log
 _MOST_REVERSING = 1.5  # m; so does one that reverses further
+_FASTEST = 100.0  # m/s; and one whose track jumps
 _STANDING = 0.5  # m/s
 _LEAST_WAIT = 10  # steps
 _LINE_MARGIN = 1.0  # m between a waiting vehicle's nose and the stop line
@@ -29,7 +30,8 @@ def logged_courses(scene: Scene, tracks: Tracks) -> dict[int, Course]:
         forward = (np.diff(states[:, :2], axis=0) * directions(states[:-1, 2])).sum(1)
         travel = np.concatenate([[0.0], np.cumsum(forward)])
         arc = np.maximum.accumulate(travel)
-        if arc[-1] < _LEAST_TRAVEL or (arc - travel).max() > _MOST_REVERSING:
+        jumps = (forward > _FASTEST * DT * np.diff(steps)).any()
+        if arc[-1] < _LEAST_TRAVEL or (arc - travel).max() > _MOST_REVERSING or jumps:
             continue
         speed = np.hypot(states[:, 3], states[:, 4])
         poses = np.column_stack([states[:, :2], np.unwrap(states[:, 2]), tracks.z[agent, steps]])

@@ -1,0 +1,39 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import driving
+
+
+def pytest_sessionfinish(session):
+    """With DRIVING_TEST_NO_SKIPS set, as in CI, a skipped test fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("DRIVING_TEST_NO_SKIPS") and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("DRIVING_TEST_DATA")
+    if not folder:
+        pytest.skip("DRIVING_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return driving.load_scenes("demo", limit=4)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command in an empty folder."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "driving", *map(str, arguments)]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, **options)
+
+    return run
