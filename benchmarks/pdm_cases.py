@@ -7,6 +7,7 @@ python benchmarks/pdm_cases.py CASE... --time [--navsim COMMAND]...
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import subprocess
 import tempfile
@@ -104,7 +105,9 @@ def shuffled_ms(scenes: list[driving.Scene], plans: np.ndarray, size: int) -> fl
 
 def report_scaling(scorer: driving.Scorer, plans: np.ndarray) -> None:
     ids, batch = (np.resize(part, (256, *np.shape(part)[1:])) for part in (scorer.ids, plans))
-    one, two = (seconds(lambda n=n: scorer.score(ids.tolist(), batch, threads=n), time.perf_counter) for n in (1, 2))
+    # In turns, so that a slow spell of the machine falls on both.
+    calls = [functools.partial(scorer.score, ids.tolist(), batch, threads=n) for n in (1, 2)]
+    one, two = np.median([[seconds(call, time.perf_counter, 1) for call in calls] for _ in range(41)], axis=0)
     peaks = []
     for count in (64, 8192):
         tracemalloc.start()  # kernels allocate nothing, so this sees all

@@ -1,0 +1,49 @@
+"""The README, the manual and the examples say what is true."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import driving
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_readme_runs(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in blocks("README.md"):
+        if code.startswith("# planners.py"):
+            Path("planners.py").write_text(code)
+        elif language == "python":
+            exec(code, names)
+        for line in re.findall(r"^driving (.*)", code, re.MULTILINE):
+            done = cli(*shlex.split(line, comments=True), *([] if line.startswith("compare") else ["--limit", 2]))
+            assert done.returncode == 0, done.stderr
+    assert names["rewards"].shape == (4, 64) and names["rewards"].std() > 0
+
+
+def test_the_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples" / "own_scene.py"))
+    assert "'driving_score': 100.0" in capsys.readouterr().out
+    names = {}
+    exec(blocks("docs/simulator.md")[0][1], names)
+    assert names["group"].done.all() and len(set(names["group"].progress)) == 8
+
+
+def test_the_api_page_names_all_that_is_public():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in driving.__all__ if not re.search(rf"`{name}[`(]", page)] == []
+    assert all(getattr(driving, name).__name__ == name for name in driving.__all__)
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
