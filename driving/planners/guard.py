@@ -39,7 +39,7 @@ class GuardedPlanner:
     def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Plan | Control | PlannerError]:
         """An answer for each row. Raises if the planner does; an answer that is no action fails only its row."""
         if self.privileged:
-            calls = [("plan_privileged", simulator.scenes[row], simulator.rollout(row)) for row in rows]
+            calls = [("plan_privileged", simulator.scenes[row], simulator.rollout(row, copy=False)) for row in rows]
             answers = [self._call(*call) for call in calls]
         elif self.batched:
             answers = self._call("plan_batch", [simulator.observe(row) for row in rows], finish=list)

@@ -86,6 +86,7 @@ def list_scenes(
     only: str | None = None,
     limit: int | None = None,
     seed: int = 0,
+    maps: PathLike | None = None,
     progress: bool = False,
 ) -> Listing:
     """Raises InputError unless there is at least one scene to run."""

@@ -13,9 +13,11 @@ import numpy as np
 
 from driving.geometry.polylines import Polylines
 from driving.geometry.vehicle import Vehicle
+from driving.scene.carla_route import CarlaRoute
 from driving.scene.road_map import Lanes, RoadMap
 from driving.scene.route import Route
 from driving.scene.scene import NavsimInputs, Scene
+from driving.scene.script import Script
 from driving.scene.tracks import Signals, Tracks
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
@@ -33,6 +35,9 @@ _PARTS: dict[str, type] = {
     "tracks": Tracks,
     "signals": Signals,
     "navsim": NavsimInputs,
+    "script": Script,
+    "script.paths": Polylines,
+    "carla": CarlaRoute,
 }
 
 

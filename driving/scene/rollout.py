@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from driving.scene.tracks import Signals, Tracks
 from driving.support.arrays import Array
@@ -16,6 +17,7 @@ class Rollout:
     ego_z: Array  # (K + 1,) height of the road under the ego (m)
     agents: Tracks  # in the order of the scene's tracks
     signals: Signals
+    _live: Any = None  # while it runs: the traffic's tables and drivers, for the expert
 
     @property
     def step(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from driving.geometry.path import ARC, PathIndex, make_path, project_points
 from driving.geometry.polylines import interpolate
 from driving.geometry.poses import LEVEL_GAP, wrap_angles
-from driving.support.arrays import AUTO, Array, settle
+from driving.support.arrays import AUTO, Array, checked, settle
 from driving.support.errors import InputError
 
 
@@ -21,11 +21,13 @@ class Route:
     speed_limit: Array = AUTO  # (N,) m/s, NaN if unknown
     z: Array = AUTO  # (N,) height of the road (m)
     follows_lanes: bool = True  # False: no lanes fit the logged drive, so the centerline is that drive itself
+    goal: float | None = None  # m along the centerline. The scene ends when the ego's centre is past it.
 
     def __post_init__(self) -> None:
         centerline = settle(self, "centerline", float, (None, 3))
         if len(centerline) < 2 or not np.ptp(centerline[:, :2], axis=0).any():
             raise InputError("Route.centerline needs at least two different points")
+        self.__dict__["goal"] = None if self.goal is None else float(checked("Route.goal", self.goal, float, ()))
         settle(self, "lanes", np.int64, (None,))
         settle(self, "z", float, (len(centerline),), 0.0)
         if (settle(self, "speed_limit", float, (len(centerline),), np.nan, allow_nan=True) <= 0).any():

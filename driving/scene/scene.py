@@ -8,8 +8,10 @@ import numpy as np
 
 from driving.geometry.poses import LEVEL_GAP
 from driving.geometry.vehicle import STATE_SIZE, Vehicle, states_from_poses
+from driving.scene.carla_route import CarlaRoute
 from driving.scene.road_map import RoadMap
 from driving.scene.route import Route
+from driving.scene.script import Script
 from driving.scene.tracks import Signals, Tracks, no_signals, no_tracks
 from driving.support.arrays import AUTO, Array, checked, require_range, settle
 from driving.support.errors import InputError
@@ -51,6 +53,8 @@ class Scene:
     steps: int = AUTO  # how many to simulate; to the end of `ego` by default
     log: str = ""  # scenes of one log are not independent, which intervals allow for; `id` by default
     navsim: NavsimInputs | None = None
+    script: Script | None = None
+    carla: CarlaRoute | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not 0 < len(self.id) <= MAX_ID_LENGTH or not self.id.isprintable():
@@ -73,6 +77,11 @@ class Scene:
         require_range("Signals.lane", self.signals.lane, 0, len(self.road_map.lanes))
         if self.tracks.valid.any() and not self.tracks.z.any() and np.abs(self.route.z).min() > LEVEL_GAP:
             raise InputError("the route has heights but the tracks have none, so nothing could collide. Give Tracks.z.")
+
+    @property
+    def _has_human(self) -> bool:
+        """Whether the log covers the scene. One that does not needs a route with a goal."""
+        return len(self.ego) > self.start + self.steps
 
     @property
     def human(self) -> Array:

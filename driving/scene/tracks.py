@@ -90,7 +90,7 @@ class Signals:
     states: Array  # (S, T) SignalState
 
     def __post_init__(self) -> None:
-        states = settle(self, "states", np.int64, (len(settle(self, "lane", np.int64, (None,))), None))
+        states = settle(self, "states", np.int8, (len(settle(self, "lane", np.int64, (None,))), None))
         require_range("Signals.states", states, 0, len(SignalState))
         if len(states) and not states.shape[1]:
             raise InputError("Signals.states needs at least one step")

@@ -25,4 +25,5 @@ class Simulator(Protocol):
     def step(self, actions: Any) -> Any:
         """Advance each row by its Plan or Control; a row with None stays as it is."""
 
-    def rollout(self, row: int) -> Rollout: ...
+    def rollout(self, row: int, *, copy: bool = True) -> Rollout:
+        """Without `copy` it is quick, but only good until the next step."""

@@ -15,14 +15,24 @@ from driving.geometry.poses import DT
 from driving.geometry.tracker import speed_fit
 from driving.geometry.traffic import PRESENT
 from driving.geometry.vehicle import STATE_SIZE, STEERING, VX
-from driving.scene.actions import NAVSIM_TIMES, Control, as_action
+from driving.scene.actions import NAVSIM_TIMES, Control, Plan, as_action
 from driving.scene.observation import Command, Features, Observation
 from driving.scene.rollout import Rollout
 from driving.scene.scene import HISTORY_STEPS, Scene
 from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.sensing import COMMAND_COLUMN, SIGHT
 from driving.simulators.vector.state import Staged, State, empty_features, empty_state
-from driving.simulators.vector.stepping import CONTROL, MAX_PLAN_STEPS, RESET, SENSE, SKIP, TRACK, advance, track_plans
+from driving.simulators.vector.stepping import (
+    CONTROL,
+    MAX_PLAN_STEPS,
+    PLACE,
+    RESET,
+    SENSE,
+    SKIP,
+    TRACK,
+    advance,
+    track_plans,
+)
 from driving.support.arrays import Array, checked, for_kernel, to_numpy, unchecked
 from driving.support.errors import InputError
 
@@ -144,6 +154,23 @@ class VectorSimulator:
             commands[rows] = self._track(rows, np.array([poses for _, poses in members]), np.frombuffer(times))
         return self._advance(orders, commands)
 
+    def _place(self, states: Array) -> Features:
+        """Advance by 0.1 s with egos that something else has moved to these states (B, 11)."""
+        return self._advance(
+            np.full(len(self), PLACE), checked("states", states, float, (len(self), STATE_SIZE)).copy()
+        )
+
+    def _commands(self, row: int, plan: Plan) -> Array:
+        """(2,) the acceleration and steering rate by which the tracker would follow a plan from a row's state."""
+        return self._track([row], plan.poses[None], plan.times)[0]
+
+    def _disturbance(self, row: int) -> Array:
+        """(2,) what hazards add to the next step's acceleration (m/s²) and steering angle (rad).
+
+        `step` adds it itself; a caller of `_place` must.
+        """
+        return self._state.disturbance[row].copy()
+
     def _track(self, rows: Any, plans: Array, times: Array) -> Array:
         egos = np.empty((len(plans), 3))
         egos[:, 0], egos[:, 1], egos[:, 2] = (
@@ -186,7 +213,7 @@ class VectorSimulator:
         child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
-    def rollout(self, row: int = 0) -> Rollout:
+    def rollout(self, row: int = 0, *, copy: bool = True) -> Rollout:
         """A row's steps so far."""
         scene, state, steps = self.scenes[row], self._recorded(), int(self._state.step[row]) + 1
         ego = state.ego_trace[row, :steps].copy()

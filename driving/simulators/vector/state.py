@@ -74,6 +74,7 @@ class State(Pack):
     progress = array(float, 1)  # m along the centerline
     collision = array(np.int64, 1)  # an agent that the ego overlaps, or -1
     offroad = array(np.uint8, 1)
+    disturbance = array(float, 2)  # (B, 2) added to the next acceleration and steering angle
     agents = array(float, 3)  # (B, A, AGENT_COLUMNS)
     drivers = array(float, 3)  # (B, D, DRIVER_COLUMNS)
     signals = array(np.uint8, 2)  # (B, S)
@@ -103,6 +104,7 @@ def empty_state(staged: list[Staged], record: bool) -> State:
     return State.build(
         **dict.fromkeys(("step", "ego_z", "route_segment", "progress", "collision", "offroad"), (batch,)),
         ego=(batch, STATE_SIZE),
+        disturbance=(batch, 2),
         agents=(batch, agents, AGENT_COLUMNS),
         drivers=(batch, max(len(s.traffic.courses) for s in staged), DRIVER_COLUMNS),
         signals=(batch, signals),

@@ -38,7 +38,8 @@ from driving.simulators.vector.state import GRID, PATH, SEGMENTS, STAGE, TRAFFIC
 from driving.support.arrays import Array
 
 # What to do with a row. TRACK's commands are an acceleration and a steering rate; CONTROL's, a steering angle.
-SKIP, RESET, SENSE, TRACK, CONTROL = range(5)
+# PLACE takes the ego's next state from the commands, because another simulator has moved it.
+SKIP, RESET, SENSE, TRACK, CONTROL, PLACE = range(6)
 
 MAX_PLAN_STEPS = 100
 _DENSE_COLUMNS = MAX_PLAN_STEPS + 1
@@ -88,8 +89,12 @@ def advance(
                 ego[VX],
                 state.ego_z[b],
             )
-            if order != RESET:
+            if order == PLACE:
+                for column in range(STATE_SIZE):
+                    ego[column] = commands[b, column]
+            elif order != RESET:
                 _drive(stage, ego, box, commands[b, 0], commands[b, 1], order == CONTROL)
+            if order != RESET:
                 box = _ego_box(stage, ego)
             state.route_segment[b], state.progress[b] = follow(path, state.route_segment[b], ego[X], ego[Y])
             state.ego_z[b] = path.z[state.route_segment[b]]

@@ -1,0 +1,4 @@
+"""Cues."""
+
+CUE_COLUMNS = 18
+STOP_COLUMNS = 6
