@@ -47,7 +47,11 @@ def bench(
     scenes: options.Scenes = None,
     planner: Annotated[
         str,
-        Option(help="constant-velocity, idm, pdm-closed, log-replay, file.py:NAME or module:NAME.", metavar="NAME"),
+        Option(
+            help="constant-velocity, idm, pdm-closed, expert, log-replay, file.py:NAME, module:NAME, or a CARLA "
+            "leaderboard agent's file.",
+            metavar="NAME",
+        ),
     ] = "pdm-closed",
     planner_arg: Annotated[
         Optional[list[str]], Option(help="An argument for the planner's class or factory.", metavar="KEY=VALUE")
@@ -56,6 +60,17 @@ def bench(
         str, Option(help="CLS and Driving Score, or PDMS and EPDMS.", metavar="closed-loop|one-shot")
     ] = "closed-loop",
     traffic: Annotated[str, Option(help="Whether other vehicles react.", metavar="replay|idm")] = "replay",
+    maps: options.Maps = None,
+    simulator: Annotated[str, Option(help="What moves the ego.", metavar="vector|carla")] = "vector",
+    host: Annotated[
+        Optional[str], Option("--host", help="The CARLA server's address.", show_default="127.0.0.1", metavar="HOST")
+    ] = None,
+    port: Annotated[
+        Optional[int], Option(min=1, max=65535, help="The CARLA server's port.", show_default="2000", metavar="N")
+    ] = None,
+    server_timeout: Annotated[
+        float, Option(help="A CARLA server that is silent for longer has failed.", metavar="SECONDS")
+    ] = 120.0,
     out: Annotated[Optional[str], Option(help="The run folder.", show_default="under runs/", metavar="DIR")] = None,
     overwrite: options.Overwrite = False,
     only: options.Only = None,
@@ -75,6 +90,11 @@ def bench(
         planner,
         mode=mode,
         traffic=traffic,
+        maps=maps,
+        simulator=simulator,
+        host=host,
+        port=port,
+        server_timeout=server_timeout,
         planner_args=options.planner_arguments(planner_arg),
         out=out,
         overwrite=overwrite,
@@ -123,13 +143,14 @@ def doctor() -> None:
 @data.command()
 def info(
     scenes: options.Scenes = None,
+    maps: options.Maps = None,
     other_egos: options.OtherEgos = False,
     limit: options.Limit = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
     """List logs or scenes, with their sizes and problems."""
-    rows = driving.info(scenes or "demo", other_egos=other_egos, limit=limit, seed=seed, progress=True)
+    rows = driving.info(scenes or "demo", other_egos=other_egos, limit=limit, seed=seed, maps=maps, progress=True)
     if as_json:
         print(json.dumps({"sources": rows}))
     else:
@@ -141,6 +162,7 @@ def info(
 def convert(
     out: Annotated[str, Option(help="The store's folder.", metavar="DIR")],
     scenes: options.Scenes = None,
+    maps: options.Maps = None,
     overwrite: options.Overwrite = False,
     only: options.Only = None,
     limit: options.Limit = None,
@@ -156,6 +178,7 @@ def convert(
         only=only,
         limit=limit,
         seed=seed,
+        maps=maps,
         workers=workers,
         overwrite=overwrite,
     )

@@ -8,13 +8,19 @@ from typer import Argument, Option
 
 Scenes = Annotated[
     Optional[list[str]],
-    Argument(metavar="SCENES", help="demo, or a log, scene file, store, run or folder of them.", show_default="demo"),
+    Argument(
+        metavar="SCENES",
+        help="A suite (demo, hazards, val, train), or a log, CARLA route file, scenario TOML file, scene file, store, "
+        "run or folder of them.",
+        show_default="demo",
+    ),
 ]
+Maps = Annotated[Optional[str], Option(help="The folder of the OpenDRIVE towns that route files name.", metavar="DIR")]
 Seed = Annotated[int, Option(min=0, help="Seeds generated scenes and the planner.", metavar="N")]
-Limit = Annotated[
-    Optional[int], Option(min=1, help="Take the first N scenes. The demo suite generates N.", metavar="N")
+Limit = Annotated[Optional[int], Option(min=1, help="Take the first N scenes. demo and train generate N.", metavar="N")]
+Only = Annotated[
+    Optional[str], Option(help="Take the scenes whose id, route id or scenario type matches this.", metavar="PATTERN")
 ]
-Only = Annotated[Optional[str], Option(help="Take the scenes whose id contains or matches this.", metavar="PATTERN")]
 Workers = Annotated[Optional[int], Option(min=1, help="Processes.", show_default="one a core", metavar="N")]
 OtherEgos = Annotated[bool, Option("--other-egos", help="Also make each other moving vehicle of a log an ego.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out holds instead of resuming it.")]

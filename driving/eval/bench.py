@@ -40,6 +40,11 @@ def bench(
     *,
     mode: str = "closed-loop",
     traffic: str = "replay",
+    maps: PathLike | None = None,
+    simulator: str = "vector",
+    host: str | None = None,
+    port: int | None = None,
+    server_timeout: float = 120.0,
     planner_args: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -70,6 +75,8 @@ def bench(
         "planner_args": json.loads(json.dumps(arguments, default=repr), parse_constant=str),
         "mode": mode,
         "traffic": traffic,
+        "simulator": simulator,
+        "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
         "only": only,
         "limit": limit,
         "other_egos": other_egos,
@@ -83,6 +90,7 @@ def bench(
         only=only,
         limit=limit,
         seed=seed,
+        maps=maps,
         progress=progress,
     )
     listing = None if objects else find(scenes)  # type: ignore[arg-type]
@@ -138,7 +146,8 @@ def _save_objects(scenes: list[Scene], folder: Path) -> list[Path]:
 
 
 def _run_name(config: Mapping[str, Any]) -> str:
-    parts = [Path(config["scenes"][0]).name[:24], config["planner"].rpartition(":")[2]]
+    parts = [Path(config["scenes"][0]).name[:24], Path(config["planner"].rpartition(":")[2]).name]
+    parts += ["carla"] * (config["simulator"] == "carla")
     parts += [config["mode"]] * (config["mode"] != "closed-loop") + ["idm-traffic"] * (config["traffic"] == "idm")
     return re.sub(r"[^\w.-]", "_", "-".join(parts))
 
@@ -147,8 +156,15 @@ def _results(config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher
     mode = MODES[config["mode"]]
     entries = [dispatcher.entries[ref.id] for ref in listing.refs]
     entries += [problem_entry(problem, mode.HEADLINE) for problem in listing.problems]
-    if not any("human" in entry for entry in entries):
+    read = [entry for entry in entries if "human" in entry]
+    if not read:
         raise nothing_to_run([Problem(entry["id"], entry["status"], entry["reason"]) for entry in entries])
+    # An unreadable scene must not bring in a score, such as CLS among routes, that no other scene has.
+    zeros = {key: 0.0 for key in mode.HEADLINE if any(key in entry["scores"] for entry in read)}
+    entries = [
+        {**entry, "scores": zeros} if entry["status"] == "failed" and "human" not in entry else entry
+        for entry in entries
+    ]
     return {
         "config": config,
         **summarise(entries, mode.HEADLINE),

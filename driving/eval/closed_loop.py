@@ -68,6 +68,10 @@ class ClosedLoop:
         self._human = GuardedPlanner(LogReplay(), Link(print), 0.0)
 
     def human(self, scene: Scene, previous: str | None) -> Outcome:
+        if not scene._has_human:
+            if scene.route.goal is None:
+                raise UnscorableError("no future: the log ends before the scene does, and the route has no goal")
+            return Outcome({}, [])
         if len(scene.human) <= _LEAST_STEPS:
             raise UnscorableError("no future: a closed-loop scene needs at least 1 s of logged drive after its start")
         (rollout,) = self.act([scene], self._human)

@@ -23,6 +23,7 @@ from driving.support.worker import Link
 
 MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot}
 LOAD_TIMEOUT = 600.0  # s to import and make a planner
+_WITHOUT_HUMAN = ("driving_score",)  # the other scores measure progress against the logged drive
 _COMPILE_ALLOWANCE = 300.0  # s; compiling our kernels is not the planner's time
 
 
@@ -46,7 +47,7 @@ def problem_entry(problem: Problem, headline: tuple[str, ...]) -> dict[str, Any]
 
 def failed_entry(begun: Mapping[str, Any], reason: str, headline: tuple[str, ...]) -> dict[str, Any]:
     """The planner's code failed. It gets 0 on each score that the scene has."""
-    scores = {key: 0.0 for key in headline if key in begun["human"]}
+    scores = {key: 0.0 for key in headline if key in (begun["human"] or _WITHOUT_HUMAN)}
     return {**begun, "status": "failed", "reason": reason, "scores": scores}
 
 
@@ -98,9 +99,11 @@ class Runner:
             self._link.send("entry", {**entry, "source": source})
             return None
         entry = {"id": scene.id, "status": "ok", "reason": None, "scores": {}, "events": []}
-        notes = (
-            {} if scene.route.follows_lanes else {"note": "no lanes fit the logged drive, so it is the route itself"}
-        )
+        notes: dict[str, Any] = {}
+        if not scene.route.follows_lanes:
+            notes["note"] = "no lanes fit the logged drive, so it is the route itself"
+        if warnings := getattr(scene, "warnings", ()):
+            notes["warnings"] = list(warnings)
         return job, scene, {**entry, "human": human.scores, "human_events": _plain(human), **notes, **origin}
 
     def _run(self, batch: list[tuple[Job, Scene, dict[str, Any]]]) -> None:
