@@ -1,92 +1,81 @@
-"""Driving Score under Bench2Drive's rules: route completion, times a factor for each infraction."""
+"""Driving Score: route completion, times a penalty for infractions."""
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from driving.geometry.poses import directions
-from driving.metrics import infractions
-from driving.metrics.contacts import ego_speeds
+from driving.metrics import infractions, script_infractions
 from driving.metrics.outcome import Event, Outcome
+from driving.metrics.record import driven_record
+from driving.metrics.route_walk import Walk, route_points, walk
+from driving.metrics.rules import (
+    EMERGENCY,
+    ENDINGS,
+    MIN_SPEED,
+    OUTSIDE,
+    RULES,
+    SCENARIO_TIMEOUT,
+    TICK_LIMIT,
+    Rules,
+    efficiency,
+    is_success,
+    penalty,
+    rules_named,
+)
+from driving.metrics.smoothness import smoothness
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
-from driving.support.arrays import Array
+from driving.scene.script import Script
 
-VERSION = "Bench2Drive 0.0.3 rules"
-
-SHORTEST_ROUTE = 5.0  # m
-FACTORS = {
-    "collisions_pedestrian": 0.50,
-    "collisions_vehicle": 0.60,
-    "collisions_layout": 0.65,
-    "red_light": 0.70,
-    "stop_infraction": 0.80,
-}
-_LOOK_AHEAD = 4  # points a step: the leaderboard's two, on each of its two ticks
-_BLOCKED_STEPS, _LAST_STEP = 600, 2000
+VERSION = f"{RULES['bench2drive'].title} rules"
 
 
-def route_points(scene: Scene) -> Array | None:
-    """Centerline poses (n, 3) a metre apart, from the ego's start to where the human ended. None under 5 m."""
-    route, centres = scene.route, scene.vehicle.centres(scene.human[[0, -1]])
-    start, end = route.progress(centres)
-    if len(scene.human) <= scene.steps:  # the log ends before the scene, so the whole route counts
-        end = route.progress(route.centerline[-1:])[0]
-    # The last point is short of the end, so that the human has passed it.
-    return route.poses_at(np.arange(start, end - 1e-3)) if end - start >= SHORTEST_ROUTE else None
+def rules_of(scene: Scene) -> Rules:
+    return rules_named("bench2drive" if scene.carla is None else scene.carla.rules)
 
 
 def driving_score(scene: Scene, rollout: Rollout) -> Outcome:
-    """No scores where the route is too short."""
-    points = route_points(scene)
+    """No scores where the route is too short. A CARLA route's details hold its leaderboard `record`."""
+    points, rules = route_points(scene), rules_of(scene)
     if points is None:
         return Outcome({}, [])
-    centres = scene.vehicle.centres(rollout.ego)
-    passed, completion, ending = _walk(points, centres, ego_speeds(rollout))
-    steps = len(passed)
-    events = [
-        *infractions.collisions(scene, rollout),
-        *infractions.red_lights(scene, rollout),
-        *infractions.stop_signs(scene, rollout),
-    ]
-    events = [event for event in events if (event.step or 0) < steps]
-    gained = np.diff(passed, prepend=0)
-    outside = infractions.outside_lanes(scene, centres[:steps], rollout.ego_z[:steps]) & (gained > 0)
-    share_outside = float(gained[outside].sum() / max(passed[-1], 1))
-    penalty = (1 - share_outside) * math.prod(FACTORS[event.cause] for event in events)
+    walked = walk(scene, rollout, points, rules)
+    events, steps = _infractions(scene, rollout, rules, walked), len(walked.metres)
+    factor, speed = penalty(rules, events), efficiency(events) if rules.logs_every_part else None
+    counted = [cause for cause in rules.costs if scene.script or cause not in (EMERGENCY, SCENARIO_TIMEOUT)]
     scores = {
-        "driving_score": completion * penalty,
-        "ds_completion": completion,
-        "ds_penalty": penalty,
-        "ds_outside_lanes": 100 * share_outside,
-        **{f"ds_{cause}": float(sum(event.cause == cause for event in events)) for cause in FACTORS},
+        "driving_score": walked.completion * factor,
+        "ds_completion": walked.completion,
+        "ds_penalty": factor,
+        "ds_outside_lanes": next((event.percent or 0.0 for event in events if event.cause == OUTSIDE), 0.0),
+        **{f"ds_{cause}": float(sum(event.cause == cause for event in events)) for cause in counted},
+        "ds_success": float(is_success(walked.completion == 100, events)),
+        "ds_comfort": 100 * smoothness(rollout.ego[:steps]),
+        **({} if speed is None else {"ds_efficiency": speed}),
     }
+    details = {} if scene.carla is None else {"record": driven_record(scene, rollout, rules, walked, events)}
+    costly = [event for event in events if event.cause != MIN_SPEED or rules.min_speed_cost]
+    return Outcome(scores, costly + [Event(TICK_LIMIT, steps - 1)] * (walked.ending == TICK_LIMIT), details)
+
+
+def _infractions(scene: Scene, rollout: Rollout, rules: Rules, walked: Walk) -> list[Event]:
+    """All that the rules log until the route ends."""
+    script, steps = scene.script or Script(), len(walked.metres)
+    events = [
+        *infractions.collisions(scene, rollout, rules),
+        *infractions.red_lights(scene, rollout),
+        *infractions.stop_signs(scene, rollout, rules),
+        *script_infractions.scenario_timeouts(script.blocking, walked),
+        *script_infractions.emergency_vehicles(scene, rollout, script.emergencies, walked),
+    ]
+    if scene.carla is not None or len(script.background):
+        events += script_infractions.min_speeds(rollout, script.background, walked, rules)
+    gained = np.diff(walked.metres, prepend=0.0)
+    two_way = script_infractions.within(script.two_way, walked.progress).any(0)
+    outside = infractions.outside_lanes(scene, rollout, gained > 0, two_way, rules)
     if outside.any():
-        events.append(Event("outside_route_lanes", int(np.argmax(outside))))
-    return Outcome(scores, events + ([Event(ending, steps - 1)] if ending else []))
-
-
-def _walk(points: Array, centres: Array, speed: Array) -> tuple[Array, float, str | None]:
-    """The last point passed at each step until the route ends, the completion in percent, and what cut it short."""
-    forward, last = directions(points[:, 2]), len(points) - 1
-    passed: list[int] = []
-    index = nearest = strayed = standing = 0
-    for k, centre in enumerate(centres[: _LAST_STEP + 1, :2]):
-        window = slice(index, index + _LOOK_AHEAD + 1)
-        beyond = np.flatnonzero(((centre - points[window, :2]) * forward[window]).sum(1) > 0)
-        index += int(beyond[-1]) if len(beyond) else 0
-        passed.append(index)
-        completion = round(100 * index / last, 2)
-        if completion > 99 and math.dist(centre, points[-1, :2]) < 10.0:
-            return np.array(passed), 100.0, None
-        gaps = np.hypot(*(points[nearest : nearest + 6, :2] - centre).T)
-        advance = int(np.argmin(gaps))
-        nearest, strayed = nearest + advance, strayed + advance * (gaps[advance] >= 15.0)
-        if gaps[advance] >= 30.0 or strayed > 0.3 * last:
-            return np.array(passed), completion, "route_dev"
-        standing = standing + 1 if speed[k] < infractions.STANDING else 0
-        if standing > _BLOCKED_STEPS:
-            return np.array(passed), completion, "vehicle_blocked"
-    return np.array(passed), completion, None
+        percent = round(float(100 * gained[outside].sum() / walked.metres[-1]), 2)
+        events.append(Event(OUTSIDE, int(np.argmax(outside)), percent=percent))
+    if walked.ending in ENDINGS:
+        events.append(Event(walked.ending, steps - 1))
+    return [event for event in events if (event.step or 0) < steps and event.cause in rules.causes]

@@ -7,10 +7,11 @@ import math
 import numpy as np
 import shapely
 
-from driving.geometry.polylines import line_poses
+from driving.geometry.polylines import arc_lengths, line_poses
 from driving.geometry.poses import LEVEL_GAP, to_local, wrap_angles
-from driving.metrics.contacts import TOUCHING, contacts, ego_speeds
+from driving.metrics.contacts import STANDING, TOUCHING, contacts, ego_speeds
 from driving.metrics.outcome import Event
+from driving.metrics.rules import Rules
 from driving.scene.lane_index import lane_index
 from driving.scene.road_map import DEFAULT_LANE_WIDTH, LaneKind, Lanes
 from driving.scene.rollout import Rollout
@@ -18,10 +19,9 @@ from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind, SignalState
 from driving.support.arrays import Array
 
-STANDING = 0.1  # m/s
 _SAME_ACTOR_STEPS = 50
-_SAME_SPOT = 5.0  # m
-_LANE_MARGIN = 0.5  # m
+_SPOT_FORGOTTEN = 5.0  # m
+_NEARBY = 15.0  # m from a line, in x and in y
 _STOP_ZONE = 4.0  # m
 # CARLA's bicycles are vehicles.
 _COLLISION_CAUSES = {
@@ -31,21 +31,30 @@ _COLLISION_CAUSES = {
 }
 
 
-def collisions(scene: Scene, rollout: Rollout) -> list[Event]:
-    """Whoever is at fault; but not while standing, not the same agent within 5 s, and not again within 5 m."""
-    centres, speed, agents = scene.vehicle.centres(rollout.ego)[:, :2], ego_speeds(rollout), rollout.agents
+def collisions(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
+    """Whoever is at fault; but not while standing, not the same actor within 5 s, and not again on the same spot."""
+    centres, agents = scene.vehicle.centres(rollout.ego)[:, :2], rollout.agents
+    touching = (contacts(rollout, scene.vehicle) & TOUCHING != 0) & (ego_speeds(rollout) >= STANDING)
     events: list[Event] = []
+    spots: list[tuple[Array, int]] = []  # each with the step at which it is forgotten
     last_step = last_agent = -1
-    for k, agent in np.argwhere(contacts(rollout, scene.vehicle).T & TOUCHING).tolist():
-        if events:
-            same_spot = np.hypot(*(centres[last_step : k + 1] - centres[last_step]).T).max() <= _SAME_SPOT
-            if same_spot or (agent == last_agent and k - last_step <= _SAME_ACTOR_STEPS):
-                continue
-        if speed[k] >= STANDING:
-            cause = _COLLISION_CAUSES.get(agents.kind[agent], "collisions_layout")
-            events.append(Event(cause, k, str(agents.ids[agent])))
-            last_step, last_agent = k, agent
+    for k, agent in np.argwhere(touching.T).tolist():
+        # A track that was absent in between has become another actor.
+        if agent == last_agent and k - last_step <= _SAME_ACTOR_STEPS and agents.valid[agent, last_step:k].all():
+            continue
+        spots = [(spot, until) for spot, until in spots if k < until]
+        if any(math.dist(spot, centres[k]) <= rules.same_spot for spot, _ in spots):
+            continue
+        events.append(Event(_COLLISION_CAUSES.get(agents.kind[agent], "collisions_layout"), k, str(agents.ids[agent])))
+        away = np.append(np.hypot(*(centres[k:] - centres[k]).T) > _SPOT_FORGOTTEN, True)
+        spots.append((centres[k], k + int(np.argmax(away))))
+        last_step, last_agent = k, agent
     return events
+
+
+def _steps_near(centres: Array, z: Array, point: Array) -> Array:
+    steps = np.flatnonzero(np.abs(centres[:, 0] - point[0]) <= _NEARBY)
+    return steps[(np.abs(centres[steps, 1] - point[1]) <= _NEARBY) & (np.abs(z[steps] - point[2]) <= LEVEL_GAP)]
 
 
 def red_lights(scene: Scene, rollout: Rollout) -> list[Event]:
@@ -55,20 +64,24 @@ def red_lights(scene: Scene, rollout: Rollout) -> list[Event]:
     """
     lanes, centres, half = scene.road_map.lanes, scene.vehicle.centres(rollout.ego), scene.vehicle.length / 2
     signalled = [(s, lane) for s, lane in enumerate(rollout.signals.lane.tolist()) if len(lanes.centre[lane])]
-    on_route = [lanes.centre[lane][0] for _, lane in signalled if lane in scene.route.lanes]
+    route_lanes = set(scene.route.lanes.tolist())
+    on_route = np.reshape([lanes.centre[lane][0] for _, lane in signalled if lane in route_lanes], (-1, 3))
     crossings = []
     for signal, lane in signalled:
         start = lanes.centre[lane][0]
-        if lane not in scene.route.lanes and any(math.dist(start, other) < 1.0 for other in on_route):
+        steps = _steps_near(centres, rollout.ego_z, start)
+        steps = steps[rollout.signals.states[signal, steps] == SignalState.RED]
+        if not len(steps) or (lane not in route_lanes and (np.linalg.norm(on_route - start, axis=1) < 1.0).any()):
             continue
-        local = to_local(centres, line_poses(lanes.centre[lane][:2])[0])
-        cos, sin = np.cos(local[:, 2]), np.sin(local[:, 2])
+        line = line_poses(lanes.centre[lane][:2])[0]
+        local = to_local(centres[np.array([steps, np.maximum(steps - 1, 0)])], line)
+        cos, sin = np.cos(local[..., 2]), np.sin(local[0, :, 2])
         # The tail segment is short enough to jump the line between two steps, so its sweep counts too.
-        near, far = local[:, 0] - 0.8 * half * cos, local[:, 0] - (half + 1.0) * cos
-        spans = (near >= 0) & (np.minimum(far, np.concatenate([far[:1], far[:-1]])) <= 0)
-        in_lane = np.abs(local[:, 1] - (half + 1.0) * sin) <= _width(lanes, lane, start) / 2
-        red = (rollout.signals.states[signal] == SignalState.RED) & (np.abs(rollout.ego_z - start[2]) <= LEVEL_GAP)
-        crossings += [(k, start) for k in np.flatnonzero(spans & in_lane & (cos > 0) & red).tolist()]
+        near, far = local[0, :, 0] - 0.8 * half * cos[0], (local[..., 0] - (half + 1.0) * cos).min(0)
+        crossing = (near >= 0) & (far <= 0) & (cos[0] > 0)
+        if crossing.any():
+            crossing &= np.abs(local[0, :, 1] - (half + 1.0) * sin) <= _widths(lanes, lane, start[None]) / 2
+            crossings += [(k, start) for k in steps[crossing].tolist()]
     events, last = [], None
     for k, start in sorted(crossings, key=lambda crossing: crossing[0]):
         # Lines this close belong to one light, which is not counted twice in a row.
@@ -78,47 +91,70 @@ def red_lights(scene: Scene, rollout: Rollout) -> list[Event]:
     return events
 
 
-def stop_signs(scene: Scene, rollout: Rollout) -> list[Event]:
+def stop_signs(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
     """The ego's centre comes within 4 m of a stop sign's line, and leaves beyond it without having stood."""
-    centres, speed, events = scene.vehicle.centres(rollout.ego), ego_speeds(rollout), []
+    centres, speed = scene.vehicle.centres(rollout.ego), ego_speeds(rollout)
+    driven, run = arc_lengths(centres), set()
     for left, right in scene.road_map.stop_lines[scene.road_map.stop_sign]:
         middle, across = (left + right) / 2, left - right
+        if not len(_steps_near(centres, rollout.ego_z, middle)):
+            continue
         local = to_local(centres, np.array([*middle[:2], math.atan2(-across[0], across[1])]))
         inside = (np.abs(local[:, 0]) <= _STOP_ZONE) & (np.abs(local[:, 1]) <= 0.6 * math.hypot(*across[:2]))
         inside &= (np.cos(local[:, 2]) > 0) & (np.abs(rollout.ego_z - middle[2]) <= LEVEL_GAP)
         edges = np.flatnonzero(np.diff(inside, prepend=False, append=False)).tolist()
         for first, end in zip(edges[0::2], edges[1::2]):
-            if end < len(speed) and local[first, 0] < 0 < local[end, 0] and speed[first:end].min() >= STANDING:
-                events.append(Event("stop_infraction", end))
-    return events
+            watched = np.searchsorted(driven, driven[first] - (rules.stop_reach - _STOP_ZONE))
+            if end < len(speed) and local[first, 0] < 0 < local[end, 0] and speed[watched:end].min() >= STANDING:
+                run.add(end)
+    # Neighbouring lanes have a line each, and an ego between them runs one sign.
+    steps = sorted(run)
+    return [
+        Event("stop_infraction", k)
+        for before, k in zip([None, *steps], steps)
+        if before is None or driven[k] - driven[before] > _STOP_ZONE
+    ]
 
 
-def outside_lanes(scene: Scene, centres: Array, z: Array) -> Array:
-    """(K,) the ego's centre is over half a lane and 0.5 m from the nearest lane's, or in an oncoming lane."""
-    lanes = scene.road_map.lanes
-    matches = lane_index(lanes).near(centres, 8.0)
-    matches = matches.where(
-        (lanes.kind[matches.lane] != LaneKind.BICYCLE) & (np.abs(matches.z - z[matches.point]) <= LEVEL_GAP)
-    )
-    outside = np.ones(len(centres), bool)
-    oncoming, last_lane, last_heading = False, -1, 0.0
-    for k, lane, distance, _, heading, _ in zip(*matches.best(matches.distance)):
-        if lanes.in_junction[lane]:
-            oncoming = False
-        elif last_lane < 0 or lanes.in_junction[last_lane]:
-            oncoming = bool(abs(wrap_angles(heading - centres[k, 2])) > math.radians(120))
-        elif lane != last_lane and abs(wrap_angles(heading - last_heading)) > math.radians(150):
-            oncoming = not oncoming
-        last_lane, last_heading = lane, heading
-        outside[k] = oncoming or (
-            distance > _LANE_MARGIN and distance > _width(lanes, lane, centres[k]) / 2 + _LANE_MARGIN
-        )
+def outside_lanes(scene: Scene, rollout: Rollout, asked: Array, two_way: Array, rules: Rules) -> Array:
+    """Which of the steps `asked` (K,) have the ego's centre beyond the nearest lane's margin, or in an oncoming lane.
+
+    At the steps `two_way` (K,) it may use the oncoming lane.
+    """
+    lanes, centres = scene.road_map.lanes, scene.vehicle.centres(rollout.ego[: len(asked)])
+    # The oncoming flag has a memory, so it is also followed wherever the ego moves without getting further.
+    steps = np.flatnonzero(asked | (np.diff(np.floor(arc_lengths(centres)), prepend=-1) > 0))
+    matches = lane_index(lanes).near(centres[steps], 8.0)
+    level = np.abs(matches.z - rollout.ego_z[steps[matches.point]]) <= LEVEL_GAP
+    matches = matches.where((lanes.kind[matches.lane] != LaneKind.BICYCLE) & level)
+    nearest = matches.best(matches.distance)
+    steps, outside = steps[nearest.point], asked.copy()
+    astray = np.zeros(len(steps), bool)
+    for lane in np.unique(nearest.lane[nearest.distance > rules.lane_margin]):
+        here = nearest.lane == lane
+        astray[here] = nearest.distance[here] > _widths(lanes, lane, centres[steps[here]]) / 2 + rules.lane_margin
+    oncoming = _oncoming(lanes, nearest.lane, nearest.heading, centres[steps, 2])
+    outside[steps] &= astray | (oncoming & ~two_way[steps])
     return outside
 
 
-def _width(lanes: Lanes, lane: int, near: Array) -> float:
+def _oncoming(lanes: Lanes, nearest: Array, lane_heading: Array, ego_heading: Array) -> Array:
+    """Never in a junction; set by the ego's heading on leaving one; flipped where the lanes' direction jumps."""
+    junction = lanes.in_junction[nearest].tolist()
+    against = (np.abs(wrap_angles(lane_heading - ego_heading)) > math.radians(120)).tolist()
+    jump = np.abs(wrap_angles(np.diff(lane_heading))) > math.radians(150)
+    flips = (jump & (np.diff(nearest) != 0)).tolist()
+    flags = np.zeros(len(nearest), bool)
+    for i in range(len(nearest)):
+        if not junction[i]:
+            flags[i] = against[i] if i == 0 or junction[i - 1] else flags[i - 1] != flips[i - 1]
+    return flags
+
+
+def _widths(lanes: Lanes, lane: int, near: Array) -> Array:
+    """(n,) beside points (n, 2+)."""
     left, right = lanes.left[lane], lanes.right[lane]
     if min(len(left), len(right)) < 2:
-        return DEFAULT_LANE_WIDTH
-    edge = shapely.shortest_line(shapely.LineString(left[:, :2]), shapely.Point(near[:2])).coords[0]
-    return float(shapely.LineString(right[:, :2]).distance(shapely.Point(edge)))
+        return np.full(len(near), DEFAULT_LANE_WIDTH)
+    across = shapely.shortest_line(shapely.LineString(left[:, :2]), shapely.points(near[:, :2]))
+    return np.asarray(shapely.distance(shapely.LineString(right[:, :2]), shapely.get_point(across, 0)))

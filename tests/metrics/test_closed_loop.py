@@ -7,11 +7,12 @@ import pytest
 
 import driving
 from driving import AgentKind, SignalState
+from driving.eval.judging import score_rollout
 from tests.builders import COAST, STEPS, TIME, drive, mover, straight_road, straight_scene
 
 
 def scores(scene, action=COAST):
-    return driving.score_rollout(scene, drive(scene, action))
+    return score_rollout(scene, drive(scene, action))
 
 
 def placed(scene, x, y=0.0):
@@ -19,7 +20,7 @@ def placed(scene, x, y=0.0):
     rollout = drive(scene, COAST)
     ego = rollout.ego.copy()
     ego[:, 0], ego[:, 1], ego[:, 3] = x, y, np.gradient(x, 0.1)
-    return driving.score_rollout(scene, replace(rollout, ego=ego))
+    return score_rollout(scene, replace(rollout, ego=ego))
 
 
 def test_the_human_drive_is_perfect():
