@@ -1,4 +1,75 @@
-"""Cues."""
+"""A cue is one actor's drive along one path. Logged vehicles, background traffic and hazards are all cues.
 
-CUE_COLUMNS = 18
-STOP_COLUMNS = 6
+"Ego arc" is how far the ego's rear axle is along its route, which is what hazards are timed by.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+FAR = 1e7  # m; an arc that is never reached
+
+# Whom an actor brakes for.
+NOBODY, IN_ITS_WAY, ALL_IT_FORESEES = range(3)
+# A stop's `signal`, where it has none.
+UNTIL_STEP, GIVE_WAY = -1, -2
+
+
+class Cue(NamedTuple):
+    agent: int  # the track that it moves; cues whose ego arcs do not overlap may share one
+    path: int
+    cruise: float = 0.0  # m/s
+    speed: float = 0.0  # at entry
+    start: float = 0.0  # m along the path; below 0, it enters as late as it would have arrived from there
+    entry_step: int = 0
+    appear: float = -FAR  # the ego arcs between which it exists
+    vanish: float = FAR
+    period: int = 0  # steps after which it enters again, or 0
+    stays: bool = False  # it halts at the path's end; otherwise it leaves the scene there
+    heeds: int = ALL_IT_FORESEES
+    agility: float = 0.0  # m/s² with which it reaches its speed; 0 is IDM's gentle way
+    release: float = -FAR  # it stands until the ego is `reaction` seconds from this ego arc, and `delay` steps more
+    reaction: float = 0.0
+    delay: int = 0
+    pause: float = FAR  # at this ego arc it brakes hard, and stands for `delay` steps
+    slow_until: float = 0.0  # m along the path, up to which it dawdles
+    aim: float = -1.0  # m along the path: it adjusts its speed to be there when the ego is at `aim_ego`
+    aim_ego: float = 0.0
+
+
+(
+    AGENT,
+    PATH,
+    CRUISE,
+    ENTRY_SPEED,
+    START,
+    ENTRY_STEP,
+    APPEAR,
+    VANISH,
+    PERIOD,
+    STAYS,
+    HEEDS,
+    AGILITY,
+    RELEASE,
+    REACTION,
+    DELAY,
+    PAUSE,
+    SLOW_UNTIL,
+    AIM,
+    AIM_EGO,
+) = range(len(Cue._fields))
+CUE_COLUMNS = len(Cue._fields)
+
+
+class Stop(NamedTuple):
+    """A place on a path where an actor's centre waits."""
+
+    arc: float
+    signal: int = UNTIL_STEP
+    until: int = 0  # the step, for UNTIL_STEP
+    x: float = 0.0  # for GIVE_WAY, the circle that must be clear of crossing traffic
+    y: float = 0.0
+    radius: float = 0.0
+
+
+STOP_COLUMNS = len(Stop._fields)

@@ -9,9 +9,11 @@ import shapely
 
 from driving.geometry import traffic
 from driving.geometry.boxes import corners
+from driving.geometry.cues import Stop
 from driving.geometry.polylines import arc_lengths, interpolate
 from driving.geometry.poses import DT, directions, shifted
-from driving.geometry.traffic import Course, Stop, make_traffic, run_traffic
+from driving.geometry.traffic import Course, make_traffic
+from driving.geometry.traffic_step import run_traffic
 from driving.geometry.vehicle import Vehicle
 from driving.scenarios.roads import ARM_LENGTH, Layout, make_layout
 from driving.scene.centerline import route_along

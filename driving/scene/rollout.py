@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
+from driving.geometry.traffic import Traffic
 from driving.scene.tracks import Signals, Tracks
 from driving.support.arrays import Array
+
+
+class Live(NamedTuple):
+    """The traffic's scripts and where they stand at the last step, for the expert. Columns are in geometry.traffic."""
+
+    traffic: Traffic
+    agents: Array
+    drivers: Array
+    ego_arc: float  # m along the route
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +27,7 @@ class Rollout:
     ego_z: Array  # (K + 1,) height of the road under the ego (m)
     agents: Tracks  # in the order of the scene's tracks
     signals: Signals
-    _live: Any = None  # while it runs: the traffic's tables and drivers, for the expert
+    _live: Live | None = None
 
     @property
     def step(self) -> int:

@@ -37,6 +37,11 @@ class Route:
     def _path(self) -> PathIndex:
         return make_path(self.centerline, self.z)
 
+    @property
+    def _arcs(self) -> Array:
+        """(N,) metres along the centerline."""
+        return self._path.segments[:, ARC]
+
     def progress(self, points: Array) -> Array:
         """Metres along the centerline to where it is nearest each world point (n, 2)."""
         return project_points(self._path, np.asarray(points))[0]
@@ -49,7 +54,7 @@ class Route:
         return poses
 
     def _index_at(self, progress: Array) -> Array:
-        return np.minimum(np.searchsorted(self._path.segments[:, ARC], progress), len(self.z) - 1)
+        return np.minimum(np.searchsorted(self._arcs, progress), len(self.z) - 1)
 
     @cached_property
     def _height_range(self) -> tuple[float, float]:

@@ -55,6 +55,7 @@ class Scene:
     navsim: NavsimInputs | None = None
     script: Script | None = None
     carla: CarlaRoute | None = None
+    warnings: tuple[str, ...] = ()  # what could not be made as it was asked for
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not 0 < len(self.id) <= MAX_ID_LENGTH or not self.id.isprintable():
@@ -75,6 +76,9 @@ class Scene:
             raise InputError(f"Scene.steps must be from 0 to {MAX_STEPS}, not {self.steps}")
         require_range("Route.lanes", self.route.lanes, 0, len(self.road_map.lanes))
         require_range("Signals.lane", self.signals.lane, 0, len(self.road_map.lanes))
+        self.__dict__["warnings"] = tuple(map(str, self.warnings))
+        if self.script is not None:
+            self.script._check_against(len(self.tracks), len(self.signals.lane))
         if self.tracks.valid.any() and not self.tracks.z.any() and np.abs(self.route.z).min() > LEVEL_GAP:
             raise InputError("the route has heights but the tracks have none, so nothing could collide. Give Tracks.z.")
 
@@ -89,10 +93,20 @@ class Scene:
         return self.ego[self.start : self.start + self.steps + 1]
 
 
+def start_arc(scene: Scene) -> float:
+    """How far along its route the ego starts. A long route may pass that place again, so the first time counts."""
+    line, ego = scene.route.centerline, scene.ego[scene.start]
+    gaps = np.hypot(line[:, 0] - ego[0], line[:, 1] - ego[1]) + 5.0 * (np.cos(line[:, 2] - ego[2]) < 0)
+    first = int(np.argmax(gaps < gaps.min() + 4.0))
+    return float(scene.route._arcs[first + np.argmin(gaps[first : first + 60])])
+
+
 def nearest_agents_only(scene: Scene, count: int) -> Scene:
     """Keep the agents that come nearest the logged ego. The ego is no track, so it always stays."""
     if len(scene.tracks) <= count:
         return scene
+    if scene.script is not None:
+        raise InputError("--max-agents would break this scene's hazards. Leave it out.")
     tracks = scene.tracks._padded(scene.start + len(scene.human)).select(steps=slice(scene.start, None))
     gaps = np.linalg.norm(tracks.states[..., :2] - scene.vehicle.centres(scene.human)[:, :2], axis=-1)
     nearest = np.argsort(np.where(tracks.valid, gaps, np.inf).min(1), kind="stable")[:count]

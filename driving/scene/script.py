@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
-from driving.geometry.cues import CUE_COLUMNS, STOP_COLUMNS
-from driving.geometry.polylines import Polylines
-from driving.support.arrays import AUTO, Array, settle
+from driving.geometry.cues import AGENT, CUE_COLUMNS, PATH, STOP_COLUMNS
+from driving.geometry.polylines import Polylines, arc_lengths
+from driving.support.arrays import AUTO, Array, require_range, settle
+from driving.support.errors import InputError
+
+_LONGEST_PATH = 100_000.0  # m
+
+
+class Detour(IntEnum):
+    """Why the ego should leave the centerline."""
+
+    KEEP_ASIDE = 0  # over the whole span
+    OVERTAKE = 1  # what stands in the span, or moves on from it with the cue; wait for a gap first
+    MAKE_WAY = 2  # until the cue's actor has passed
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +37,8 @@ class Script:
     blocking: Array = AUTO  # (n, 2) spans of hazards that can block the ego, and so time out
     emergencies: Array = AUTO  # (n, 3) a span, and the track that must be ahead of the ego by its end
     disturbances: Array = AUTO  # (n, 2) spans in which noise is added to the ego's controls
-    detours: Array = AUTO  # (n, 5) for the expert: a span, metres to the left, a track or -1, and what to do with it
+    holds: Array = AUTO  # (n, 4) a span, a signal, and the state that it shows meanwhile
+    detours: Array = AUTO  # (n, 5) for the expert: a span, metres to the left, a cue or -1, and a Detour
     seed: int = 0
     patience: int = 600  # steps that the ego may stand before the scene ends
 
@@ -34,6 +47,16 @@ class Script:
         self.__dict__.update(seed=int(self.seed), patience=int(self.patience))
         settle(self, "hazards", str, (None,), "")
         settle(self, "background", np.int64, (None,), 0)
-        widths = {"cues": CUE_COLUMNS, "stops": 1 + STOP_COLUMNS, "emergencies": 3, "detours": 5}
+        widths = {"cues": CUE_COLUMNS, "stops": 1 + STOP_COLUMNS, "emergencies": 3, "holds": 4, "detours": 5}
         for name, width in {**widths, "two_way": 2, "blocking": 2, "disturbances": 2}.items():
             settle(self, name, float, (None, width), 0.0)
+        if any(len(path) < 2 or not 0 < arc_lengths(path)[-1] < _LONGEST_PATH for path in self.paths):
+            raise InputError(f"each of Script.paths must be between 0 and {_LONGEST_PATH:g} m long")
+        require_range("a cue's path", np.append(self.cues[:, PATH], self.stops[:, 0]), 0, len(self.paths))
+        require_range("a detour's cue", self.detours[:, 3], -1, len(self.cues))
+
+    def _check_against(self, tracks: int, signals: int) -> None:
+        named = np.concatenate([self.cues[:, AGENT], self.background, self.emergencies[:, 2]])
+        require_range("a track of the script", named, 0, tracks)
+        require_range("a stop's signal", self.stops[:, 2], -2, signals)
+        require_range("a held signal", self.holds[:, 2], 0, signals)

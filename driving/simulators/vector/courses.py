@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from driving.geometry.cues import Stop
 from driving.geometry.polylines import interpolate, line_poses
 from driving.geometry.poses import DT, directions, wrap_angles
-from driving.geometry.traffic import Course, Stop
+from driving.geometry.traffic import Course
 from driving.scene.lane_index import lane_index
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind, Tracks

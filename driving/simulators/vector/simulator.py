@@ -17,7 +17,7 @@ from driving.geometry.traffic import PRESENT
 from driving.geometry.vehicle import STATE_SIZE, STEERING, VX
 from driving.scene.actions import NAVSIM_TIMES, Control, Plan, as_action
 from driving.scene.observation import Command, Features, Observation
-from driving.scene.rollout import Rollout
+from driving.scene.rollout import Live, Rollout
 from driving.scene.scene import HISTORY_STEPS, Scene
 from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.sensing import COMMAND_COLUMN, SIGHT
@@ -78,7 +78,6 @@ class VectorSimulator:
         self.scenes: Sequence[Scene] = tuple(scenes)
         self._staged = staged
         self._addresses = np.array([[pack.address for pack in row.packs] for row in staged], np.int64)
-        self._steps = np.array([scene.steps for scene in scenes])
         self._wheelbases = np.array([scene.vehicle.wheelbase for scene in scenes])
         self._seeds = np.array([scene_seed(self._seed, scene.id) for scene in scenes])
         self._features = empty_features(len(scenes))
@@ -98,8 +97,8 @@ class VectorSimulator:
 
     @property
     def done(self) -> Array:
-        """(B,) the row has reached its scene's end, and no longer moves. A collision ends nothing."""
-        return self._state.step >= self._steps
+        """(B,) the row has reached its scene's end or its route's, and no longer moves. A collision ends nothing."""
+        return self._state.ended > 0
 
     @property
     def collision(self) -> Array:
@@ -214,14 +213,22 @@ class VectorSimulator:
         return child
 
     def rollout(self, row: int = 0, *, copy: bool = True) -> Rollout:
-        """A row's steps so far."""
+        """A row's steps so far. Without `copy` it is quick, but only good until the next step."""
         scene, state, steps = self.scenes[row], self._recorded(), int(self._state.step[row]) + 1
-        ego = state.ego_trace[row, :steps].copy()
-        states = state.signal_trace[row, :steps, : len(scene.signals.lane)].T.astype(np.int64)
-        signals = unchecked(Signals, lane=scene.signals.lane, states=states)
-        return Rollout(
-            ego[:, :STATE_SIZE], ego[:, STATE_SIZE], self._tracks(row, np.arange(len(scene.tracks)), 0), signals
+        count, tracks = len(scene.tracks), scene.tracks
+        parts = [
+            state.ego_trace[row, :steps],
+            state.agent_trace[row, :steps, :count].transpose(1, 0, 2),
+            state.presence_trace[row, :steps, :count].T.view(bool),
+            state.signal_trace[row, :steps, : len(scene.signals.lane)].T.view(np.int8),
+        ]
+        ego, trace, valid, states = [part.copy() for part in parts] if copy else parts
+        agents = unchecked(Tracks, **{**vars(tracks), "states": trace[..., :5], "z": trace[..., 5], "valid": valid})
+        live = Live(
+            self._staged[row].traffic, state.agents[row].copy(), state.drivers[row].copy(), float(state.progress[row])
         )
+        signals = unchecked(Signals, lane=scene.signals.lane, states=states)
+        return Rollout(ego[:, :STATE_SIZE], ego[:, STATE_SIZE], agents, signals, live)
 
     def observe(self, row: int = 0) -> Observation:
         scene, state, step = self.scenes[row], self._recorded(), int(self._state.step[row])
@@ -229,7 +236,7 @@ class VectorSimulator:
         ego = state.ego_trace[row, max(first, 0) : step + 1, :STATE_SIZE]
         agents = state.agents[row, : len(scene.tracks)]
         gaps = np.hypot(*(agents[:, :2] - scene.vehicle.centres(ego[-1])[:2]).T)
-        signals = state.signals[row, : len(scene.signals.lane), None].astype(np.int64)
+        signals = state.signals[row, : len(scene.signals.lane), None].astype(np.int8)
         features = Features(*(part[row].copy() for part in self.features))
         return Observation(
             scene_id=scene.id,
@@ -254,8 +261,13 @@ class VectorSimulator:
     def _tracks(self, row: int, agents: Array, first: int) -> Tracks:
         """Some agents from step `first` to now. Steps before 0 come from the log."""
         scene = self.scenes[row]
-        trace = self._state.agent_trace[row, max(first, 0) : self._state.step[row] + 1].transpose(1, 0, 2)[agents]
-        parts = {"states": trace[..., :5], "z": trace[..., 5], "valid": trace[..., 6] > 0}
+        steps = slice(max(first, 0), self._state.step[row] + 1)
+        trace = self._state.agent_trace[row, steps].transpose(1, 0, 2)[agents]
+        parts = {
+            "states": trace[..., :5],
+            "z": trace[..., 5],
+            "valid": self._state.presence_trace[row, steps].T[agents] > 0,
+        }
         if first < 0:
             past = scene.tracks._padded(scene.start).select(agents, slice(scene.start + first, None))
             parts = {name: np.concatenate([getattr(past, name), part], axis=1) for name, part in parts.items()}

@@ -6,9 +6,11 @@ import numpy as np
 
 from driving.compiled.pack import Pack, array, number
 from driving.geometry.path import ARC
-from driving.geometry.traffic import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, make_traffic
+from driving.geometry.polylines import arc_lengths, line_poses
+from driving.geometry.traffic import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, Way, make_traffic
 from driving.geometry.vehicle import STATE_SIZE
-from driving.scene.scene import Scene
+from driving.scene.scene import Scene, start_arc
+from driving.scene.script import Script
 from driving.simulators.vector.courses import logged_courses
 from driving.simulators.vector.segments import segments_of
 
@@ -24,6 +26,10 @@ class Stage(Pack):
     centre_offset = number(float)
     wheelbase = number(float)
     first_segment = number(int)  # of the route, under the ego at the start
+    goal = number(float)  # m along the route, or infinite: then the scene never ends early
+    patience = number(int)
+    seed = number(int)
+    disturbances = array(float, 2)  # (n, 2) spans of the route
     ego = array(float, 1)  # (11,) at the start
     kinds = array(np.uint8, 1)  # (A,)
     on_route = array(np.uint8, 1)  # (L + 1,) by lane
@@ -39,23 +45,25 @@ class Staged:
     """A scene's packs, which all its copies share."""
 
     def __init__(self, scene: Scene, reactive: bool) -> None:
-        tracks = scene.tracks._padded(scene.start + scene.steps + 1).select(steps=slice(scene.start, None))
-        courses = logged_courses(scene, tracks) if reactive else {}
-        signals = scene.signals._during(scene.start, scene.steps + 1)
-        self.traffic: Traffic = make_traffic(tracks.states, tracks.z, tracks.valid, tracks.size, signals, courses)
+        self.traffic = _traffic(scene, reactive)
+        self.steps, script = scene.steps, scene.script or Script()
         route, vehicle, ego = scene.route, scene.vehicle, scene.ego[scene.start]
         lanes = np.arange(len(scene.road_map.lanes) + 1)
         signal_of = np.full(len(lanes), -1)
-        signal_of[scene.signals.lane] = np.arange(len(signals))
+        signal_of[scene.signals.lane] = np.arange(len(scene.signals.lane))
         stage = Stage.build(
             steps=scene.steps,
             half_length=vehicle.length / 2,
             half_width=vehicle.width / 2,
             centre_offset=vehicle.centre_offset,
             wheelbase=vehicle.wheelbase,
-            first_segment=max(int(route._index_at(route.progress(ego[None]))[0]) - 1, 0),
+            first_segment=max(int(route._index_at(np.array([start_arc(scene)]))[0]) - 1, 0),
+            goal=np.inf if route.goal is None else route.goal,
+            patience=script.patience,
+            seed=script.seed,
+            disturbances=script.disturbances,
             ego=ego,
-            kinds=tracks.kind,
+            kinds=scene.tracks.kind,
             on_route=np.isin(lanes, route.lanes),
             signal_of=signal_of,
             speed_limit=np.nan_to_num(route.speed_limit),
@@ -64,11 +72,35 @@ class Staged:
         self.packs = stage, self.traffic, scene.road_map._grid, route._path, segments_of(scene.road_map)
 
 
+def _traffic(scene: Scene, reactive: bool) -> Traffic:
+    # A log that ends before the scene gets one more step, with nobody in it.
+    steps = min(max(scene.tracks.valid.shape[1] - scene.start, 0), scene.steps) + 1
+    tracks = scene.tracks._padded(scene.start + steps).select(steps=slice(scene.start, None))
+    script = scene.script or Script()
+    ways = [
+        Way(
+            arc_lengths(path),
+            np.column_stack([path[:, :2], np.unwrap(line_poses(path)[:, 2]), path[:, 2]]),
+            script.stops[script.stops[:, 0] == i, 1:],
+        )
+        for i, path in enumerate(script.paths)
+    ]
+    signals = scene.signals._during(
+        scene.start, max(min(scene.signals.states.shape[1] - scene.start, scene.steps + 1), 1)
+    )
+    courses = logged_courses(scene, tracks) if reactive else {}
+    return make_traffic(
+        tracks.states, tracks.z, tracks.valid, tracks.size, signals, courses, ways, script.cues, script.holds
+    )
+
+
 class State(Pack):
     """Every array has the batch as its first axis. A, D, S and T are the largest in the batch."""
 
     step = array(np.int64, 1)
     ego = array(float, 2)  # (B, 11)
+    ended = array(np.uint8, 1)
+    standing = array(np.int64, 1)  # steps since the ego last moved
     ego_z = array(float, 1)
     route_segment = array(np.int64, 1)
     progress = array(float, 1)  # m along the centerline
@@ -85,7 +117,8 @@ class State(Pack):
     segments = array(np.int64, 2)  # (B, NEAREST_SEGMENTS)
     # The steps so far. T is 0 when nothing is recorded.
     ego_trace = array(float, 3)  # (B, T, 12) state and z
-    agent_trace = array(float, 4)  # (B, T, A, 7) state, z and presence
+    agent_trace = array(float, 4)  # (B, T, A, 6) state and z
+    presence_trace = array(np.uint8, 3)  # (B, T, A)
     signal_trace = array(np.uint8, 3)  # (B, T, S)
 
 
@@ -100,20 +133,23 @@ def empty_state(staged: list[Staged], record: bool) -> State:
     batch = len(staged)
     agents = max(len(s.traffic.halves) for s in staged)
     signals = max(s.traffic.signals.shape[1] for s in staged)
-    steps = max(len(s.traffic.log) for s in staged) if record else 0
+    steps = max(s.steps for s in staged) + 1 if record else 0
     return State.build(
-        **dict.fromkeys(("step", "ego_z", "route_segment", "progress", "collision", "offroad"), (batch,)),
+        **dict.fromkeys(
+            ("step", "ended", "standing", "ego_z", "route_segment", "progress", "collision", "offroad"), (batch,)
+        ),
         ego=(batch, STATE_SIZE),
         disturbance=(batch, 2),
         agents=(batch, agents, AGENT_COLUMNS),
-        drivers=(batch, max(len(s.traffic.courses) for s in staged), DRIVER_COLUMNS),
+        drivers=(batch, max(len(s.traffic.cues) for s in staged), DRIVER_COLUMNS),
         signals=(batch, signals),
         agent_order=(batch, agents),
         agent_squares=(batch, agents),
         segment_cell=(batch, 2),
         segments=(batch, NEAREST_SEGMENTS),
         ego_trace=(batch, steps, STATE_SIZE + 1),
-        agent_trace=(batch, steps, agents, 7),
+        agent_trace=(batch, steps, agents, 6),
+        presence_trace=(batch, steps, agents),
         signal_trace=(batch, steps, signals),
     )
 

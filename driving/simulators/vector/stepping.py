@@ -9,10 +9,11 @@ from driving.compiled.wide import WIDTH, element, scratch_table, splat
 from driving.geometry import traffic as agent
 from driving.geometry.boxes import Box, corner, overlap
 from driving.geometry.grid import DRIVABLE, PolygonGrid, grid_at, is_paved, roles_at
-from driving.geometry.path import follow, path_at
+from driving.geometry.path import PathIndex, follow, nearest_on, path_at
 from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, wrap
 from driving.geometry.tracker import PLAN_ROWS, densify, fit_profiles, gather, track
-from driving.geometry.traffic import Traffic, advance_traffic, agent_box, traffic_at
+from driving.geometry.traffic import Traffic, agent_box, traffic_at
+from driving.geometry.traffic_step import advance_traffic
 from driving.geometry.vehicle import (
     AX,
     AY,
@@ -44,6 +45,9 @@ SKIP, RESET, SENSE, TRACK, CONTROL, PLACE = range(6)
 MAX_PLAN_STEPS = 100
 _DENSE_COLUMNS = MAX_PLAN_STEPS + 1
 _MAX_CONTROL = 10.0  # m/s²
+_PUSH, _TWITCH = 0.15, 0.035  # m/s² and rad: the leaderboard's noise on throttle and steering
+_STANDING = 0.1  # m/s
+_OVERRUN, _LOST = 1.0, 35.0  # m; a little beyond the scorer's limits, so that it sees them passed
 
 
 @kernel
@@ -71,47 +75,65 @@ def advance(
             path_at(addresses[b, PATH]),
         )
         order, ego = orders[b], state.ego[b]
-        if order == SKIP or (order >= TRACK and state.step[b] >= stage.steps):
+        if order == SKIP or (order >= TRACK and state.ended[b]):
             continue
         if order != SENSE:
             if order == RESET:
-                _reset(stage, state, b)
+                _reset(stage, path, state, b)
             else:
                 state.step[b] += 1
             box = _ego_box(stage, ego)
-            advance_traffic(
-                traffic,
-                state.step[b],
-                state.agents[b],
-                state.drivers[b],
-                state.signals[b],
-                box,
-                ego[VX],
-                state.ego_z[b],
-            )
+            seen = box, ego[VX], state.ego_z[b], state.progress[b]
+            advance_traffic(traffic, state.step[b], state.agents[b], state.drivers[b], state.signals[b], seen)
             if order == PLACE:
                 for column in range(STATE_SIZE):
                     ego[column] = commands[b, column]
             elif order != RESET:
-                _drive(stage, ego, box, commands[b, 0], commands[b, 1], order == CONTROL)
+                _drive(stage, ego, box, commands[b, 0], commands[b, 1], order == CONTROL, state.disturbance[b])
             if order != RESET:
                 box = _ego_box(stage, ego)
             state.route_segment[b], state.progress[b] = follow(path, state.route_segment[b], ego[X], ego[Y])
             state.ego_z[b] = path.z[state.route_segment[b]]
             state.collision[b] = _collision(traffic, state.agents[b], box, state.ego_z[b])
             state.offroad[b] = _off_road(grid_at(addresses[b, GRID]), box)
+            state.ended[b] = _has_ended(stage, path, state, b)
+            _disturb(stage, state, b)
             if state.ego_trace.shape[1]:
                 _record(traffic, state, b)
         sense(stage, traffic, path, segments_at(addresses[b, SEGMENTS]), state, features, b)
 
 
 @inline
-def _reset(stage: Stage, state: State, b: int) -> None:
+def _reset(stage: Stage, path: PathIndex, state: State, b: int) -> None:
     state.step[b], state.route_segment[b], state.segment_cell[b, 0] = 0, stage.first_segment, math.inf
     for column in range(STATE_SIZE):
         state.ego[b, column] = stage.ego[column]
     for i in range(state.agent_order.shape[1]):
         state.agent_order[b, i] = i
+    state.progress[b] = follow(path, stage.first_segment, stage.ego[X], stage.ego[Y])[1]
+    state.ego_z[b], state.standing[b] = path.z[stage.first_segment], 0
+
+
+@inline
+def _has_ended(stage: Stage, path: PathIndex, state: State, b: int) -> bool:
+    """At the last step; or on a route with a goal: past it, blocked, or lost."""
+    ego = state.ego[b]
+    state.standing[b] = state.standing[b] + 1 if abs(ego[VX]) < _STANDING else 0
+    arrived = state.progress[b] + stage.centre_offset > stage.goal + _OVERRUN
+    lost = nearest_on(path.segments, state.route_segment[b], ego[X], ego[Y])[0] > _LOST * _LOST
+    return state.step[b] >= stage.steps or (
+        stage.goal < math.inf and (arrived or lost or state.standing[b] > stage.patience)
+    )
+
+
+@inline
+def _disturb(stage: Stage, state: State, b: int) -> None:
+    """One push and one twitch of the wheel for each span, drawn from the seed."""
+    state.disturbance[b, 0] = state.disturbance[b, 1] = 0.0
+    for n in range(len(stage.disturbances)):
+        if stage.disturbances[n, 0] <= state.progress[b] < stage.disturbances[n, 1]:
+            cos, sin = cos_sin(2.399963 * (stage.seed % 1000 + 7 * n))  # the golden angle spreads the draws
+            state.disturbance[b, 0], state.disturbance[b, 1] = _PUSH * cos, math.copysign(_TWITCH, sin)
 
 
 @inline
@@ -122,12 +144,14 @@ def _ego_box(stage: Stage, ego: Array) -> Box:
 
 
 @inline
-def _drive(stage: Stage, ego: Array, box: Box, push: float, turn: float, direct: bool) -> None:
+def _drive(stage: Stage, ego: Array, box: Box, push: float, turn: float, direct: bool, noise: Array) -> None:
     before, steering = ego[VX], ego[STEERING]
     if direct:
         push = min(max(push, -_MAX_CONTROL), _MAX_CONTROL)
         turn = (min(max(turn, -MAX_STEERING), MAX_STEERING) - steering) / DT
-    turning = before * tangent(steering) / stage.wheelbase
+    # The noise acts on the wheels, behind the controller's back.
+    push += noise[0]
+    turning = before * tangent(steering + noise[1]) / stage.wheelbase
     ego[X], ego[Y], heading = move(ego[X], ego[Y], ego[HEADING], box[2], box[3], before, turning)
     speed, acceleration, steering = actuate(before, ego[AX], steering, push, turn)
     if direct and speed < 0.0 and acceleration < 0.0:
@@ -167,7 +191,7 @@ def _record(traffic: Traffic, state: State, b: int) -> None:
     state.ego_trace[b, step, STATE_SIZE] = state.ego_z[b]
     trace = state.agent_trace[b, step]
     for i in range(len(traffic.halves)):
-        trace[i, 6] = agents[i, agent.PRESENT]
+        state.presence_trace[b, step, i] = agents[i, agent.PRESENT] > 0.0
         for column in range(6):
             trace[i, column] = agents[i, column] if agents[i, agent.PRESENT] else 0.0
     for s in range(traffic.signals.shape[1]):

@@ -1,0 +1,168 @@
+"""How hard a cued actor accelerates."""
+
+from __future__ import annotations
+
+import math
+
+from driving.compiled.jit import helper, inline
+from driving.geometry import cues
+from driving.geometry.boxes import Box
+from driving.geometry.idm import idm_acceleration
+from driving.geometry.poses import LEVEL_GAP
+from driving.geometry.traffic import (
+    ARC,
+    BEND_SPEED,
+    COS,
+    END_STOP,
+    FIRST_SAMPLE,
+    FIRST_STOP,
+    LAST_SAMPLE,
+    PRESENT,
+    RED,
+    SIN,
+    SPEED,
+    STUCK,
+    VX,
+    VY,
+    WAKE,
+    YELLOW,
+    Traffic,
+    X,
+    Y,
+    Z,
+    agent_box,
+    length_of,
+    sample_at,
+)
+from driving.support.arrays import Array
+
+HARDEST_BRAKING = 8.0  # m/s²
+_MIN_GAP, _HEADWAY, _ACCELERATION, _BRAKING = 1.5, 1.0, 2.0, 3.0  # m, s, m/s², m/s²
+_FORESIGHT = 2.5  # s; how early a driver notices somebody who moves into its way
+_CLEARANCE = 0.2  # m beside the ego and whatever moves
+_BRUSH = -0.4  # m; a logged course has passed all that stands, even where the boxes say otherwise
+_DAWDLING = 0.45  # of the cruising speed
+_AIM_WINDOW = 1.5  # s; an actor that would miss the ego by less closes that gap
+
+# The ego as traffic sees it: its box, speed, height and arc.
+Ego = tuple[Box, float, float, float]
+
+
+@inline
+def _follow(speed: float, drag: float, gap: float, lead_speed: float) -> float:
+    # A leader that pulls away asks for no more than the least gap.
+    lead_speed = min(lead_speed, speed + 2.0 * _HEADWAY * (_ACCELERATION * _BRAKING) ** 0.5)
+    return idm_acceleration(speed, drag, max(gap, 0.01), lead_speed, _MIN_GAP, _HEADWAY, _ACCELERATION, _BRAKING)
+
+
+@helper
+def wanted_speed(traffic: Traffic, d: int, arc: float) -> float:
+    cue = traffic.cues[d]
+    bend = traffic.samples[sample_at(traffic, int(cue[cues.PATH]), arc)[0], BEND_SPEED]
+    speed = min(cue[cues.CRUISE], 1.4 * bend if cue[cues.AGILITY] else bend)
+    return speed * _DAWDLING if arc < cue[cues.SLOW_UNTIL] else speed
+
+
+@inline
+def _aimed(cue: Array, arc: float, target: float, ego: Ego) -> float:
+    left, ego_time = cue[cues.AIM] - arc, (cue[cues.AIM_EGO] - ego[3]) / max(ego[1], 0.1)
+    if left <= 0.0 or not 0.3 < ego_time < 5.0 or abs(left / target - ego_time) > _AIM_WINDOW:
+        return target
+    return min(max(left / ego_time, 0.55 * target), 1.3 * target)
+
+
+@inline
+def acceleration_of(
+    traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, signals: Array, ego: Ego
+) -> float:
+    cue, arc, speed = traffic.cues[d], drivers[d, ARC], drivers[d, SPEED]
+    if step < drivers[d, WAKE] or cue[cues.CRUISE] <= 0.0:
+        return -HARDEST_BRAKING
+    i, path, target = int(cue[cues.AGENT]), int(cue[cues.PATH]), wanted_speed(traffic, d, arc)
+    if cue[cues.AGILITY]:
+        drag, change = 0.0, min(max(4.0 * (_aimed(cue, arc, target, ego) - speed), -4.0), cue[cues.AGILITY])
+    else:
+        drag = (speed / target) ** 4
+        change = max(_ACCELERATION * (1.0 - drag), -_BRAKING)
+    if cue[cues.HEEDS] == cues.NOBODY:
+        return change
+    if cue[cues.STAYS]:
+        change = min(change, _follow(speed, drag, length_of(traffic, path) - arc + _MIN_GAP, 0.0))
+    for n in range(traffic.paths[path, FIRST_STOP], traffic.paths[path, END_STOP]):
+        left, signal = traffic.stops[n, 0] - arc, int(traffic.stops[n, 1])
+        if left <= -1.0:
+            continue
+        if signal == cues.UNTIL_STEP:
+            halts = step < traffic.stops[n, 2]
+        elif signal == cues.GIVE_WAY:
+            halts = left < 30.0 and speed * speed <= 8.0 * (left + 1.0) and _busy(traffic, n, i, agents, ego)
+        else:
+            braking = HARDEST_BRAKING if signals[signal] == RED else _BRAKING if signals[signal] == YELLOW else 0.0
+            halts = braking > 0.0 and speed * speed <= 2.0 * braking * (left + 1.0)
+        if halts:
+            change, drivers[d, STUCK] = min(change, _follow(speed, drag, left + _MIN_GAP, 0.0)), 0.0
+    x, y, cos, sin = agents[i, X], agents[i, Y], agents[i, COS], agents[i, SIN]
+    sight = 15.0 + speed * (2.0 + speed / (2.0 * _BRAKING))
+    for j in range(len(traffic.halves)):
+        dx, dy = agents[j, X] - x, agents[j, Y] - y
+        if (dx * cos + dy * sin > 0.0) & (dx * dx + dy * dy < sight * sight) & (agents[j, PRESENT] > 0.0):
+            vx, vy = agents[j, VX], agents[j, VY]
+            margin = _CLEARANCE if traffic.driven[j] or vx * vx + vy * vy > 0.25 else _BRUSH
+            gap, lead = _in_the_way(traffic, d, arc, speed, agent_box(traffic, agents, j), vx, vy, agents[j, Z], margin)
+            if gap < sight:
+                change = min(change, _follow(speed, drag, gap, lead))
+    box = ego[0]
+    dx, dy = box[0] - x, box[1] - y
+    if dx * cos + dy * sin > 0.0 and dx * dx + dy * dy < sight * sight:
+        gap, lead = _in_the_way(traffic, d, arc, speed, box, ego[1] * box[2], ego[1] * box[3], ego[2], _CLEARANCE)
+        if gap < sight:
+            change = min(change, _follow(speed, drag, gap, lead))
+    return change
+
+
+@inline
+def _busy(traffic: Traffic, n: int, i: int, agents: Array, ego: Ego) -> bool:
+    """Whether crossing traffic moves through a junction, or the ego is within 3 s of it."""
+    x, y, radius = traffic.stops[n, 3], traffic.stops[n, 4], traffic.stops[n, 5]
+    cos, sin, box = agents[i, COS], agents[i, SIN], ego[0]
+    approaching = (x - box[0]) * box[2] + (y - box[1]) * box[3] > 0.0
+    near = math.hypot(x - box[0], y - box[1]) < radius + (3.0 * ego[1] if approaching else 0.0)
+    busy = near and ego[1] > 0.5 and box[2] * cos + box[3] * sin < 0.9
+    for j in range(len(traffic.halves)):
+        dx, dy = agents[j, X] - x, agents[j, Y] - y
+        if dx * dx + dy * dy < radius * radius and agents[j, PRESENT]:
+            moving = agents[j, VX] * agents[j, VX] + agents[j, VY] * agents[j, VY] > 0.25
+            busy |= moving and agents[j, COS] * cos + agents[j, SIN] * sin < 0.9
+    return busy
+
+
+@helper
+def _in_the_way(
+    traffic: Traffic, d: int, arc: float, speed: float, box: Box, vx: float, vy: float, z: float, margin: float
+) -> tuple[float, float]:
+    """The gap to a box that is on a driver's path, or will get there first, and its speed along the path."""
+    i, path = int(traffic.cues[d, cues.AGENT]), int(traffic.cues[d, cues.PATH])
+    rows, density = traffic.samples, traffic.density[path]
+    first, last = traffic.paths[path, FIRST_SAMPLE], traffic.paths[path, LAST_SAMPLE]
+    position, row, ahead, aside = arc * density, first, 0.0, 0.0
+    for _ in range(3):
+        row = first + int(min(max(position + 0.5, 0.0), last - first))
+        dx, dy = box[0] - rows[row, X], box[1] - rows[row, Y]
+        ahead, aside = dx * rows[row, COS] + dy * rows[row, SIN], dy * rows[row, COS] - dx * rows[row, SIN]
+        position = row - first + ahead * density
+    cos, sin = rows[row, COS], rows[row, SIN]
+    along, across = abs(box[2] * cos + box[3] * sin), abs(box[3] * cos - box[2] * sin)
+    gap = position / density - arc - traffic.halves[i, 0] - (box[4] * along + box[5] * across)
+    clearance = abs(aside) - traffic.halves[i, 1] - (box[4] * across + box[5] * along) - margin
+    if position <= arc * density or abs(ahead) > 10.0 or abs(z - rows[row, Z]) > LEVEL_GAP:
+        return math.inf, 0.0
+    lead, closing = vx * cos + vy * sin, (vx * sin - vy * cos) * math.copysign(1.0, aside)
+    if clearance > 0.0:
+        if traffic.cues[d, cues.HEEDS] != cues.ALL_IT_FORESEES or closing < 0.3 or clearance > closing * _FORESIGHT:
+            return math.inf, 0.0
+        # Whoever reaches the shared place first goes first.
+        time = clearance / closing
+        if gap + lead * time < speed * time:
+            return math.inf, 0.0
+        gap += min(lead, 0.0) * time
+    return gap, max(lead, 0.0)

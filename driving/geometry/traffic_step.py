@@ -1,0 +1,165 @@
+"""One step of traffic: replay the log, and let cued actors enter, move and leave."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from driving.compiled.jit import helper, inline, kernel
+from driving.geometry import cues
+from driving.geometry.boxes import overlap
+from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, wrap
+from driving.geometry.traffic import (
+    AGENT_COLUMNS,
+    ARC,
+    COS,
+    DORMANT,
+    DRIVER_COLUMNS,
+    DRIVING,
+    DUE,
+    GONE,
+    HEADING,
+    NEVER,
+    NEXT_SPEED,
+    PAUSED,
+    PHASE,
+    PRESENT,
+    SIN,
+    SPEED,
+    STUCK,
+    VX,
+    VY,
+    WAITING,
+    WAKE,
+    Traffic,
+    X,
+    Y,
+    Z,
+    agent_box,
+    length_of,
+    sample_at,
+)
+from driving.geometry.traffic_rules import HARDEST_BRAKING, Ego, acceleration_of
+from driving.support.arrays import Array
+
+_GRIDLOCK_STEPS = 300  # a recurring actor that stands this long, for no signal, is taken off the road
+
+
+@helper
+def advance_traffic(traffic: Traffic, step: int, agents: Array, drivers: Array, signals: Array, ego: Ego) -> None:
+    """Bring the live agents, drivers and signals to `step`. Drivers decide at once, from the step before."""
+    table, ego_arc = traffic.cues, ego[3]
+    for d in range(len(table)):
+        if step == 0:
+            drivers[d, PHASE], agents[int(table[d, cues.AGENT]), PRESENT] = DORMANT, 0.0
+        elif drivers[d, PHASE] == DRIVING:
+            _take_cues(table[d], drivers[d], step, ego)
+            change = acceleration_of(traffic, d, step, agents, drivers, signals, ego)
+            drivers[d, NEXT_SPEED] = max(drivers[d, SPEED] + DT * max(change, -HARDEST_BRAKING), 0.0)
+    log = traffic.log[min(step, len(traffic.log) - 1)]
+    for i in range(len(log)):
+        if not traffic.driven[i]:
+            for column in range(AGENT_COLUMNS):
+                agents[i, column] = log[i, column]
+    for s in range(traffic.signals.shape[1]):
+        signals[s] = traffic.signals[min(step, len(traffic.signals) - 1), s]
+    for n in range(len(traffic.holds)):
+        if traffic.holds[n, 0] <= ego_arc < traffic.holds[n, 1]:
+            signals[int(traffic.holds[n, 2])] = int(traffic.holds[n, 3])
+    for d in range(len(table)):
+        if drivers[d, PHASE] == DRIVING:
+            _move(traffic, d, step, agents, drivers, ego_arc)
+    for d in range(len(table)):
+        if drivers[d, PHASE] == DORMANT and ego_arc >= table[d, cues.APPEAR]:
+            late = max(-table[d, cues.START], 0.0) / max(table[d, cues.CRUISE], 0.1) / DT
+            drivers[d, PHASE], drivers[d, DUE] = WAITING, max(step + late, table[d, cues.ENTRY_STEP])
+            drivers[d, ARC] = max(table[d, cues.START], 0.0)
+        if drivers[d, PHASE] == WAITING and step >= drivers[d, DUE]:
+            _enter(traffic, d, step, agents, drivers, ego)
+
+
+@inline
+def _take_cues(cue: Array, driver: Array, step: int, ego: Ego) -> None:
+    if driver[WAKE] == NEVER and ego[3] + max(ego[1], 0.0) * cue[cues.REACTION] >= cue[cues.RELEASE]:
+        driver[WAKE] = step + cue[cues.DELAY]
+    if not driver[PAUSED] and ego[3] >= cue[cues.PAUSE]:
+        driver[WAKE], driver[PAUSED] = step + cue[cues.DELAY], 1.0
+
+
+@inline
+def _move(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, ego_arc: float) -> None:
+    cue, driver = traffic.cues[d], drivers[d]
+    driver[ARC] += 0.5 * DT * (driver[SPEED] + driver[NEXT_SPEED])
+    driver[SPEED], driver[STUCK] = driver[NEXT_SPEED], driver[STUCK] + 1.0 if driver[NEXT_SPEED] < 0.1 else 0.0
+    length = length_of(traffic, int(cue[cues.PATH]))
+    if driver[ARC] > length and cue[cues.STAYS]:
+        driver[ARC], driver[SPEED] = length, 0.0
+    if driver[ARC] > length or ego_arc >= cue[cues.VANISH] or (cue[cues.PERIOD] and driver[STUCK] > _GRIDLOCK_STEPS):
+        agents[int(cue[cues.AGENT]), PRESENT] = 0.0
+        driver[PHASE], driver[ARC] = WAITING if cue[cues.PERIOD] else GONE, 0.0
+        # It stays away for a step at least, so that nobody sees it jump.
+        driver[DUE] = max(driver[DUE], step + 2)
+    else:
+        _place(traffic, d, agents, drivers)
+
+
+@helper
+def _place(traffic: Traffic, d: int, agents: Array, drivers: Array) -> None:
+    i, rows = int(traffic.cues[d, cues.AGENT]), traffic.samples
+    row, share = sample_at(traffic, int(traffic.cues[d, cues.PATH]), drivers[d, ARC])
+    for column in (X, Y, HEADING, Z):
+        agents[i, column] = rows[row, column] + share * (rows[row + 1, column] - rows[row, column])
+    cos, sin = cos_sin(agents[i, HEADING])
+    agents[i, HEADING], agents[i, COS], agents[i, SIN], agents[i, PRESENT] = wrap(agents[i, HEADING]), cos, sin, 1.0
+    agents[i, VX], agents[i, VY] = drivers[d, SPEED] * cos, drivers[d, SPEED] * sin
+
+
+@inline
+def _enter(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, ego: Ego) -> None:
+    cue, driver = traffic.cues[d], drivers[d]
+    if ego[3] >= cue[cues.VANISH]:
+        driver[PHASE] = GONE
+        return
+    unconditional = cue[cues.HEEDS] == cues.NOBODY or (step == 0 and not cue[cues.PERIOD])
+    if unconditional or _entry_is_clear(traffic, d, driver[ARC], agents, ego):
+        driver[PHASE], driver[SPEED], driver[PAUSED], driver[STUCK] = DRIVING, cue[cues.ENTRY_SPEED], 0.0, 0.0
+        driver[WAKE] = NEVER if cue[cues.RELEASE] > -cues.FAR else 0.0
+        driver[DUE] = step + cue[cues.PERIOD] - driver[ARC] / max(cue[cues.CRUISE], 0.1) / DT
+        _place(traffic, d, agents, drivers)
+    elif cue[cues.PERIOD] and driver[ARC] > 0.0:  # its place in the stream is taken, so it sits this round out
+        driver[DUE], driver[ARC] = step + cue[cues.PERIOD] - driver[ARC] / cue[cues.CRUISE] / DT, 0.0
+
+
+@inline
+def _entry_is_clear(traffic: Traffic, d: int, arc: float, agents: Array, ego: Ego) -> bool:
+    """An actor waits until it would not land on the ego or another driver, or just behind one."""
+    cue = traffic.cues[d]
+    i, row = int(cue[cues.AGENT]), traffic.samples[sample_at(traffic, int(cue[cues.PATH]), arc)[0]]
+    room = 0.25 * cue[cues.ENTRY_SPEED] ** 2 / HARDEST_BRAKING
+    x, y = row[X] + room * row[COS], row[Y] + room * row[SIN]
+    box = x, y, row[COS], row[SIN], traffic.halves[i, 0] + room + 0.5, traffic.halves[i, 1]
+    mine = ego[0]
+    if cue[cues.PERIOD]:  # it need not appear just here, so it also keeps out of the ego's next 2 s
+        lead = max(ego[1], 0.0)
+        mine = mine[0] + lead * mine[2], mine[1] + lead * mine[3], mine[2], mine[3], mine[4] + lead + 6.0, mine[5]
+    clear = abs(row[Z] - ego[2]) > LEVEL_GAP or not overlap(box, mine)
+    for j in range(len(traffic.halves)):
+        if traffic.driven[j] and agents[j, PRESENT] and abs(row[Z] - agents[j, Z]) <= LEVEL_GAP:
+            clear &= not overlap(box, agent_box(traffic, agents, j))
+    return clear
+
+
+@kernel
+def _run(traffic: Traffic, agents: Array, drivers: Array, signals: Array, out: Array) -> None:
+    for step in range(len(out)):
+        advance_traffic(traffic, step, agents, drivers, signals, ((1e30, 1e30, 1.0, 0.0, 0.0, 0.0), 0.0, 0.0, 0.0))
+        for i in range(len(agents)):
+            for column in range(AGENT_COLUMNS):
+                out[step, i, column] = agents[i, column]
+
+
+def run_traffic(traffic: Traffic) -> Array:
+    """All steps of the log (A, T, AGENT_COLUMNS), with no ego."""
+    out = np.empty(traffic.log.shape)
+    drivers = np.zeros((len(traffic.cues), DRIVER_COLUMNS))
+    _run(traffic, np.zeros(out.shape[1:]), drivers, np.zeros(traffic.signals.shape[1], np.uint8), out)
+    return out.transpose(1, 0, 2)
