@@ -1,0 +1,109 @@
+"""What stands beside a road or is painted on it: lights, stop signs, speed signs and crosswalks."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from driving.logs.opendrive.curves import ReferenceLine
+from driving.logs.opendrive.roads import Lane, Road
+from driving.logs.xml_files import number
+from driving.support.arrays import Array
+
+LIGHT, STOP_SIGN, SPEED_SIGN = "1000001", "206", "274"  # signal types
+
+
+class Posting(NamedTuple):
+    """A signal, and one lane that must obey it."""
+
+    signal: str  # its id
+    lane: Lane
+    share: float  # how far along the lane it stands, 0..1
+
+
+@dataclass
+class Furniture:
+    """Gathered road by road, because a road may refer to a signal that a later one defines."""
+
+    types: dict[str, str] = field(default_factory=dict)  # by signal id
+    speeds: dict[str, float] = field(default_factory=dict)  # m/s, by the id of a speed sign
+    postings: list[Posting] = field(default_factory=list)
+    crosswalks: list[Array] = field(default_factory=list)  # (n, 2) open rings
+
+    def of_type(self, signal_type: str) -> list[Posting]:
+        return [posting for posting in self.postings if self.types.get(posting.signal) == signal_type]
+
+    def add(self, element: Element, road: Road, line: ReferenceLine) -> None:
+        for signal in element.findall("signals/signal"):
+            name, kind = signal.get("id", ""), signal.get("type", "")
+            if kind != SPEED_SIGN:
+                self.types[name] = kind
+            elif number(signal, "value", 0.0) > 0:
+                self.types[name] = kind
+                self.speeds[name] = number(signal, "value") * (0.44704 if signal.get("unit") == "mph" else 1 / 3.6)
+        for signal in [*element.findall("signals/signal"), *element.findall("signals/signalReference")]:
+            s = number(signal, "s")
+            self._post(signal.get("id", ""), s, [lane for lane in road.lanes_at(s) if _governs(signal, lane)])
+        for thing in element.findall("objects/object"):
+            self._add_object(thing, road, line)
+
+    def _post(self, signal: str, s: float, lanes: list[Lane]) -> None:
+        self.postings += [Posting(signal, lane, lane.share_at(s)) for lane in lanes]
+
+    def _add_object(self, thing: Element, road: Road, line: ReferenceLine) -> None:
+        """CARLA's towns keep their speed signs, and the STOP painted on a lane, as objects known by name."""
+        name, signal = thing.get("name", ""), f"object {len(self.types)}"
+        posted = re.match(r"(?i)speed_([1-9]\d{0,2})(?!\d)", name)
+        if posted:
+            s = number(thing, "s")
+            forward = np.cos(number(thing, "hdg", 0.0)) > 0
+            self.types[signal], self.speeds[signal] = SPEED_SIGN, int(posted[1]) / 3.6
+            self._post(signal, s, [lane for lane in road.lanes_at(s) if lane.forward == forward])
+        elif name.startswith("Stencil_STOP") and road.junction is None:
+            s, place = number(thing, "s"), _poses(line, [thing])[0, :2]
+            self.types[signal] = STOP_SIGN
+            self._post(signal, s, [lane for lane in road.lanes_at(s) if _is_on(lane, place)])
+        elif thing.get("type") == "crosswalk" or "Crosswalk" in name:
+            ring = _outline(thing, line)
+            if len(ring) >= 3:
+                self.crosswalks.append(ring)
+
+
+def _governs(signal: Element, lane: Lane) -> bool:
+    ranges = [sorted((number(v, "fromLane"), number(v, "toLane"))) for v in signal.findall("validity")]
+    if ranges:
+        return any(low <= lane.id <= high for low, high in ranges)
+    return signal.get("orientation") != ("-" if lane.forward else "+")
+
+
+def _is_on(lane: Lane, place: Array) -> bool:
+    centre, left, _ = lane.lines[..., :2]
+    nearest = np.linalg.norm(centre - place, axis=1).argmin()
+    across = left[nearest] - centre[nearest]
+    return bool(abs((place - centre[nearest]) @ across) < across @ across)
+
+
+def _poses(line: ReferenceLine, elements: list[Element]) -> Array:
+    """(n, 3) world x, y and the road's heading, of elements that have `s` and `t`."""
+    s, t = np.array([[number(element, "s"), number(element, "t")] for element in elements]).T
+    x, y, heading = line(s).T
+    return np.column_stack([x - t * np.sin(heading), y + t * np.cos(heading), heading])
+
+
+def _outline(thing: Element, line: ReferenceLine) -> Array:
+    on_road = thing.findall(".//cornerRoad")
+    if on_road:
+        return _poses(line, on_road)[:, :2]
+    corners = np.array([complex(number(c, "u"), number(c, "v")) for c in thing.findall(".//cornerLocal")])
+    length, width = number(thing, "length", 0.0), number(thing, "width", 0.0)
+    if not len(corners) and length > 0 and width > 0:
+        corners = (length * np.array([1, 1, -1, -1]) + 1j * width * np.array([-1, 1, 1, -1])) / 2
+    if len(corners) > 1 and abs(corners[0] - corners[-1]) < 1e-6:
+        corners = corners[:-1]
+    x, y, heading = _poses(line, [thing])[0]
+    turned = corners * np.exp(1j * (heading + number(thing, "hdg", 0.0)))
+    return np.column_stack([x + turned.real, y + turned.imag])

@@ -1,0 +1,92 @@
+"""Finding a town's OpenDRIVE file, and reading it only once."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from driving.logs.opendrive.reader import read_town_arrays
+from driving.logs.opendrive.town import Town
+from driving.support.errors import InputError
+from driving.support.files import cache_folder, read_npz, write_npz
+
+CACHE_VERSION = 1  # raise it whenever the reader's output changes
+
+_SUFFIXES = (".xodr", ".xodr.gz")
+
+
+def find_town(name: str, maps: Path) -> Path:
+    """In any letter case. A layered town, such as Town10HD_Opt, has the roads of the plain one."""
+    plain = name[:-4] if name.lower().endswith("_opt") else name
+    try:
+        files = {path.name.lower(): path for path in sorted(maps.iterdir()) if path.is_file()}
+    except OSError as error:
+        raise InputError(
+            f"cannot look for the town {name} in {maps} ({error.strerror}). Give --maps the folder with {plain}.xodr."
+        ) from error
+    for stem in (name, plain, f"{plain}_Opt"):
+        for suffix in _SUFFIXES:
+            if (stem + suffix).lower() in files:
+                return files[(stem + suffix).lower()]
+    raise InputError(
+        f"the town {name} is not in {maps}. Put {plain}.xodr or {plain}.xodr.gz there, or give --maps another folder. "
+        "CARLA keeps these files under CarlaUE4/Content/Carla/Maps."
+    )
+
+
+def load_town(path: Path) -> Town:
+    """From memory, else from the cache, else from the file."""
+    try:
+        status = path.stat()
+        return _load(path.resolve(), status.st_mtime_ns, status.st_size)
+    except OSError as error:
+        raise InputError(f"cannot read the map {path} ({error.strerror}). Check the file.") from error
+
+
+@functools.lru_cache(maxsize=2)
+def _load(path: Path, _modified: int, _size: int) -> Town:
+    cached = cache_folder() / "towns" / f"{_digest(path)}-{CACHE_VERSION}.npz"
+    town = _from_cache(cached)
+    if town is not None:
+        return town
+    with _one_at_a_time(cached.with_suffix(".lock")):
+        town = _from_cache(cached)
+        if town is None:
+            arrays = read_town_arrays(path)
+            town = Town.from_arrays(arrays)
+            with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+                write_npz(cached, {"kind": "town", "format": CACHE_VERSION}, arrays)
+    return town
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()[:32]
+
+
+def _from_cache(path: Path) -> Town | None:
+    """None if it is absent or damaged."""
+    try:
+        return Town.from_arrays(read_npz(path, "town", CACHE_VERSION)[1])
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+@contextlib.contextmanager
+def _one_at_a_time(lock_file: Path) -> Iterator[None]:
+    """Lets a second worker wait for the first one's result. Without a lock both read the map, to the same effect."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                lock_file.parent.mkdir(parents=True, exist_ok=True)
+                fcntl.flock(stack.enter_context(lock_file.open("w")), fcntl.LOCK_EX)
+        yield
