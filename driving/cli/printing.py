@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from driving.runs.labels import LABELS, number
+from driving.runs.labels import LABELS, ROUTE_FIGURES, ability_rows, number
 
 _MOST_NAMED = 20
 
@@ -36,20 +36,70 @@ def _span(key: str, interval: Sequence[float] | None, sign: str = "") -> str | N
 
 
 def print_results(results: Mapping[str, Any]) -> None:
-    folder = Path(results["folder"])
-    print_problems(results["scenes"], str(folder / "scenes.csv"))
+    from driving.eval.notes import versions_for
+    from driving.runs.folder import FAILED_ROUTES, LEADERBOARD, REPORT, TABLE
+
+    folder, versions = Path(results["folder"]), versions_for(results["versions"], results["scenes"])
+    _print_hazards(results.get("hazards", {}))
+    _print_warnings(results["scenes"], str(folder / TABLE))
+    print_problems(results["scenes"], str(folder / TABLE))
     print("\n" + ", ".join(f"{count} {status}" for status, count in results["counts"].items()) + "\n")
+    human = results["human"]
+    rows = [["", results["config"]["planner"], "95% interval", "human"]]
+    for key, value in results["summary"].items():
+        label = f"{LABELS[key]} ({versions[key]})"
+        rows.append([label, number(key, value), _span(key, results["intervals"][key]), number(key, human.get(key))])
+    of_human = {key: human.get(f"ds_{key}") for key in ROUTE_FIGURES}
+    of_human["success_rate"] = 100 * human["ds_success"] if "ds_success" in human else None
+    for key in ROUTE_FIGURES:
+        if results.get(key) is not None:
+            rows.append([LABELS[key], number(key, results[key]), "", number(key, of_human[key])])
+    print_table([row if human else row[:-1] for row in rows])
+    _print_abilities(results)
+    print("", *results["notes"], sep="\n")
+    for label, pattern in (("Leaderboard results", f"{LEADERBOARD}*.json"), ("Failed routes", f"{FAILED_ROUTES}*.xml")):
+        for path in sorted(folder.glob(pattern), key=lambda path: path.stem):
+            print(f"{label}: {path}")
+    print(f"Report: {folder / REPORT}")
+
+
+def _print_hazards(hazards: Mapping[str, Mapping[str, Any]]) -> None:
+    keys = ("driving_score", "success_rate")
+    rows = [[name, row["scenes"], *(number(key, row[key]) for key in keys)] for name, row in hazards.items()]
+    if rows:
+        print_table([["Hazard", "scenes", *(LABELS[key] for key in keys)], *rows])
+
+
+def _print_warnings(entries: Sequence[Mapping[str, Any]], rest: str) -> None:
+    lines = [f"warning {entry['id']}: {warning}" for entry in entries for warning in entry.get("warnings", ())]
+    for line in lines[:_MOST_NAMED]:
+        print(line)
+    if len(lines) > _MOST_NAMED:
+        print(f"... and {len(lines) - _MOST_NAMED} more warnings, in {rest}")
+
+
+def _print_abilities(results: Mapping[str, Any]) -> None:
+    rows = [[label, None if rate is None else f"{rate:.2f}", count] for label, rate, count in ability_rows(results)]
+    if rows:
+        print()
+        print_table([["Ability", "%", "successes"], *rows])
+
+
+def print_rescored(results: Mapping[str, Any]) -> None:
+    mark = ", unofficial" if results["unofficial"] else ""
+    print(f"{results['records']} of {results['routes']} routes under the {results['rules']} rules{mark}\n")
     rows = [
-        [
-            f"{LABELS[key]} ({results['versions'][key]})",
-            number(key, value),
-            _span(key, results["intervals"][key]),
-            number(key, results["human"].get(key)),
-        ]
-        for key, value in results["summary"].items()
+        [LABELS["driving_score"], f"{results['driving_score']:.4f}", ""],
+        [LABELS["ds_completion"], f"{results['route_completion']:.4f}", ""],
+        [LABELS["ds_penalty"], f"{results['penalty']:.4f}", ""],
+        [LABELS["success_rate"], f"{results['success_rate']:.2f}", f"{results['successes']}/{results['routes']}"],
     ]
-    print_table([["", results["config"]["planner"], "95% interval", "human"], *rows])
-    print("", *results["notes"], f"Report: {folder / 'report.html'}", sep="\n")
+    if results["efficiency"] is not None:
+        rows.append([LABELS["efficiency"], f"{results['efficiency']:.2f}", ""])
+    print_table(rows)
+    _print_abilities(results)
+    if results["notes"]:
+        print("", *results["notes"], sep="\n")
 
 
 def print_info(rows: Sequence[Mapping[str, Any]]) -> None:

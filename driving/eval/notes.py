@@ -5,19 +5,59 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from driving.metrics.rules import RULES
+from driving.runs.statistics import Entry, is_unofficial
 
-def notes_on(config: Mapping[str, Any], entries: Sequence[Mapping[str, Any]], privileged: bool) -> list[str]:
+
+def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bool) -> list[str]:
+    logged = [entry for entry in entries if entry.get("human")]
+    others = [entry for entry in entries if entry.get("human") == {}]
+    notes = []
     if config["mode"] == "one-shot":
-        notes = ["NAVSIM's formulas on these scenes, with their own ego vehicle: not comparable with navtest scores."]
+        notes.append(
+            "NAVSIM's formulas on these scenes, with their own ego vehicle: not comparable with navtest scores."
+        )
     else:
-        notes = ["nuPlan's and Bench2Drive's formulas on these scenes: not comparable with Val14 or CARLA scores."]
-    if config["traffic"] == "idm":
+        if logged:
+            notes.append(
+                "nuPlan's and Bench2Drive's formulas on these scenes: not comparable with Val14 or CARLA scores."
+            )
+        if logged and others:
+            notes.append(f"CLS and the human's scores are over the {len(logged)} scenes that have a logged human.")
+        notes += _route_notes(config, entries)
+    if config["traffic"] == "idm" and logged:
         notes.append("Traffic follows its logged paths by IDM. That is not nuPlan's CLS-R.")
     if privileged:
-        notes.append("The planner is privileged: it sees the log's future.")
+        seen = ["the log's future"] * bool(logged) + ["the hazards' scripts"] * bool(others or is_unofficial(entries))
+        notes.append(f"The planner is privileged: it sees {' and '.join(seen)}.")
     if config["max_agents"] is not None:
         notes.append(f"Only the {config['max_agents']} agents nearest the logged drive were kept.")
     guided = sum("note" in entry for entry in entries)
     if guided:
         notes.append(f"In {guided} scenes no lanes fit the logged drive, so the route gives that drive away.")
     return notes
+
+
+def _route_notes(config: Mapping[str, Any], entries: Sequence[Entry]) -> list[str]:
+    notes = []
+    if is_unofficial(entries):
+        ours = "hazards and traffic" if config.get("simulator") == "carla" else "hazards, traffic and physics"
+        notes.append(f"Unofficial: the {ours} are ours, not the official code. Do not compare with published scores.")
+    old = sum(entry.get("rules") == "lb1" for entry in entries)
+    if old:
+        routes = "route ran without its" if old == 1 else "routes ran without their"
+        notes.append(f"{old} leaderboard 1.0 {routes} scenario file: background traffic and signals, but no hazards.")
+    if len(_rule_titles(entries)) > 1:
+        notes.append("The scenes have different rule sets, so the mean Driving Score follows none of them alone.")
+    return notes
+
+
+def _rule_titles(entries: Sequence[Entry]) -> list[str]:
+    names = {entry.get("rules", "bench2drive") for entry in entries if "human" in entry}
+    return [rules.title for name, rules in RULES.items() if name in names]
+
+
+def versions_for(defaults: Mapping[str, str], entries: Sequence[Entry]) -> dict[str, str]:
+    """What each score follows. Driving Score's rule set comes with the scenes."""
+    titles = _rule_titles(entries) if "driving_score" in defaults else []
+    return {**defaults, **({"driving_score": f"{', '.join(titles)} rules"} if titles else {})}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import shapely
 
 from driving.metrics.pdm.motion import box_poses
 from driving.metrics.pdm.prepare import prepare
+from driving.metrics.route_walk import follow_route
+from driving.metrics.rules import MIN_SPEED
 from driving.runs.rollouts import load_plan, load_rollout, logged_agents
 from driving.scene.road_map import LaneMark
 from driving.scene.scene import Scene
@@ -18,6 +20,16 @@ from driving.support.arrays import Array
 
 _MARGIN = 65.0  # m around the ego's path
 _MOST_FRAMES = 300
+_MOST_STEPS = 600  # a longer drive is shown around its first failure
+
+
+def _steps_shown(ego: Array, events: Sequence[Mapping[str, Any]]) -> slice:
+    # An ego that is stuck went wrong where it last moved.
+    last_move = int(np.flatnonzero(np.append(True, np.hypot(*np.diff(ego[:, :2], axis=0).T) > 0.01))[-1])
+    failures = [event["step"] for event in events if "step" in event and event["cause"] != MIN_SPEED]
+    moment = min([*failures, last_move])
+    first = max(min(moment - _MOST_STEPS // 3, len(ego) - _MOST_STEPS), 0)
+    return slice(first, first + _MOST_STEPS)
 
 
 def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bool) -> dict[str, Any]:
@@ -29,9 +41,13 @@ def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bo
     else:
         ego = box_poses(prepare(scene).frame, plan.poses, plan.times)
         agents, signals = logged_agents(scene, len(ego)), scene.signals._during(scene.start, len(ego))
+    shown = _steps_shown(ego, entry["events"])
+    arcs = follow_route(scene.route, ego)[shown]
+    route = scene.route.poses_at(np.arange(arcs.min() - _MARGIN, arcs.max() + _MARGIN))
+    human = scene.vehicle.centres(scene.human[: len(ego)][shown]) if scene._has_human else np.zeros((0, 3))
+    ego, agents, signals = ego[shown], agents.select(steps=shown), signals[:, shown]
     stride = -(-len(ego) // _MOST_FRAMES)
     origin, road_map, lanes = np.append(ego[0, :2], 0.0), scene.road_map, scene.road_map.lanes
-    low, high = ego[:, :2].min(0) - _MARGIN, ego[:, :2].max(0) + _MARGIN
 
     def packed(rows: Array, columns: int = 2) -> list[int]:
         return np.rint(100 * (rows[:, :columns] - origin[:columns])).astype(int).ravel().tolist()
@@ -39,15 +55,16 @@ def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bo
     def line(points: Array) -> list[int]:
         return packed(shapely.get_coordinates(shapely.simplify(shapely.LineString(points[:, :2]), 0.05)))
 
-    visible = shapely.intersects(shapely.box(*low, *high), road_map._shapes)
-    seen = agents.valid & ((agents.states[..., :2] > low) & (agents.states[..., :2] < high)).all(-1)
+    visible = shapely.distance(shapely.multipoints(ego[::5, :2]), road_map._shapes) <= _MARGIN
+    seen = agents.valid & (np.abs(agents.states[..., :2] - ego[:, :2]) < _MARGIN).all(-1)
     blamed = {event.get("agent") for event in entry["events"]}
     return {
+        "from": shown.start / 10,
         "seconds": stride / 10,
         "size": [scene.vehicle.length, scene.vehicle.width],
         "ego": packed(ego[::stride], 3),
-        "human": packed(scene.vehicle.centres(scene.human[: len(ego) : stride]), 3),
-        "route": line(scene.route.centerline),
+        "human": packed(human[::stride], 3),
+        "route": line(route),
         "areas": [[int(road_map.area_kind[i]), line(road_map.areas[i])] for i in np.flatnonzero(visible[len(lanes) :])],
         "marks": [
             [int(mark), line(side)]
@@ -58,7 +75,7 @@ def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bo
         "signals": [
             [packed(np.array([lanes.left[lane][0], lanes.right[lane][0]])), states[::stride].tolist()]
             for lane, states in zip(scene.signals.lane, signals)
-            if len(lanes.left[lane]) and len(lanes.right[lane])
+            if visible[lane] and len(lanes.left[lane]) and len(lanes.right[lane])
         ],
         "agents": [
             {

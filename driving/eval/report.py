@@ -8,9 +8,10 @@ from typing import Any
 
 import jinja2
 
+from driving.eval.notes import versions_for
 from driving.eval.replay import replay_of
 from driving.runs.folder import REPORT
-from driving.runs.labels import CAUSES, LABELS, PREFIXES, number
+from driving.runs.labels import CAUSES, LABELS, PREFIXES, ROUTE_FIGURES, ability_rows, number
 from driving.scenarios.listing import SceneRef
 from driving.scenarios.loading import Loader
 from driving.scene.scene import nearest_agents_only
@@ -29,17 +30,23 @@ def write_report(folder: Path, results: Mapping[str, Any]) -> None:
         shares = [
             scene["scores"][key] / (100 if key == "driving_score" else 1) for key in headline if key in scene["scores"]
         ]
-        return sum(shares) / len(shares)
+        return sum(shares) / len(shares) if shares else 1.0
 
     scored.sort(key=standing)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("driving.eval"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals.update(number=number, labels=LABELS, prefixes=PREFIXES, causes=CAUSES)
+    environment.globals.update(number=number, labels=LABELS, causes=CAUSES)
     page = environment.get_template("report.html").render(
         results=results,
         headline=headline,
+        versions=versions_for(results["versions"], results["scenes"]),
+        parts={key: _parts(results, key) for key in headline},
+        figures=[key for key in ROUTE_FIGURES if results.get(key) is not None],
+        abilities=ability_rows(results),
+        hazards=sorted(results.get("hazards", {}).items(), key=lambda row: row[1]["driving_score"]),
+        warned=[scene for scene in results["scenes"] if scene.get("warnings")][:_MOST_ROWS],
         rows=scored[:_MOST_ROWS],
         hidden=max(len(scored) - _MOST_ROWS, 0),
         problems=[scene for scene in results["scenes"] if scene["status"] != "ok"][:_MOST_ROWS],
@@ -47,6 +54,12 @@ def write_report(folder: Path, results: Mapping[str, Any]) -> None:
         replays=_replays(folder, results["config"], [scene for scene in scored if scene["status"] == "ok"]),
     )
     write_atomically(folder / REPORT, page.encode(errors="replace"))
+
+
+def _parts(results: Mapping[str, Any], key: str) -> list[str]:
+    """A score's sub-scores, less those that have a card of their own."""
+    found = {*results["human"], *results["sub_scores"]} - {"ds_success", "ds_efficiency", "ds_comfort"}
+    return [part for part in LABELS if part in found and part.startswith(PREFIXES[key])]
 
 
 def _by_cause(scenes: Sequence[Mapping[str, Any]]) -> list[tuple[str, int, int]]:

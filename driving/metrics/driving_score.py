@@ -71,7 +71,7 @@ def _infractions(scene: Scene, rollout: Rollout, rules: Rules, walked: Walk) -> 
     if scene.carla is not None or len(script.background):
         events += script_infractions.min_speeds(rollout, script.background, walked, rules)
     gained = np.diff(walked.metres, prepend=0.0)
-    two_way = script_infractions.within(script.two_way, walked.progress).any(0)
+    two_way = script_infractions.within(script.two_way, walked.progress).sum(0) > 0
     outside = infractions.outside_lanes(scene, rollout, gained > 0, two_way, rules)
     if outside.any():
         percent = round(float(100 * gained[outside].sum() / walked.metres[-1]), 2)

@@ -32,9 +32,10 @@ _COLLISION_CAUSES = {
 
 
 def collisions(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
-    """Whoever is at fault; but not while standing, not the same actor within 5 s, and not again on the same spot."""
+    """Whoever is at fault; but not the same actor within 5 s, not again on the same spot, and mostly not standing."""
     centres, agents = scene.vehicle.centres(rollout.ego)[:, :2], rollout.agents
-    touching = (contacts(rollout, scene.vehicle) & TOUCHING != 0) & (ego_speeds(rollout) >= STANDING)
+    counted = (ego_speeds(rollout) >= STANDING) | rules.counts_hits_when_standing
+    touching = (contacts(rollout, scene.vehicle) & TOUCHING != 0) & counted
     events: list[Event] = []
     spots: list[tuple[Array, int]] = []  # each with the step at which it is forgotten
     last_step = last_agent = -1

@@ -29,6 +29,7 @@ class Rules:
     blocked_steps: int = 1800
     last_step: int | None = None
     lane_margin: float = 0.5  # m
+    counts_hits_when_standing: bool = False
     same_spot: float = 5.0  # m within which a second collision is not counted
     stop_reach: float = 4.0  # m before a stop sign's line within which standing counts
 
@@ -51,7 +52,16 @@ _WEIGHTS = dict(zip(_FACTORS_2, (1.00, 0.70, 0.60, 0.40, 0.25, 0.40, 0.40)))
 RULES = {
     rules.name: rules
     for rules in (
-        Rules("lb1", "Leaderboard 1.0", _FACTORS_1, speed_parts=0, lane_margin=1.3, same_spot=3.0, stop_reach=20.0),
+        Rules(
+            "lb1",
+            "Leaderboard 1.0",
+            _FACTORS_1,
+            speed_parts=0,
+            lane_margin=1.3,
+            counts_hits_when_standing=True,
+            same_spot=3.0,
+            stop_reach=20.0,
+        ),
         Rules("lb2.0", "Leaderboard 2.0", _FACTORS_2, min_speed_cost=0.3),
         Rules("lb2.1", "Leaderboard 2.1", _WEIGHTS, additive=True, min_speed_cost=0.4),
         Rules(

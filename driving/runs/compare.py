@@ -12,7 +12,7 @@ from driving.runs.statistics import Entry, interval, log_of, mean
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
-_CONDITIONS = ("traffic", "max_agents", "seed")
+_CONDITIONS = ("traffic", "max_agents", "seed", "simulator")
 
 
 def compare(
@@ -28,7 +28,10 @@ def compare(
     if fail_below is not None and not math.isfinite(fail_below):
         raise InputError(f"--fail-below must be a finite number, not {fail_below}")
     first = read_results(Path(baseline))
-    metric = metric or next(iter(first["summary"]), "")
+    # Where only some scenes have a human, CLS would leave the others unwatched.
+    coverage = {key: sum(key in scene["scores"] for scene in first["scenes"]) for key in first["summary"]}
+    mixed = any(scene.get("human") == {} for scene in first["scenes"])
+    metric = metric or (max(coverage, key=coverage.__getitem__, default="") if mixed else next(iter(coverage), ""))
     known = {key for scene in first["scenes"] for key in scene["scores"]}
     if metric not in known:
         raise InputError(f"{baseline} has no score {metric!r}. Give --metric one of: {', '.join(sorted(known))}.")
@@ -69,10 +72,11 @@ def _against(
         if a["scores"].get(metric, -math.inf) - b["scores"].get(metric, math.inf) > tolerance
     ]
     missing = [key for key in old if key not in new]
+    before, after = ({"simulator": "vector", **results["config"]} for results in (first, second))
     notes = [
-        f"{key} differs: {first['config'].get(key)} and {second['config'].get(key)}"
+        f"{key} differs: {before.get(key)} and {after.get(key)}"
         for key in _CONDITIONS
-        if first["config"].get(key) != second["config"].get(key)
+        if before.get(key) != after.get(key)
     ]
     changed = [a["id"] for a, b in pairs if "hash" in a and "hash" in b and a["hash"] != b["hash"]]
     notes += [f"{len(changed)} scenes differ in content, such as {changed[0]}"] if changed else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,6 +26,7 @@ FORMAT = 1
 MARKER, JOURNAL = "driving-run.json", "journal.jsonl"
 RESULTS, TABLE, REPORT = "results.json", "scenes.csv", "report.html"
 ROLLOUTS, SCENES = "rollouts", "scenes"  # the latter has copies of scenes that were given as objects
+LEADERBOARD, FAILED_ROUTES = "leaderboard", "failed_routes"  # stems of the files that a run of CARLA routes adds
 
 
 def _stored_config(folder: Path) -> dict[str, Any]:
@@ -83,6 +85,7 @@ class RunJournal:
     def _clear(self) -> None:
         for name in (RESULTS, JOURNAL, TABLE, REPORT):
             (self._folder / name).unlink(missing_ok=True)
+        remove_leaderboard_files(self._folder)
         shutil.rmtree(self._folder / ROLLOUTS, ignore_errors=True)
 
     def discard_if_empty(self) -> None:
@@ -98,16 +101,25 @@ class RunJournal:
                 self._folder.rmdir()
 
 
+def remove_leaderboard_files(folder: Path) -> None:
+    for path in folder.iterdir():
+        if re.fullmatch(rf"{LEADERBOARD}(-\d+)?\.json|{FAILED_ROUTES}(-\d+)?\.xml", path.name):
+            path.unlink()
+
+
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:
     scenes = results["scenes"]
     columns = list(dict.fromkeys([*results["summary"], *(key for scene in scenes for key in scene["scores"])]))
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow(["id", "status", "reason", *columns, *(f"human_{key}" for key in results["summary"])])
+    of_human = [key for key in results["summary"] if key in results["human"]]
+    lists = [key for key in ("hazards", "warnings") if any(scene.get(key) for scene in scenes)]
+    table.writerow(["id", "status", "reason", *columns, *(f"human_{key}" for key in of_human), *lists])
     for scene in scenes:
         texts = [_as_text(scene[key] or "") for key in ("id", "status", "reason")]
-        human = [scene.get("human", {}).get(key) for key in results["summary"]]
-        table.writerow([*texts, *(scene["scores"].get(key) for key in columns), *human])
+        human = [scene.get("human", {}).get(key) for key in of_human]
+        joined = [_as_text("; ".join(scene.get(key, ()))) for key in lists]
+        table.writerow([*texts, *(scene["scores"].get(key) for key in columns), *human, *joined])
     write_atomically(folder / TABLE, text.getvalue().encode(errors="replace"))
     write_json(folder / RESULTS, {"format": FORMAT, **results})
 

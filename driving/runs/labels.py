@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 PREFIXES = {"cls": "cls_", "driving_score": "ds_", "pdms": "pdms_", "epdms": "epdms_"}
 
 _PDM_PARTS = {
@@ -35,6 +38,14 @@ LABELS = {
     "ds_collisions_layout": "Objects hit, a scene",
     "ds_red_light": "Red lights run, a scene",
     "ds_stop_infraction": "Stop signs run, a scene",
+    "ds_scenario_timeouts": "Hazards timed out, a scene",
+    "ds_yield_emergency_vehicle_infractions": "Emergency vehicles held up, a scene",
+    "ds_success": "Success",
+    "ds_efficiency": "Efficiency, %",
+    "ds_comfort": "Comfort, %",
+    "success_rate": "Success rate, %",
+    "efficiency": "Efficiency, %",
+    "comfort": "Comfort, %",
     "pdms": "PDMS",
     "epdms": "EPDMS",
     **{f"{metric}_{part}": label for metric in ("pdms", "epdms") for part, label in _PDM_PARTS.items()},
@@ -50,8 +61,24 @@ CAUSES = {
     "outside_route_lanes": "outside the lanes",
     "route_dev": "left the route",
     "vehicle_blocked": "blocked",
+    "route_timeout": "route timed out",
+    "tick_limit": "out of time",
+    "scenario_timeouts": "hazard timed out",
+    "yield_emergency_vehicle_infractions": "held up an emergency vehicle",
+    "min_speed_infractions": "slower than traffic",
 }
-_PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes")
+ROUTE_FIGURES = ("success_rate", "efficiency", "comfort")
+_PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes", "ds_efficiency", "ds_comfort", *ROUTE_FIGURES)
+
+
+def ability_rows(results: Mapping[str, Any]) -> list[tuple[str, float | None, str]]:
+    """The label, the rate and the count of successes of each ability that has routes, and then their mean."""
+    rows = [
+        (name.replace("_", " "), results["abilities"][name], f"{count['successes']}/{count['routes']}")
+        for name, count in results.get("ability_counts", {}).items()
+        if count["routes"]
+    ]
+    return [*rows, ("Mean", results["abilities"]["mean"], "")] if rows else []
 
 
 def number(key: str, value: float | None, sign: str = "") -> str:

@@ -15,10 +15,12 @@ from driving.scene.actions import Plan
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import Signals, Tracks
+from driving.support.arrays import Array
 from driving.support.files import read_npz, write_npz
 
 FORMAT = 1
 _AGENT_PARTS = ("states", "z", "valid")
+_MOST_EXACT = 200_000  # states of agents; more are kept to a thousandth
 
 
 def file_stem(scene_id: str) -> str:
@@ -38,14 +40,30 @@ def logged_agents(scene: Scene, states: int) -> Tracks:
 def save_rollout(folder: Path, scene: Scene, origin: Mapping[str, Any], rollout: Rollout) -> None:
     logged, agents = logged_agents(scene, len(rollout.ego)), rollout.agents
     moved = np.flatnonzero((agents.states != logged.states).any((1, 2)) | (agents.valid != logged.valid).any(1))
-    arrays = {"ego": rollout.ego, "ego_z": rollout.ego_z, "signals": rollout.signals.states, "agents": moved}
-    arrays.update({f"agent_{name}": getattr(agents, name)[moved] for name in _AGENT_PARTS})
+    signals = rollout.signals.states.astype(np.int8)
+    arrays = {"ego": rollout.ego, "ego_z": rollout.ego_z, "signals": signals, "agents": moved}
+    parts = {name: getattr(agents, name)[moved] for name in _AGENT_PARTS}
+    arrays.update({f"agent_{name}": part for name, part in _compact(parts).items()})
     write_npz(rollout_path(folder, scene.id), {"kind": "rollout", "format": FORMAT, **origin}, arrays)
+
+
+def _compact(parts: dict[str, Array]) -> dict[str, Array]:
+    """A long route's agents as whole thousandths from each present state to the next, which compress well."""
+    valid = parts["valid"]
+    if valid.sum() <= _MOST_EXACT:
+        return parts
+    thousandths = np.rint(1000 * np.vstack([parts["states"][valid].T, parts["z"][valid]])).astype(np.int64)
+    changes = np.diff(thousandths, prepend=0)
+    return {"valid": valid, "changes": changes.astype(np.int32) if np.abs(changes).max() < 2**31 else changes}
 
 
 def load_rollout(folder: Path, scene: Scene) -> Rollout:
     _, arrays = read_npz(rollout_path(folder, scene.id), "rollout", FORMAT)
     logged = logged_agents(scene, len(arrays["ego"]))
+    if "agent_changes" in arrays:
+        columns = np.zeros((*arrays["agent_valid"].shape, 6))
+        columns[arrays["agent_valid"]] = np.cumsum(arrays["agent_changes"], axis=1, dtype=np.int64).T / 1000
+        arrays.update(agent_states=columns[..., :5], agent_z=columns[..., 5])
     parts = {name: getattr(logged, name).copy() for name in _AGENT_PARTS}
     for name, part in parts.items():
         part[arrays["agents"]] = arrays[f"agent_{name}"]

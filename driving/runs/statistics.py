@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from driving.runs.abilities import Trial, abilities
+
 _RESAMPLES = 2000
 
 Entry = Mapping[str, Any]  # one of a result's `scenes`
@@ -50,7 +52,53 @@ def summarise(entries: Sequence[Entry], headline: Sequence[str]) -> dict[str, An
         "counts": {
             status: sum(entry["status"] == status for entry in entries) for status in ("ok", "failed", "skipped")
         },
+        **(_route_summary(entries) if "driving_score" in summary else {}),
     }
+
+
+def is_unofficial(entries: Sequence[Entry]) -> bool:
+    """Whether any scene is a CARLA route or has hazards, which look like the leaderboard's and are ours."""
+    return any("record" in entry or "hazards" in entry for entry in entries)
+
+
+def _route_summary(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Bench2Drive's figures, in percent. A failed scene is no success, and has no efficiency or comfort."""
+    scored = [entry for entry in entries if "driving_score" in entry["scores"]]
+    means = _means(scored, "scores")
+    by_hazard: dict[str, list[Entry]] = {}
+    for entry in scored:
+        for hazard in entry.get("hazards", ()):
+            by_hazard.setdefault(hazard, []).append(entry)
+    return {
+        "unofficial": is_unofficial(entries),
+        "success_rate": _success_rate(scored),
+        "efficiency": means.get("ds_efficiency"),
+        "comfort": means.get("ds_comfort"),
+        **abilities([_trial(entry) for entry in scored if len(entry.get("hazards", ())) == 1]),
+        "hazards": {
+            hazard: {
+                "scenes": len(its),
+                "driving_score": mean([entry["scores"]["driving_score"] for entry in its]),
+                "success_rate": _success_rate(its),
+            }
+            for hazard, its in sorted(by_hazard.items())
+        },
+    }
+
+
+def _success_rate(entries: Sequence[Entry]) -> float:
+    return 100 * sum(bool(entry["scores"].get("ds_success")) for entry in entries) / len(entries)
+
+
+def _trial(entry: Entry) -> Trial:
+    scores = entry["scores"]
+    return Trial(
+        hazard=entry["hazards"][0],
+        success=bool(scores.get("ds_success")),
+        completion=scores.get("ds_completion", 0.0),
+        ran_a_sign=bool(scores.get("ds_red_light") or scores.get("ds_stop_infraction")),
+        junction_completion=entry.get("junction_completion"),
+    )
 
 
 def _means(entries: Sequence[Entry], part: str) -> dict[str, float]:

@@ -67,7 +67,7 @@ function play(figure) {
     }
     box(data.ego, frame, data.size, "#3b9dff");
     box(data.human, frame, data.size, null, "#34c77b");
-    clock.textContent = (frame * data.seconds).toFixed(1) + " s";
+    clock.textContent = (data.from + frame * data.seconds).toFixed(1) + " s";
   }
 
   let playing;
