@@ -64,8 +64,6 @@ def _groups(entries: Sequence[Entry]) -> list[list[Entry]]:
 def _record(index: int, entry: Entry) -> dict[str, Any]:
     # The mark is on every record, so that it survives other people's merging scripts.
     record = {"index": index, **entry["record"], "unofficial": True}
-    if entry["status"] == "skipped":
-        record["status"] = "Failed - Simulation crashed"
     if "junction_completion" in entry:
         record["meta"] = {**record["meta"], "junction_completion": entry["junction_completion"]}
     return record
