@@ -12,9 +12,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from driving.eval.bench import bench
-    from driving.eval.closed_loop import score_rollout
     from driving.eval.convert import convert
     from driving.eval.doctor import doctor
+    from driving.eval.judging import score_rollout
     from driving.eval.scorer import Scorer, Scores
     from driving.geometry.vehicle import Vehicle
     from driving.runs.compare import compare
@@ -63,7 +63,7 @@ _MODULES = {
     "info": "scenarios.info",
     "load_scenes": "scenarios.loading",
     "save_scene": "scene.files",
-    "score_rollout": "eval.closed_loop",
+    "score_rollout": "eval.judging",
 }
 
 __all__ = [

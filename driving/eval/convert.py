@@ -29,13 +29,16 @@ def convert(
     only: str | None = None,
     limit: int | None = None,
     seed: int = 0,
+    maps: PathLike | None = None,
     workers: int | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Resumes an interrupted store. Returns the counts `scenes` and `one_shot_scenes`, and the `problems`."""
     count, folder = worker_count(workers), Path(out).expanduser()
-    listing = list_scenes(scenes, other_egos=other_egos, only=only, limit=limit, seed=seed, progress=progress)
+    listing = list_scenes(
+        scenes, other_egos=other_egos, only=only, limit=limit, seed=seed, maps=maps, progress=progress
+    )
     if any(Path(ref.path) == folder.absolute() for ref in listing.refs):
         raise InputError(f"{folder} is among the scenes to convert. Give --out a folder outside them.")
     source = {"scenes": absolute_names(scenes), "other_egos": other_egos, "only": only, "limit": limit, "seed": seed}

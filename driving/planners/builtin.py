@@ -12,6 +12,7 @@ from driving.geometry.vehicle import VX
 from driving.metrics.pdm.frame import V1, V2
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED, Forecast
 from driving.metrics.pdm.prepare import human_plan
+from driving.planners.expert.planner import Expert
 from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.observation import Observation
 from driving.scene.rollout import Rollout
@@ -81,4 +82,5 @@ BUILT_IN: dict[str, type] = {
     "idm": Idm,
     "pdm-closed": PdmClosed,
     "log-replay": LogReplay,
+    "expert": Expert,
 }

@@ -15,7 +15,7 @@ from driving.geometry.poses import DT, directions, shifted
 from driving.geometry.traffic import Course, make_traffic
 from driving.geometry.traffic_step import run_traffic
 from driving.geometry.vehicle import Vehicle
-from driving.scenarios.roads import ARM_LENGTH, Layout, make_layout
+from driving.scenarios.roads import ARM_LENGTH, Layout, random_layout
 from driving.scene.centerline import route_along
 from driving.scene.route import Route
 from driving.scene.scene import HISTORY_STEPS, Scene
@@ -44,7 +44,7 @@ def demo_id(seed: int, number: int) -> str:
 
 def demo_scene(seed: int, number: int) -> Scene:
     rng = np.random.default_rng([seed, number])
-    layout = make_layout(rng, (4, 2, 3, 4)[number % 4])
+    layout = random_layout(rng, (4, 2, 3, 4)[number % 4])
     home = int(rng.integers(len(layout.arms)))
     signals = _signals(rng, layout, home)
     chain = layout.arms[home].inbound[rng.integers(len(layout.arms[home].inbound))]

@@ -8,20 +8,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driving.logs.readers import READERS
+from driving.logs.route_files import is_route_file
 from driving.runs.folder import MARKER as RUN_MARKER
+from driving.scenarios import scenario_files
+from driving.scenarios.suites import SIZES
 from driving.scene import store
 from driving.scene.files import SUFFIX
 from driving.support.errors import InputError
 
-SUITES = ("demo",)
 _EXPECTED = (
     "Argoverse 2 logs (scenario_*.parquet, or a folder with annotations.feather), "
-    f"*{SUFFIX} files, a store, a run folder, or the built-in suite {', '.join(SUITES)}"
+    f"a CARLA route file, a scenario's TOML file, *{SUFFIX} files, a store, a run folder, "
+    f"or a built-in suite: {', '.join(SIZES)}"
 )
 
 
 class Source(NamedTuple):
-    kind: str  # a key of READERS, "file", "store" or "run"
+    kind: str  # a key of READERS, "file", "routes", "scenario", "store" or "run"
     path: Path
 
 
@@ -42,14 +45,18 @@ def discover(name: str) -> Iterator[Source]:
 
 
 def _of_file(path: Path) -> list[Source]:
-    if path.suffix.lower() == ".npz":
-        return [Source("file", path)]
-    return _in_folder(path.parent, [path.name])
+    kind = {".npz": "file", ".xml": "routes", ".toml": "scenario"}.get(path.suffix.lower())
+    return [Source(kind, path)] if kind else _in_folder(path.parent, [path.name])
 
 
 def _in_folder(folder: Path, names: list[str]) -> list[Source]:
     found = [Source(kind, log) for kind, reader in READERS.items() for log in reader.find(folder, names)]
-    return found + [Source("file", folder / name) for name in names if name.lower().endswith(SUFFIX)]
+    for name in names:
+        if name.lower().endswith((SUFFIX, scenario_files.SUFFIX)) or (
+            name.lower().endswith(".xml") and is_route_file(folder / name)
+        ):
+            found += _of_file(folder / name)
+    return found
 
 
 def _walk(root: Path) -> Iterator[Source]:

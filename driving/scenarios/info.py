@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from driving.geometry.polylines import arc_lengths
 from driving.logs.log import cuts
 from driving.logs.readers import READERS
 from driving.scenarios.discovery import Source, discover
-from driving.scenarios.listing import Problem, Sources, list_scenes, nothing_to_run, source_names
+from driving.scenarios.listing import Listing, Problem, Sources, list_scenes, nothing_to_run, source_names
 from driving.scenarios.loading import Loader
+from driving.scenarios.suites import SIZES
 from driving.scene.road_map import RoadMap
+from driving.scene.scene import start_arc
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.support.files import PathLike
 from driving.support.progress import Progress
 
 
@@ -24,6 +28,7 @@ def info(
     other_egos: bool = False,
     limit: int | None = None,
     seed: int = 0,
+    maps: PathLike | None = None,
     progress: bool = False,
 ) -> list[dict[str, Any]]:
     """Rows with `id`, `format`, `status` and `reason`, and for what could be read `seconds`, `ego_metres`, `agents`,
@@ -32,7 +37,7 @@ def info(
         raise InputError(f"--limit must be 1 or more, not {limit}")
     rows = []
     with Progress("Reading", visible=progress) as bar:
-        for row in islice(_rows(source_names(scenes), other_egos, limit, seed), limit):
+        for row in islice(_rows(source_names(scenes), other_egos, limit, seed, maps), limit):
             rows.append(row)
             bar.update(1)
     if all(row["status"] == "failed" for row in rows):
@@ -40,16 +45,18 @@ def info(
     return rows
 
 
-def _rows(names: list[str], other_egos: bool, limit: int | None, seed: int) -> Iterator[dict[str, Any]]:
+def _rows(
+    names: list[str], other_egos: bool, limit: int | None, seed: int, maps: PathLike | None
+) -> Iterator[dict[str, Any]]:
     for name in names:
-        if name == "demo":
-            yield from _scene_rows(name, "generated", limit, seed)
+        if name in SIZES:
+            yield from _scene_rows(name, "generated", limit, seed, maps)
             continue
         for source in discover(name):
             if source.kind in READERS:
                 yield _log_row(source, other_egos)
             else:
-                yield from _scene_rows(str(source.path), source.kind, limit, seed)
+                yield from _scene_rows(str(source.path), source.kind, limit, seed, maps)
 
 
 def _sizes(ego: Array, agents: int, signals: int, road_map: RoadMap) -> dict[str, Any]:
@@ -75,23 +82,21 @@ def _log_row(source: Source, other_egos: bool) -> dict[str, Any]:
         return {**row, **Problem.of(reader.log_id(source.path), error)._asdict()}
 
 
-def _scene_rows(name: str, kind: str, limit: int | None, seed: int) -> Iterator[dict[str, Any]]:
-    loader, current = Loader(), name
+def _scene_rows(name: str, kind: str, limit: int | None, seed: int, maps: PathLike | None) -> Iterator[dict[str, Any]]:
     try:
-        for ref in list_scenes(name, limit=limit, seed=seed).refs:
-            current = ref.id
-            scene = loader.load(ref)
-            sizes = _sizes(scene.ego, len(scene.tracks), len(scene.signals.lane), scene.road_map)
-            yield {
-                "id": ref.id,
-                "format": kind,
-                "status": "ok",
-                "reason": None,
-                **sizes,
-                "scenes": 1,
-                "one_shot_scenes": ref.moments,
-            }
+        listing = list_scenes(name, limit=limit, seed=seed, maps=maps)
     except InputError as error:
-        if kind != "file":
-            raise
-        yield {"format": kind, **Problem.of(current, error)._asdict()}
+        listing = Listing(problems=[Problem.of(Path(name).name, error)])
+    loader = Loader()
+    for ref in listing.refs:
+        try:
+            scene = loader.load(ref)
+        except InputError as error:
+            listing.problems.append(Problem.of(ref.id, error))
+            continue
+        sizes = _sizes(scene.ego, len(scene.tracks), len(scene.signals.lane), scene.road_map)
+        if scene.route.goal is not None and not scene._has_human:
+            sizes |= {"seconds": None, "ego_metres": round(scene.route.goal - start_arc(scene), 1)}
+        counts = {"scenes": 1, "one_shot_scenes": ref.moments * scene._has_human}
+        yield {"id": ref.id, "format": kind, "status": "ok", "reason": None, **sizes, **counts}
+    yield from ({"format": kind, **problem._asdict()} for problem in listing.problems)

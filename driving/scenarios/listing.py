@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +13,14 @@ from typing import NamedTuple, Union
 
 from driving.logs.log import cuts
 from driving.logs.readers import READERS
+from driving.logs.route_files import read_route_file
 from driving.runs.folder import read_results
 from driving.scenarios import demo
+from driving.scenarios.carla_routes import hazard_types, route_scene_id
 from driving.scenarios.discovery import Source, discover
+from driving.scenarios.scenario_files import read_scenario
+from driving.scenarios.suites import SIZES, TYPES, UNBOUNDED, suite_id
+from driving.scenarios.towns import find_town
 from driving.scene.files import load_scene
 from driving.scene.moments import count_moments, moment_count, moment_id
 from driving.scene.store import INDEX, Store
@@ -27,13 +34,14 @@ Sources = Union[PathLike, Sequence[PathLike]]
 class SceneRef(NamedTuple):
     """Enough to load a scene in any process."""
 
-    kind: str  # "demo", or as in Source
+    kind: str  # a suite, or as in Source
     path: str
     key: str  # the closed-loop scene's id
     moments: int  # how many one-shot scenes that holds
     stamp: str  # changes when the source's files do
     moment: int | None = None  # which of them this is
     expected_hash: str | None = None
+    settings: str = "{}"  # JSON: what else its kind is built from, such as the seed
 
     @property
     def id(self) -> str:
@@ -66,7 +74,7 @@ def source_names(scenes: Sources) -> list[str]:
 
 
 def absolute_names(scenes: Sources) -> list[str]:
-    return [name if name == "demo" else os.path.abspath(os.path.expanduser(name)) for name in source_names(scenes)]
+    return [name if name in SIZES else os.path.abspath(os.path.expanduser(name)) for name in source_names(scenes)]
 
 
 def nothing_to_run(problems: Sequence[Problem]) -> InputError:
@@ -97,8 +105,15 @@ def list_scenes(
     listing, names = Listing(), source_names(scenes)
     origins: dict[str, str] = {}
     with Progress("Finding scenes", visible=progress) as bar:
-        for item in _items(names, one_shot, other_egos, demo.SIZE if only or not limit else limit, seed):
-            if only and not (only.lower() in item.id.lower() or fnmatch.fnmatchcase(item.id.lower(), only.lower())):
+        wishes = _Wishes(
+            one_shot,
+            other_egos,
+            None if only else limit,
+            seed,
+            None if maps is None else Path(maps).expanduser().absolute(),
+        )
+        for item, tags in _items(names, wishes):
+            if only and not _selects(only, item.id, tags):
                 continue
             if item.id in origins:
                 where = item.path if isinstance(item, SceneRef) else "another source"
@@ -117,28 +132,96 @@ def list_scenes(
         raise nothing_to_run(listing.problems)
     if not listing.refs:
         raise InputError(f"--only {only!r} matches no scene id in {', '.join(names)}. `driving data info` lists them.")
+    # Routes of one town run together, since a large town takes a while to load.
+    listing.refs.sort(key=lambda ref: json.loads(ref.settings).get("town", "") if ref.kind == "routes" else "")
     return listing
 
 
-def _items(
-    names: list[str], one_shot: bool, other_egos: bool, demo_size: int, seed: int
-) -> Iterator[SceneRef | Problem]:
+class _Wishes(NamedTuple):
+    one_shot: bool
+    other_egos: bool
+    size: int | None  # of an unbounded suite
+    seed: int
+    maps: Path | None
+
+
+# A scene, and the other names that --only knows it by: its route's id and its hazards' types.
+_Tagged = tuple[Union[SceneRef, Problem], Sequence[str]]
+
+
+def _selects(only: str, scene_id: str, tags: Sequence[str]) -> bool:
+    """A route id or a type must match whole, so that `--only 17` is not route 1711, nor Accident AccidentTwoWays."""
+    names = [name.lower() for name in (scene_id, *tags)]
+    for pattern in (part.strip() for part in only.lower().split(",")):
+        whole = pattern in map(str.lower, TYPES) or (pattern.isdigit() and any(name.isdigit() for name in names))
+        if pattern and (
+            any(fnmatch.fnmatchcase(name, pattern) for name in names) or (not whole and pattern in names[0])
+        ):
+            return True
+    return False
+
+
+def _items(names: list[str], wishes: _Wishes) -> Iterator[_Tagged]:
     for name in names:
-        if name == "demo":
-            moments = count_moments(demo.STEPS, demo.STEPS)
-            refs = (SceneRef("demo", f"{seed}/{n}", demo.demo_id(seed, n), moments, "") for n in range(demo_size))
-            yield from _expanded(refs, one_shot)
+        if name in SIZES:
+            yield from _of_suite(name, wishes)
             continue
         for source in discover(name):
             if source.kind == "run":
-                yield from _of_run(source.path, one_shot)
+                yield from ((ref, ()) for ref in _of_run(source.path, wishes.one_shot))
                 continue
             try:
-                yield from _expanded(_of_source(source, other_egos), one_shot)
+                if source.kind == "routes":
+                    yield from _of_routes(source.path, wishes)
+                elif source.kind == "scenario":
+                    yield from _of_scenario(source.path, wishes)
+                else:
+                    yield from ((ref, ()) for ref in _expanded(_of_source(source, wishes.other_egos), wishes.one_shot))
             except InputError as error:
-                yield Problem.of(
-                    READERS[source.kind].log_id(source.path) if source.kind in READERS else source.path.name, error
-                )
+                label = READERS[source.kind].log_id(source.path) if source.kind in READERS else source.path.name
+                yield Problem.of(label, error), ()
+
+
+def _of_suite(suite: str, wishes: _Wishes) -> Iterator[_Tagged]:
+    moments = count_moments(demo.STEPS, demo.STEPS) if suite == "demo" else 1
+    for number in range(wishes.size if wishes.size and suite in UNBOUNDED else SIZES[suite]):
+        ref = SceneRef(suite, f"{wishes.seed}/{number}", suite_id(suite, wishes.seed, number), moments, "")
+        tags = () if suite == "demo" else (TYPES[number % len(TYPES)],)
+        yield from ((item, tags) for item in _expanded([ref], wishes.one_shot))
+
+
+def _of_routes(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
+    specs, maps = read_route_file(path), wishes.maps
+    if maps is None:
+        raise InputError(f"{path} needs its towns, such as {specs[0].town}.xodr. Give their folder as --maps DIR.")
+    stamp_of = functools.cache(lambda town: _stamp([path, find_town(town, maps)]))
+    for spec in specs:
+        scene_id, tags = route_scene_id(spec, path), [spec.id, *(scenario.type for scenario in spec.scenarios)]
+        settings = json.dumps({"route": spec.id, "town": spec.town, "maps": str(maps), "seed": wishes.seed})
+        try:
+            hazard_types(spec, path)
+            yield SceneRef("routes", str(path), scene_id, 1, stamp_of(spec.town), settings=settings), tags
+        except InputError as error:
+            yield Problem.of(scene_id, error), tags
+
+
+def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
+    scenario, stamp, base = read_scenario(path), _stamp([path]), None
+    if scenario.log is not None:
+        try:
+            sources = [source for source in discover(str(scenario.log)) if source.kind in (*READERS, "file", "store")]
+            refs = [ref for source in sources for ref in _of_source(source, scenario.scene is not None)]
+        except InputError as error:
+            raise InputError(f"{path} names a log that cannot be used: {error}") from error
+        base = next((ref for ref in refs if scenario.scene in (None, ref.key)), None)
+        if base is None:
+            raise InputError(f"{path}: {scenario.log} has no scene {scenario.scene!r}. `driving data info` lists them.")
+    for draw in range(scenario.draws):
+        settings = json.dumps({"seed": wishes.seed, "draw": draw, "base": base})
+        yield (
+            SceneRef("scenario", str(path), scenario.scene_id(draw), 1, stamp, settings=settings),
+            [hazard.type for hazard in scenario.hazards],
+        )
 
 
 def _expanded(refs: Iterable[SceneRef], one_shot: bool) -> Iterator[SceneRef]:

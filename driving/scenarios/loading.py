@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import warnings
 from collections.abc import Sequence
@@ -10,13 +11,17 @@ from typing import Any, Callable, TypeVar
 
 from driving.logs.log import cuts, make_scene
 from driving.logs.readers import READERS
-from driving.scenarios.demo import demo_scene
+from driving.logs.route_files import read_route_file
+from driving.scenarios.carla_routes import route_scene
 from driving.scenarios.listing import Problem, SceneRef, Sources, list_scenes, nothing_to_run
+from driving.scenarios.scenario_files import read_scenario
+from driving.scenarios.suites import SIZES, suite_scene
 from driving.scene.files import load_scene, scene_hash
 from driving.scene.moments import at_moment
 from driving.scene.scene import Scene
 from driving.scene.store import Store
 from driving.support.errors import InputError
+from driving.support.files import PathLike
 
 T = TypeVar("T")
 
@@ -34,7 +39,7 @@ class Loader:
         return last[1]
 
     def load(self, ref: SceneRef) -> Scene:
-        scene = self._remembered("scene", (ref.path, ref.key), lambda: self._build(ref))
+        scene = self._remembered("scene", (ref.path, ref.key, ref.settings), lambda: self._build(ref))
         scene = scene if ref.moment is None else at_moment(scene, ref.moment)
         if ref.expected_hash and ref.expected_hash != scene_hash(scene):
             raise InputError(f"{ref.id} in {ref.path} has changed since that run. Name the source instead of the run.")
@@ -42,12 +47,21 @@ class Loader:
 
     def _build(self, ref: SceneRef) -> Scene:
         path = Path(ref.path)
-        if ref.kind == "demo":
-            return demo_scene(*map(int, ref.path.split("/")))
+        if ref.kind in SIZES:
+            return suite_scene(ref.kind, *map(int, ref.path.split("/")))
         if not path.exists():
             raise InputError(f"{path} no longer exists. Put it back, or name the scenes where they are now.")
         if ref.kind == "file":
             return load_scene(path)
+        settings = json.loads(ref.settings)
+        if ref.kind == "scenario":
+            logged = self._build(SceneRef(*settings["base"])) if settings["base"] else None
+            return read_scenario(path).build(settings["seed"], settings["draw"], logged)
+        if ref.kind == "routes":
+            specs = self._remembered("routes", path, lambda: {spec.id: spec for spec in read_route_file(path)})
+            if settings["route"] not in specs:
+                raise InputError(f"{path} no longer holds route {settings['route']}. Name the file instead of the run.")
+            return route_scene(specs[settings["route"]], path, Path(settings["maps"]), settings["seed"])
         if ref.kind == "store":
             return self._remembered("store", path, lambda: Store(path)).scene(ref.key)
         log, road_map = self._remembered("log", path, lambda: READERS[ref.kind].read(path))
@@ -79,9 +93,10 @@ def load_scenes(
     only: str | None = None,
     limit: int | None = None,
     seed: int = 0,
+    maps: PathLike | None = None,
 ) -> list[Scene]:
     """The closed-loop scenes of a suite, log, file, store, run or folder. A warning names each that is left out."""
-    listing = list_scenes(scenes, other_egos=other_egos, only=only, limit=limit, seed=seed)
+    listing = list_scenes(scenes, other_egos=other_egos, only=only, limit=limit, seed=seed, maps=maps)
     loader, loaded = Loader(), []
     for ref in listing.refs:
         try:

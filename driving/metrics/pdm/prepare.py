@@ -45,6 +45,8 @@ def forecast(scene: Scene) -> Forecast:
 
 
 def prepare(scene: Scene) -> Prepared:
+    if scene.script is not None:
+        raise UnscorableError("no future: hazards play only in closed loop")
     start, route, human = scene.start, scene.route, human_plan(scene)
     ego = _state(scene, start)
     tracks = scene.tracks._padded(start + AGENT_STEPS).select(steps=slice(start, None))

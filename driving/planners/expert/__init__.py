@@ -1,0 +1,1 @@
+"""`expert`: a privileged rule-based planner that overtakes, merges, gives way and stops."""

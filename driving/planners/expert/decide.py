@@ -1,0 +1,197 @@
+"""The expert's choice: the fastest of a few speed profiles that touches nobody, and that keeps the rules."""
+
+from __future__ import annotations
+
+import math
+
+from driving.compiled.jit import helper, inline, kernel
+from driving.compiled.wide import scratch_table, sqrt
+from driving.geometry import cues
+from driving.geometry.boxes import overlap
+from driving.geometry.poses import DT, cos_sin
+from driving.geometry.traffic import DRIVING, NEVER, PHASE, RED, WAKE, Traffic, signal_at
+from driving.geometry.vehicle import AX, HEADING, VX, X, Y
+from driving.planners.expert import briefing as road
+from driving.planners.expert.briefing import Briefing
+from driving.planners.expert.course import POINTS, RAMP, detour_span, lateral_offset, lay_course, pose_along, road_at
+from driving.planners.expert.forecast import FORECAST_SIZE, MOST_AGENTS, TICK, TICKS, box_at, forecast
+from driving.scene.script import Detour
+from driving.support.arrays import Array
+
+_SHARES = (1.0, 0.8, 0.6, 0.45, 0.3, 0.18, 0.09)  # of the road's speed
+_HORIZON = 30  # ticks
+_SURGE, _BRAKING = 2.2, 2.0  # m/s a second from now that it asks for, at most; and m/s² towards a known stop
+_WARY_SPEED = 8.0  # m/s, near an actor that waits for the ego
+_MOST_SPANS = 4
+_OVERTAKE, _MAKE_WAY = int(Detour.OVERTAKE), int(Detour.MAKE_WAY)
+_HARD, _EASY = 0, 1  # ways to stop
+
+# A speed profile: its top speed, the ticks after which it stops, how hard, and the distance at which it must stand.
+_Profile = tuple[float, int, int, float]
+
+
+@inline
+def _reference(briefing: Briefing, arc: float, travel: float, speed: float, tick: int, profile: _Profile) -> float:
+    """The speed that the tracker is asked to have one second later."""
+    top, go_ticks, manner, stop = profile
+    left = stop - travel - 1.15 * speed
+    wanted = min(min(top, speed + _SURGE), road_at(briefing, arc + travel + speed, road.SPEED))
+    wanted = min(wanted, sqrt(2.0 * _BRAKING * left) if left > 0.3 else 0.0)
+    if tick >= go_ticks:
+        return 0.0 if manner == _HARD else min(wanted, max(speed - 2.6, 0.0))
+    return wanted
+
+
+@helper
+def _clear_for(
+    briefing: Briefing,
+    course: Array,
+    forecasts: Array,
+    count: int,
+    ego: Array,
+    arc: float,
+    profile: _Profile,
+    ticks: int,
+    until: float,
+    caution: float,
+) -> int:
+    """For how many ticks a profile touches nobody, through the tracker's lag. TICKS, if it gets `until` metres on."""
+    travel, speed, acceleration = 0.0, max(ego[VX], 0.0), ego[AX]
+    for tick in range(ticks):
+        acceleration += 0.55 * (
+            10.0 / 11.0 * (_reference(briefing, arc, travel, speed, tick, profile) - speed) - acceleration
+        )
+        travel += TICK * speed
+        speed = max(speed + TICK * acceleration, 0.0)
+        x, y, heading = pose_along(course, travel)
+        cos, sin = cos_sin(heading)
+        nose, tail = caution * (1.2 + 0.55 * speed), caution * min(0.3 * speed, 1.5)
+        ahead = briefing.centre_offset + 0.5 * (nose - tail)
+        side = briefing.half_width + caution * 0.15
+        box = x + ahead * cos, y + ahead * sin, cos, sin, briefing.half_length + 0.5 * (nose + tail), side
+        for n in range(count):
+            other = box_at(forecasts, n, tick)
+            reach = box[4] + other[4] + 3.0
+            if abs(other[0] - box[0]) < reach and abs(other[1] - box[1]) < reach and overlap(box, other):
+                return tick
+        if travel > until:
+            return TICKS
+    return ticks
+
+
+@inline
+def _red_light(briefing: Briefing, traffic: Traffic, step: int, arc: float, speed: float) -> float:
+    """How far on it must stand for a signal: one that is red at any time before its tail would be across."""
+    for n in range(len(briefing.lights)):
+        to_line = briefing.lights[n, 0] - arc
+        if to_line > 90.0:
+            break
+        can_stop = to_line + 0.5 > 1.25 * speed
+        crossing = (to_line + 4.0) / max(speed, 3.0) + 1.5
+        for ahead in range(0, min(int(crossing / DT), 80) + 1, 5):
+            if can_stop and signal_at(traffic, int(briefing.lights[n, 1]), step + ahead, arc) == RED:
+                return to_line - briefing.front - 1.0
+    return math.inf
+
+
+@inline
+def _wary_speed(traffic: Traffic, drivers: Array, arc: float) -> float:
+    top = math.inf
+    for d in range(len(traffic.cues)):
+        if drivers[d, PHASE] == DRIVING and drivers[d, WAKE] == NEVER and traffic.cues[d, cues.HEEDS] == cues.NOBODY:
+            ahead = traffic.cues[d, cues.RELEASE] - arc - 3.0 * _WARY_SPEED
+            top = min(top, sqrt(_WARY_SPEED**2 + 3.0 * max(ahead, 0.0)))
+    return top
+
+
+@kernel
+def decide(
+    briefing: Briefing,
+    traffic: Traffic,
+    agents: Array,
+    drivers: Array,
+    ego: Array,
+    step: int,
+    arc: float,
+    sign: float,
+    heeds: bool,
+    out: Array,
+) -> None:
+    """World poses `out` (41, 3). `sign` is the arc of a stop sign that it still owes a stop. Without `heeds` it is blind."""
+    course, forecasts = scratch_table(0.0, 4, POINTS), scratch_table(0.0, MOST_AGENTS, FORECAST_SIZE)
+    spans = scratch_table(0.0, _MOST_SPANS, 3)
+    cos, sin = cos_sin(ego[HEADING])
+    body = (
+        ego[X] + briefing.centre_offset * cos,
+        ego[Y] + briefing.centre_offset * sin,
+        cos,
+        sin,
+        briefing.half_length,
+        briefing.half_width,
+    )
+    speed, top, stop, count, taken = max(ego[VX], 0.0), 100.0, math.inf, 0, 0
+    if heeds:
+        count = forecast(briefing, traffic, agents, drivers, step, body, road_at(briefing, arc, road.Z), forecasts)
+        stop = min(_red_light(briefing, traffic, step, arc, speed), sign - arc - briefing.front)
+        top = min(top, _wary_speed(traffic, drivers, arc))
+    for n in range(len(briefing.detours) if heeds else 0):
+        begin, end = detour_span(briefing, traffic, agents, drivers, n, arc, step)
+        if taken == _MOST_SPANS or end + RAMP < arc or begin - RAMP > arc + 100.0:
+            continue
+        left, reason = briefing.detours[n, 2], briefing.detours[n, 4]
+        spans[taken, 0], spans[taken, 1], spans[taken, 2] = begin, end, left
+        taken += 1
+        if reason == _MAKE_WAY:
+            top = min(top, 6.0)
+        aside = lateral_offset(briefing, ego, arc) / left
+        if reason == _OVERTAKE and aside < 0.15 and arc < begin:
+            # Go only when the whole pass is clear; until then wait where there is still room to pull out.
+            lay_course(briefing, spans, taken, ego, arc, course)
+            passing = (top, TICKS, _EASY, stop)
+            if (
+                _clear_for(briefing, course, forecasts, count, ego, arc, passing, TICKS, end + RAMP - arc, 1.0) < TICKS
+                or begin - arc > 55.0
+            ):
+                taken -= 1
+                stop = min(stop, begin - RAMP - 1.0 - arc)
+    lay_course(briefing, spans, taken, ego, arc, course)
+    top = min(top, max(road_at(briefing, arc, road.SPEED), road_at(briefing, arc + 25.0, road.SPEED)))
+    _write_plan(briefing, course, ego, arc, _choose(briefing, course, forecasts, count, ego, arc, top, stop), out)
+
+
+@inline
+def _choose(
+    briefing: Briefing, course: Array, forecasts: Array, count: int, ego: Array, arc: float, top: float, stop: float
+) -> _Profile:
+    """If nothing is clear with room to spare, try without; and then take what stays clear longest."""
+    best, longest = (0.0, 0, _HARD, stop), -1
+    for caution in (1.0, 0.2):
+        for option in range(2 * len(_SHARES) + 2):
+            if option < 2 * len(_SHARES):  # keep going, or go for 0.8 s and then stop gently
+                profile = (top * _SHARES[option // 2], 4 if option % 2 else TICKS, _EASY, stop)
+            else:
+                profile = (top, 0, _HARD if option % 2 else _EASY, stop)
+            if caution < 1.0:  # cut it fine only to brake or to get away, whichever is clear
+                profile = (top, 0, _HARD, stop) if option == 0 else profile
+            clear = _clear_for(briefing, course, forecasts, count, ego, arc, profile, _HORIZON, math.inf, caution)
+            if clear >= _HORIZON:
+                return profile
+            if caution < 1.0 and clear > longest + 2:
+                best, longest = profile, clear
+    return best
+
+
+@inline
+def _write_plan(briefing: Briefing, course: Array, ego: Array, arc: float, profile: _Profile, out: Array) -> None:
+    """The speed runs straight to the reference at 1 s, which is all that the tracker reads, and then follows on."""
+    travel, speed = 0.0, max(ego[VX], 0.0)
+    change = 0.0
+    for k in range(len(out)):
+        out[k, 0], out[k, 1], out[k, 2] = pose_along(course, travel)
+        if k % 10 == 0:
+            change = (_reference(briefing, arc, travel, speed, k // 2, profile) - speed) / 10.0
+        # Off the centerline, or turning onto it, a metre of route is not a metre driven.
+        here, ahead = pose_along(course, travel), pose_along(course, travel + 0.5)
+        stretch = min(max(2.0 * math.hypot(ahead[0] - here[0], ahead[1] - here[1]), 0.3), 3.0)
+        travel += DT * speed / stretch
+        speed = max(speed + change, 0.0)

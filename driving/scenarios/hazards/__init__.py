@@ -1,0 +1,1 @@
+"""Hazards, background traffic and signal cycles, placed along a route and compiled to a Script."""

@@ -1,0 +1,62 @@
+"""One hazard as a route file or a scenario file asks for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from driving.support.arrays import Array
+from driving.support.errors import InputError
+
+# What each parameter must be: the least and greatest number, or a kind.
+RANGES: dict[str, Any] = {
+    "distance": (0.0, 1000.0),
+    "speed": (0.0, 200.0),
+    "flow_speed": (0.5, 60.0),
+    "frequency": (1.0, 2000.0),
+    "source_dist_interval": (0.0, 2000.0),
+    "bicycle_speed": (0.5, 30.0),
+    "bicycle_drive_distance": (1.0, 2000.0),
+    "crossing_angle": (-80.0, 80.0),
+    "offset": (-2.0, 2.0),
+    "front_vehicle_distance": (1.0, 200.0),
+    "behind_vehicle_distance": (1.0, 200.0),
+    "direction": "text",
+    "blocker_model": "text",
+    "start_actor_flow": "point",
+    "end_actor_flow": "point",
+    "other_actor_location": "point",
+}
+
+
+class Hazard(NamedTuple):
+    type: str
+    arc: float  # of its trigger, along the route
+    parameters: Mapping[str, Any] = {}  # under the leaderboard's names; points are in our frame
+
+    def span(self, name: str, low: float, high: float) -> tuple[float, float]:
+        """A parameter that is a number or a range, or else this range."""
+        value = self.parameters.get(name, (low, high))
+        ends = list(value) if isinstance(value, (list, tuple)) else [value, value]
+        least, most = RANGES[name]
+        if len(ends) != 2 or not all(_is_number(end) and least <= end <= most for end in ends):
+            raise InputError(f"{self.type}: {name} must be a number or two from {least:g} to {most:g}, not {value!r}")
+        return float(min(ends)), float(max(ends))
+
+    def draw(self, rng: np.random.Generator, name: str, low: float, high: float) -> float:
+        return float(rng.uniform(*self.span(name, low, high)))
+
+    def point(self, name: str) -> Array | None:
+        value = self.parameters.get(name)
+        if value is not None and not (
+            isinstance(value, (list, tuple)) and len(value) == 3 and all(map(_is_number, value))
+        ):
+            raise InputError(f"{self.type}: {name} must be a point of x, y and z, not {value!r}")
+        return None if value is None else np.array(value, float)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value) and abs(value) < 1e7
