@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import driving
 from driving.cli import options, printing
+from driving.cli.rescore import rescore
 from driving.support.errors import InputError
 
 _SETTINGS: dict[str, Any] = {
@@ -70,7 +71,7 @@ def bench(
     ] = None,
     server_timeout: Annotated[
         float, Option(help="A CARLA server that is silent for longer has failed.", metavar="SECONDS")
-    ] = 120.0,
+    ] = 60.0,
     out: Annotated[Optional[str], Option(help="The run folder.", show_default="under runs/", metavar="DIR")] = None,
     overwrite: options.Overwrite = False,
     only: options.Only = None,
@@ -130,6 +131,9 @@ def compare(
     for comparison in [] if as_json else comparisons:
         printing.print_comparison(runs[0], comparison, gated=fail_below is not None)
     _finish(all(comparison["passed"] for comparison in comparisons))
+
+
+app.command()(rescore)
 
 
 @app.command()

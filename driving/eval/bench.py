@@ -16,6 +16,7 @@ from typing import Any
 from driving import __version__
 from driving.compiled.threads import worker_count
 from driving.eval.dispatch import Dispatcher
+from driving.eval.leaderboard_files import write_leaderboard_files
 from driving.eval.notes import notes_on
 from driving.eval.report import write_report
 from driving.eval.runner import MODES, Runner, problem_entry
@@ -27,11 +28,15 @@ from driving.scenarios.listing import Listing, Problem, Sources, absolute_names,
 from driving.scenarios.loading import as_scene_objects
 from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
+from driving.simulators.carla.caretaker import Caretaker
+from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, Server
 from driving.simulators.vector.simulator import require_traffic
 from driving.support.errors import InputError
 from driving.support.files import PathLike, claim_folder
 from driving.support.pool import run_here, run_in_workers
 from driving.support.progress import Progress
+
+_LONGEST_SERVER_TIMEOUT = 86_400  # s
 
 
 def bench(
@@ -44,7 +49,7 @@ def bench(
     simulator: str = "vector",
     host: str | None = None,
     port: int | None = None,
-    server_timeout: float = 120.0,
+    server_timeout: float = 60.0,
     planner_args: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -62,10 +67,12 @@ def bench(
 
     A planner given by name runs in worker processes, which survive its hangs and crashes. One given as an object,
     class or factory runs in this process, without a time limit, and is never resumed: we cannot tell if it changed.
+    On CARLA the planner must be given by name, and each route has a process of its own.
     """
     began = time.monotonic()
     _check(mode, traffic, max_agents, batch_size, plan_timeout)
     count, named, arguments = worker_count(workers), isinstance(planner, str), dict(planner_args or {})
+    server = _server(simulator, host, port, server_timeout, mode, named)
     objects = as_scene_objects(scenes)
     config = {
         "version": __version__,
@@ -83,6 +90,10 @@ def bench(
         "max_agents": max_agents,
         "seed": seed,
     }
+    caretaker = None if server is None else Caretaker(server)
+    if caretaker is not None:
+        caretaker.require_server()
+        count = batch_size = 1  # a server runs one world
     find = functools.partial(
         list_scenes,
         one_shot=mode == "one-shot",
@@ -95,13 +106,13 @@ def bench(
     )
     listing = None if objects else find(scenes)  # type: ignore[arg-type]
     folder = run_folder.default_folder(_run_name(config), config) if out is None else Path(out).expanduser()
-    setup = folder.absolute(), config, planner, arguments, plan_timeout
-    start = functools.partial(run_in_workers, count=count) if named else run_here
+    setup = folder.absolute(), config, planner, arguments, plan_timeout, server
+    start = functools.partial(run_in_workers, count=count, fresh=server is not None) if named else run_here
     with claim_folder(folder, run_folder.MARKER, "a run folder"):
         journal = run_folder.RunJournal(folder, config, overwrite)
         try:
             listing = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
-            dispatcher = Dispatcher(listing.refs, journal, MODES[mode].HEADLINE)
+            dispatcher = Dispatcher(listing.refs, journal, MODES[mode].HEADLINE, caretaker)
             total, left = len(listing.refs), len(dispatcher.jobs)
             with Progress(config["planner"], total, total - left, visible=progress) as bar:
                 resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)
@@ -117,6 +128,7 @@ def bench(
         with Progress("Writing the report", visible=progress):
             plan_ms = statistics.median(dispatcher.plan_ms) if dispatcher.plan_ms else None
             results["timing"] = {"seconds": time.monotonic() - began, "plan_ms": plan_ms}
+            write_leaderboard_files(folder, results)
             write_report(folder, results)
             run_folder.write_results(folder, results)
     return {"format": run_folder.FORMAT, **results, "folder": str(folder)}
@@ -134,6 +146,26 @@ def _check(mode: str, traffic: str, max_agents: int | None, batch_size: int, pla
         raise InputError(f"--batch-size must be 1 or more, not {batch_size}")
     if not 0 < plan_timeout < math.inf:
         raise InputError(f"--plan-timeout must be a positive number of seconds, not {plan_timeout}")
+
+
+def _server(
+    simulator: str, host: str | None, port: int | None, timeout: float, mode: str, named: bool
+) -> Server | None:
+    if simulator not in ("vector", "carla"):
+        raise InputError(f"unknown --simulator {simulator!r}. Use vector or carla.")
+    if simulator == "vector":
+        if host is not None or port is not None:
+            raise InputError("--host and --port name a CARLA server. Add --simulator carla, or drop them.")
+        return None
+    if mode != "closed-loop":
+        raise InputError(f"CARLA runs only in closed loop. Drop --mode {mode} or --simulator.")
+    if not named:
+        raise InputError("on CARLA each route runs in a child process, so name the planner, as in 'file.py:NAME'.")
+    if port is not None and not 0 < port < 2**16:
+        raise InputError(f"--port must be from 1 to 65535, not {port}")
+    if not 0 < timeout <= _LONGEST_SERVER_TIMEOUT:
+        raise InputError(f"--server-timeout must be above 0 and at most {_LONGEST_SERVER_TIMEOUT} s, not {timeout}")
+    return Server(host or DEFAULT_HOST, port or DEFAULT_PORT, timeout)
 
 
 def _save_objects(scenes: list[Scene], folder: Path) -> list[Path]:

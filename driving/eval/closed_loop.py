@@ -1,22 +1,25 @@
-"""Closed loop: the planner drives each scene to its end, and the rollout gets CLS and Driving Score."""
+"""Closed loop: the planner drives each scene to its end, and the rollout is judged."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from driving.eval.judging import failure_details, judge
 from driving.metrics import cls, driving_score
-from driving.metrics.outcome import Event, Outcome
+from driving.metrics.outcome import Outcome
 from driving.planners.builtin import LogReplay
 from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.runs.rollouts import save_rollout
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
+from driving.simulators.pedals import TICK
 from driving.simulators.protocol import Simulator
+from driving.simulators.ticked import PedalSimulator, TickedSimulator
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.support.errors import UnscorableError
 from driving.support.worker import Link
@@ -45,18 +48,17 @@ def drive(simulator: Simulator, planner: GuardedPlanner) -> list[Rollout | Plann
     return [errors[row] if row in errors else simulator.rollout(row) for row in range(count)]
 
 
-def _when(event: Event) -> float:
-    return math.inf if event.step is None else event.step
-
-
-def judge(scene: Scene, rollout: Rollout) -> Outcome:
-    first, second = cls.closed_loop_score(scene, rollout), driving_score.driving_score(scene, rollout)
-    return Outcome({**first.scores, **second.scores}, sorted(first.events + second.events, key=_when))
-
-
-def score_rollout(scene: Scene, rollout: Rollout) -> dict[str, float]:
-    """CLS and Driving Score with their sub-scores, under the keys of `results.json`."""
-    return judge(scene, rollout).scores
+def drive_agent(simulator: TickedSimulator, planner: GuardedPlanner) -> Rollout:
+    """Run a leaderboard agent to the end of one scene, at 20 Hz."""
+    try:
+        planner.set_up_agent(simulator)
+        while not simulator.done[0]:
+            simulator.tick(planner.run_agent(simulator))
+    except PlannerError as error:
+        raise PlannerError(f"{error}, at {simulator.ticks * TICK:g} s") from error
+    finally:
+        planner.destroy_agent()
+    return simulator.rollout()
 
 
 class ClosedLoop:
@@ -74,14 +76,24 @@ class ClosedLoop:
             return Outcome({}, [])
         if len(scene.human) <= _LEAST_STEPS:
             raise UnscorableError("no future: a closed-loop scene needs at least 1 s of logged drive after its start")
-        (rollout,) = self.act([scene], self._human)
+        (rollout,) = drive(self._simulator([scene]), self._human)
         if isinstance(rollout, PlannerError):
             raise UnscorableError(f"the logged drive cannot be followed: {rollout}")
         return judge(scene, rollout)
 
+    def failure_details(self, scene: Scene) -> dict[str, Any]:
+        return failure_details(scene)
+
+    def _simulator(self, scenes: Sequence[Scene]) -> VectorSimulator:
+        return VectorSimulator(scenes, traffic=self._traffic, seed=self._seed, threads=1)
+
     def act(self, scenes: Sequence[Scene], planner: GuardedPlanner) -> list[Rollout | PlannerError]:
-        return drive(VectorSimulator(scenes, traffic=self._traffic, seed=self._seed, threads=1), planner)
+        if not planner.is_agent:
+            return drive(self._simulator(scenes), planner)
+        return [drive_agent(PedalSimulator(scene, traffic=self._traffic, seed=self._seed), planner) for scene in scenes]
 
     def finish(self, scene: Scene, previous: str | None, origin: dict[str, Any], rollout: Rollout) -> Outcome:
-        save_rollout(self._folder, scene, origin, rollout)
+        # The file has a place only for the scene's own tracks. A wall that CARLA reported stays among the events.
+        own = rollout.agents.select(slice(len(scene.tracks)))
+        save_rollout(self._folder, scene, origin, replace(rollout, agents=own))
         return judge(scene, rollout)

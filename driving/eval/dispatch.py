@@ -9,18 +9,23 @@ from itertools import groupby
 from typing import Any, Callable
 
 from driving.compiled.cache import compile_listeners
+from driving.eval.carla_loop import SERVER_GONE
 from driving.eval.runner import Job, Task, failed_entry, problem_entry, source_of
 from driving.runs.folder import RunJournal
 from driving.scenarios.listing import Problem, SceneRef
 from driving.scene.moments import moment_id
+from driving.simulators.carla.caretaker import Caretaker
 from driving.support.errors import InputError
 from driving.support.pool import Message
 from driving.support.progress import Progress
 
 
 class Dispatcher:
-    def __init__(self, refs: Sequence[SceneRef], journal: RunJournal, headline: tuple[str, ...]) -> None:
-        self._journal, self._headline = journal, headline
+    def __init__(
+        self, refs: Sequence[SceneRef], journal: RunJournal, headline: tuple[str, ...], caretaker: Caretaker | None
+    ) -> None:
+        self._journal, self._headline, self._caretaker = journal, headline, caretaker
+        self._on_server = False  # the route that is running has its ego in CARLA
         self.privileged = False
         self.plan_ms: list[float] = []
         sources = {ref.id: source_of(ref) for ref in refs}
@@ -67,13 +72,19 @@ class Dispatcher:
                     elif message.kind == "timing":
                         self.plan_ms.append(message.content)
                     elif message.kind == "begin":
-                        begun[message.task.jobs[0].ref.id] = message.content
+                        begun[message.task.jobs[0].ref.id], self._on_server = message.content, False
+                    elif message.kind == "on server":
+                        self._on_server = True
                     elif message.kind == "entry":
                         self._keep(message.content, bar)
                         if message.content["id"] == message.task.jobs[-1].ref.id and not self._left(message.task):
                             begun.pop(message.task.jobs[0].ref.id, None)
-                    elif message.kind == "lost":
+                    elif message.kind in ("fault", "lost"):
                         self._recover(message, begun, tasks, bar)
+        except KeyboardInterrupt:
+            if self._caretaker is not None and begun:
+                self._caretaker.release(hurry=True)
+            raise
         finally:
             compile_listeners.clear()
 
@@ -85,6 +96,15 @@ class Dispatcher:
     def _left(self, task: Task) -> tuple[Job, ...]:
         return tuple(job for job in task.jobs if job.ref.id not in self.entries)
 
+    def _server_fault(self, caretaker: Caretaker, message: Message) -> str | None:
+        """The planner is to blame only for a worker lost inside its call, on a server that outlived it."""
+        _, kind, verdict = message
+        if kind == "fault":
+            return str(verdict)
+        if verdict.guarded and (not self._on_server or caretaker.release()):
+            return None
+        return "it closed the connection" if verdict.status == SERVER_GONE else f"its client {verdict}"
+
     def _recover(
         self, message: Message, begun: dict[str, list[dict[str, Any]]], tasks: deque[Task], bar: Progress
     ) -> None:
@@ -93,7 +113,9 @@ class Dispatcher:
             raise InputError(f"the planner {verdict} while it was being loaded. Check that it can be made on its own.")
         running = [entry for entry in begun.pop(task.jobs[0].ref.id, []) if entry["id"] not in self.entries]
         left = self._left(task)
-        if task.batch_size == 1 and running:
+        if self._caretaker is not None and running and (fault := self._server_fault(self._caretaker, message)):
+            self._caretaker.recover(running[0]["id"], fault, bar.say)
+        elif task.batch_size == 1 and running:
             hint = " (--plan-timeout raises the limit)" if "answer" in verdict else ""
             self._keep(failed_entry(running[0], f"the planner {verdict}{hint}", self._headline), bar)
         elif task.batch_size == 1 and left:

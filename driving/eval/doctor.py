@@ -14,6 +14,7 @@ from driving.compiled.threads import available_cores
 from driving.eval.check_scene import OFFICIAL, check_plans, check_scene
 from driving.eval.scorer import Scorer
 from driving.metrics.pdm.scoring import VERSIONS
+from driving.simulators.carla.client import INSTALL
 from driving.support.files import cache_folder
 from driving.support.progress import Progress
 
@@ -28,12 +29,19 @@ def doctor(*, progress: bool = False) -> list[dict[str, Any]]:
         ("python", True, f"{platform.python_version()}, {available_cores()} cores"),
     ]
     checks += [(name, True, metadata.version(name)) for name in _LIBRARIES]
-    checks.append(_cache())
+    checks += [_carla(), _cache()]
     with Progress("Checking the scorer (a first run compiles it)", len(VERSIONS), visible=progress) as bar:
         for metric in VERSIONS:
             checks.append(_scoring(metric))
             bar.update(1)
     return [{"name": name, "ok": ok, "detail": detail} for name, ok, detail in checks]
+
+
+def _carla() -> tuple[str, bool, str]:
+    try:
+        return "carla", True, metadata.version("carla")
+    except metadata.PackageNotFoundError:
+        return "carla", True, f"absent; only --simulator carla and leaderboard agents need it. {INSTALL}"
 
 
 def _cache() -> tuple[str, bool, str]:

@@ -79,6 +79,9 @@ class OneShot:
             earlier = Plan(to_local(future, scene.ego[scene.start - STRIDE]))
         return judge(self._prepared[scene], Plan(human_plan(scene)), earlier)
 
+    def failure_details(self, scene: Scene) -> dict[str, Any]:
+        return {}
+
     def act(self, scenes: Sequence[Scene], planner: GuardedPlanner) -> list[Plan | PlannerError]:
         answers = planner.act(VectorSimulator(scenes, seed=self._seed, threads=1), range(len(scenes)))
         refusal = PlannerError("the planner returned a Control, and one-shot scoring needs a Plan")

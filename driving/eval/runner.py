@@ -7,22 +7,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driving.compiled.cache import compile_listeners
+from driving.eval.carla_loop import CarlaLoop
 from driving.eval.closed_loop import ClosedLoop
 from driving.eval.one_shot import OneShot
 from driving.metrics.outcome import Outcome
 from driving.planners.builtin import HumanPlan, LogReplay
-from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
 from driving.planners.loading import load_planner
 from driving.runs.rollouts import rollout_path
 from driving.scenarios.listing import Problem, SceneRef
 from driving.scenarios.loading import Loader
 from driving.scene.files import scene_hash
 from driving.scene.scene import Scene, nearest_agents_only
+from driving.simulators.carla.server import Server, ServerFault
 from driving.simulators.vector.simulator import scene_seed
+from driving.support.errors import InputError
 from driving.support.worker import Link
 
 MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot}
-LOAD_TIMEOUT = 600.0  # s to import and make a planner
 _WITHOUT_HUMAN = ("driving_score",)  # the other scores measure progress against the logged drive
 _COMPILE_ALLOWANCE = 300.0  # s; compiling our kernels is not the planner's time
 
@@ -60,7 +62,10 @@ def report_compiling(link: Link) -> None:
 
 
 class Runner:
-    """Sends "planner" once; then "begin" with the entries that the planner is about to fill, and "entry" for each."""
+    """Sends "planner" once; then "begin" with the entries that the planner is about to fill, and "entry" for each.
+
+    When a CARLA server fails, it sends "fault" instead of an entry.
+    """
 
     def __init__(
         self,
@@ -70,6 +75,7 @@ class Runner:
         planner: Any,
         arguments: Mapping[str, Any],
         timeout: float,
+        server: Server | None,
     ) -> None:
         self._link, self._folder, self._config, self._loader = link, folder, config, Loader()
         report_compiling(link)
@@ -78,7 +84,9 @@ class Runner:
         if config["mode"] == "one-shot" and isinstance(planner, LogReplay):
             planner = HumanPlan()
         self._planner = GuardedPlanner(planner, link, timeout)
-        self._mode = MODES[config["mode"]](folder, config["traffic"], config["seed"])
+        _require_fit(self._planner, config)
+        settings = folder, config["traffic"], config["seed"]
+        self._mode = MODES[config["mode"]](*settings) if server is None else CarlaLoop(*settings, server, link)
         link.send("planner", {"privileged": self._planner.privileged, "batched": self._planner.batched})
 
     def __call__(self, task: Task) -> None:
@@ -94,17 +102,17 @@ class Runner:
             if self._config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, self._config["max_agents"])
             human: Outcome = self._mode.human(scene, job.previous)
+            details = self._mode.failure_details(scene)
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
             self._link.send("entry", {**entry, "source": source})
             return None
         entry = {"id": scene.id, "status": "ok", "reason": None, "scores": {}, "events": []}
-        notes: dict[str, Any] = {}
         if not scene.route.follows_lanes:
-            notes["note"] = "no lanes fit the logged drive, so it is the route itself"
-        if warnings := getattr(scene, "warnings", ()):
-            notes["warnings"] = list(warnings)
-        return job, scene, {**entry, "human": human.scores, "human_events": _plain(human), **notes, **origin}
+            details["note"] = "no lanes fit the logged drive, so it is the route itself"
+        if scene.warnings:
+            details["warnings"] = list(scene.warnings)
+        return job, scene, {**entry, "human": human.scores, "human_events": _plain(human), **details, **origin}
 
     def _run(self, batch: list[tuple[Job, Scene, dict[str, Any]]]) -> None:
         if not batch:
@@ -121,6 +129,9 @@ class Runner:
                     self._run([item])
                 return
             answers = [error]
+        except ServerFault as fault:
+            self._link.send("fault", str(fault))
+            return
         self._link.send("timing", 1e3 * planner.seconds / max(planner.plans, 1))
         for (job, scene, entry), answer in zip(batch, answers):
             if isinstance(answer, PlannerError):
@@ -128,7 +139,17 @@ class Runner:
                 continue
             origin = {key: entry[key] for key in ("id", "source", "hash")}
             outcome = self._mode.finish(scene, job.previous, origin, answer)
-            self._link.send("entry", {**entry, "scores": outcome.scores, "events": _plain(outcome)})
+            self._link.send("entry", {**entry, "scores": outcome.scores, "events": _plain(outcome), **outcome.details})
+
+
+def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
+    if planner.is_agent and config["mode"] != "closed-loop":
+        raise InputError("a leaderboard agent gives controls, and one-shot scoring needs a plan. Drop --mode.")
+    if planner.cameras and config["simulator"] != "carla":
+        names = ", ".join(repr(camera.name) for camera in planner.cameras)
+        raise InputError(
+            f"the planner asks for cameras ({names}), which the vector simulator lacks. Use --simulator carla."
+        )
 
 
 def _plain(outcome: Outcome) -> list[dict[str, Any]]:

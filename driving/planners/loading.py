@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import hashlib
 import importlib
 import os
@@ -14,17 +15,27 @@ from types import ModuleType
 from typing import Any
 
 from driving.planners.builtin import BUILT_IN
+from driving.planners.leaderboard.agent import LeaderboardAgent, is_agent_class
+from driving.planners.leaderboard.navigation import WHERE_FROM, provide_navigation
+from driving.simulators.carla.client import INSTALL
 from driving.support.errors import InputError, one_line
 
 _METHODS = ("plan", "plan_batch", "plan_privileged")
-_FORMS = f"Use {', '.join(BUILT_IN)}, or your own as file.py:NAME or module:NAME."
+_FORMS = f"Use {', '.join(BUILT_IN)}, your own as file.py:NAME or module:NAME, or a leaderboard agent's file."
+_ENTRY_POINT = "get_entry_point"  # in a leaderboard agent's file, the function that names its class
+_IMPORT_FIXES = {
+    "agents": WHERE_FROM,
+    "carla": INSTALL,
+    "leaderboard": "Put the leaderboard's checkout on PYTHONPATH, as for its own evaluator.",
+    "srunner": "Put scenario_runner's checkout on PYTHONPATH, as for the leaderboard's own evaluator.",
+}
 
 
 def _split(spec: str) -> tuple[Path | str, str]:
     """The file or module, and the name in it."""
     where, _, name = spec.rpartition(":")
     if spec.lower().endswith(".py"):
-        raise InputError(f"the planner {spec!r} names no class or factory. Write it as {spec}:NAME.")
+        where, name = spec, _ENTRY_POINT
     if not where or not name.isidentifier():
         close = difflib.get_close_matches(spec, BUILT_IN, 1)
         raise InputError(f"unknown planner {spec!r}. {f'Did you mean {close[0]}? ' if close else ''}{_FORMS}")
@@ -33,7 +44,16 @@ def _split(spec: str) -> tuple[Path | str, str]:
     path = Path(where).expanduser().absolute()
     if not path.is_file():
         raise InputError(f"the planner's file {path} does not exist. {_FORMS}")
+    if where == spec and not _is_agent_file(path):
+        raise InputError(
+            f"the planner {spec!r} names no class or factory, and has no {_ENTRY_POINT}() as a leaderboard agent "
+            f"does. Write it as {spec}:NAME."
+        )
     return path, name
+
+
+def _is_agent_file(path: Path) -> bool:
+    return _ENTRY_POINT.encode() in path.read_bytes()
 
 
 def fingerprint(spec: str) -> str | None:
@@ -59,6 +79,8 @@ def load_planner(spec: Any, arguments: Mapping[str, Any]) -> Any:
     """`spec` is a name as on the command line, a class, a factory, or a planner."""
     label = spec if isinstance(spec, str) else getattr(spec, "__name__", type(spec).__name__)
     maker = _find(spec) if isinstance(spec, str) else spec
+    if is_agent_class(maker) and not _plans(maker):
+        maker = functools.partial(LeaderboardAgent, maker)
     planner = maker
     if isinstance(maker, type) or (callable(maker) and not _plans(maker)):
         try:
@@ -69,7 +91,7 @@ def load_planner(spec: Any, arguments: Mapping[str, Any]) -> Any:
             ) from error
     elif arguments:
         raise InputError(f"the planner {label} is an object already. Drop --planner-arg, or name its class.")
-    if not _plans(planner):
+    if not _plans(planner) and not isinstance(planner, LeaderboardAgent):
         raise InputError(f"{label} gave a {type(planner).__name__}, which has no method plan(observation). Add one.")
     return planner
 
@@ -85,9 +107,15 @@ def _find(spec: str) -> Any:
     # As when Python runs a script, the planner's neighbours can be imported.
     sys.path.insert(0, str(where.parent) if isinstance(where, Path) else os.getcwd())
     try:
+        if isinstance(where, Path) and _is_agent_file(where):
+            provide_navigation()
         module = _import_file(where) if isinstance(where, Path) else importlib.import_module(where)
+        if name == _ENTRY_POINT:
+            name = str(getattr(module, name)())
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot import {where}: {describe(error)}. Fix that, or name another --planner.") from error
+        missing = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+        fix = _IMPORT_FIXES.get(missing, "Fix that, or name another --planner.")
+        raise InputError(f"cannot import {where}: {describe(error)}. {fix}") from error
     if not hasattr(module, name):
         own = [
             key

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -13,7 +15,8 @@ from driving.geometry.vehicle import VX, Vehicle
 from driving.scene.road_map import RoadMap
 from driving.scene.route import Route
 from driving.scene.tracks import Signals, Tracks
-from driving.support.arrays import Array
+from driving.support.arrays import Array, checked
+from driving.support.errors import InputError
 
 
 class Command(IntEnum):
@@ -36,6 +39,26 @@ class Features(NamedTuple):
     route: Array  # (16, 2) centerline points 0, 5, ... 75 m ahead
 
 
+@dataclass(frozen=True)
+class Camera:
+    """A pinhole camera that a planner lists in its `cameras`. Placed from the ground under the rear axle."""
+
+    name: str
+    width: int = 800  # pixels
+    height: int = 450
+    fov: float = math.pi / 2  # rad, horizontal
+    x: float = 2.0  # m forward
+    y: float = 0.0  # m left
+    z: float = 1.6  # m up
+    yaw: float = 0.0  # rad to the left
+    pitch: float = 0.0  # rad down
+
+    def __post_init__(self) -> None:
+        width, height, fov = checked(f"Camera {self.name!r}", astuple(self)[1:], float, (8,))[:3]
+        if min(width, height) < 1 or not 0 < fov < math.pi:
+            raise InputError(f"Camera {self.name!r} needs a positive size, and a fov between 0 and pi radians")
+
+
 @dataclass(frozen=True, eq=False)
 class Observation:
     """Holds no future. All but `features` is in the world frame; `to_ego_frame` converts."""
@@ -52,6 +75,7 @@ class Observation:
     route_progress: float  # m along the centerline, of the rear axle
     command: Command
     features: Features
+    images: Mapping[str, Array] = field(default_factory=dict)  # (H, W, 3) uint8 RGB, by the name of each Camera
 
     @property
     def ego(self) -> Array:

@@ -34,11 +34,18 @@ _FAREWELL = 2.0  # s for a worker's exit handlers
 
 
 class Message(NamedTuple):
-    """What a handler sent, or of kind "lost": its worker hung or died, and `content` says which."""
+    """What a handler sent, or of kind "lost": its worker hung or died, and `content` is a Verdict."""
 
     task: Any  # None while the handler is being built
     kind: str
     content: Any
+
+
+class Verdict(str):
+    """How a worker was lost."""
+
+    guarded = False  # it was inside a `Link.limit` block
+    status = 0  # its process's return code
 
 
 class _Worker:
@@ -72,14 +79,17 @@ class _Worker:
 
     def check(self) -> None:
         """Kill a worker that is overdue, and the children of one that has died: they would hold its pipe open."""
-        os.lseek(self._watch, 0, os.SEEK_SET)
-        call, limit = WATCH.unpack(os.read(self._watch, WATCH.size))
+        call, limit = self._watched()
         if call != self._call:
             self._call, self._since = call, time.monotonic()
         elif limit and time.monotonic() - self._since > limit and not self.verdict:
             self.verdict = f"did not answer within {limit:g} s"
         if self.verdict or self.process.poll() is not None:
             self._kill()
+
+    def _watched(self) -> tuple[int, float]:
+        os.lseek(self._watch, 0, os.SEEK_SET)
+        return WATCH.unpack(os.read(self._watch, WATCH.size))
 
     def _kill(self) -> None:
         with contextlib.suppress(OSError):
@@ -88,27 +98,29 @@ class _Worker:
             else:
                 os.killpg(self.process.pid, signal.SIGKILL)
 
-    def close(self, patience: float) -> str:
+    def close(self, patience: float) -> Verdict:
         """End the process, and say how it went."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
         self._kill()
         code = self.process.wait()
+        ending = f"was killed by signal {-code}" if code < 0 else f"ended its process with status {code}"
+        verdict = Verdict(self.verdict or ending)
+        verdict.guarded, verdict.status = self._watched()[1] > 0, code
         os.close(self._watch)
         for cleanup in (self.process.stdin.close, lambda: os.unlink(self._watch_path)):
             with contextlib.suppress(OSError):
                 cleanup()
-        return self.verdict or (
-            f"was killed by signal {-code}" if code < 0 else f"ended its process with status {code}"
-        )
+        return verdict
 
 
 def run_in_workers(
-    factory: Callable[..., Any], arguments: Sequence[Any], tasks: deque[Any], count: int
+    factory: Callable[..., Any], arguments: Sequence[Any], tasks: deque[Any], count: int, fresh: bool = False
 ) -> Iterator[Message]:
     """In each worker, `factory(link, *arguments)` makes a handler, which is called with one task at a time.
 
     The caller may change `tasks` between messages, and should close this generator when it stops early.
+    With `fresh`, each task gets a new process.
     """
     inbox: queue.SimpleQueue[tuple[_Worker, Any]] = queue.SimpleQueue()
     workers: list[_Worker] = []
@@ -129,9 +141,15 @@ def run_in_workers(
                 worker, (kind, content) = inbox.get(timeout=_POLL)
             except queue.Empty:
                 continue
+            if worker not in workers:  # the last word of one that was retired
+                continue
             if kind == "error":
                 raise content
-            if kind == "idle":
+            if kind == "idle" and fresh and worker.task is not None:
+                workers.remove(worker)
+                worker.send(None)
+                worker.close(_FAREWELL)
+            elif kind == "idle":
                 worker.idle, worker.task = True, None
             elif kind == "lost":
                 workers.remove(worker)

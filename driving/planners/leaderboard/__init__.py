@@ -1,0 +1,1 @@
+"""Running a CARLA leaderboard agent as a planner."""

@@ -1,0 +1,1 @@
+"""The CARLA back end. Importing it does not import the `carla` package."""

@@ -1,0 +1,38 @@
+"""Planners for the tests of the CARLA back end."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+
+import driving
+from driving.scene.observation import Camera
+
+
+class Steady:
+    """Straight on at `speed`. It notes its process, and where each of its cameras shows something red."""
+
+    cameras = (Camera("front", 100, 20), Camera("left", 100, 20, yaw=np.pi / 4))
+
+    def __init__(self, speed=8.0):
+        self._speed = speed
+
+    def plan(self, observation):
+        red = {name: np.flatnonzero((image[-1] == (255, 0, 0)).all(1)) for name, image in observation.images.items()}
+        with open("steady.jsonl", "a") as file:
+            print(json.dumps({"process": os.getpid(), **{name: red[name].tolist() for name in red}}), file=file)
+        if observation.time == 0.5 and observation.scene_id == "raises":
+            raise ZeroDivisionError
+        if observation.time == 0.5 and observation.scene_id == "segfaults":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if observation.time == 0.5 and observation.scene_id == "freezes the server":
+            os.kill(int(Path("server").read_text()), signal.SIGSTOP)
+            raise RuntimeError("time-out while waiting for the simulator")
+        return np.outer(0.5 * np.arange(1, 9), [self._speed, 0.0, 0.0])
+
+
+class Weaving:
+    def plan(self, observation):
+        return driving.Control(2.0 if observation.time < 4 else -1.5, 0.1 * np.sin(observation.time))
