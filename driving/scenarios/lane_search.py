@@ -1,10 +1,15 @@
-"""The shortest way along a town's lanes through a route's keypoints."""
+"""The way along a town's lanes through a route's keypoints.
+
+Route files place their scenarios on the lanes that CARLA's planner picks, so this search picks as that one does: from
+each keypoint's nearest lane to the next one's, by the length of the roads, with lane changes free.
+"""
 
 from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +21,12 @@ from driving.scene.road_map import LaneKind, Lanes
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
-MAX_KEYPOINT_DISTANCE = 8.0  # m from a driving lane's centre
+MAX_KEYPOINT_DISTANCE = 10.0  # m from a driving lane's centre; one of the leaderboard's own is 9.3 m off
 
-_AS_NEAR = 0.5  # m; lanes overlap in junctions, so those that are nearly the nearest to a keypoint compete for it
+_TIE = 0.02  # m; lanes whose distances from a keypoint differ by less are equally near
+_LENIENT_TIE = 1.0  # m, when no way leads to the nearest
 _BACKWARD_SLACK = 3.0  # m that a keypoint may lie behind the one before, without a drive around the block
-# Costs, in metres of driving.
-_PER_METRE_OFF = 10.0
-_LANE_CHANGE = 10.0
-_FORBIDDEN_CHANGE = 5000.0  # across a solid line or in a junction, which CARLA's planner never does
-_PER_METRE_OF_DELAY = 0.1  # CARLA's planner changes lanes at once
-_DETOUR_WORTH_WAITING_FOR = 50.0
+_FORBIDDEN_CHANGE = 1000.0  # m of detour that is better than crossing a solid line
 
 
 class Stretch(NamedTuple):
@@ -37,28 +38,30 @@ class Stretch(NamedTuple):
     change: int = 0  # it is entered by a change to the left (1) or to the right (-1)
 
 
-class _Step(NamedTuple):
-    """A place that the search has reached."""
+class _Place(NamedTuple):
+    """Where a keypoint falls on a lane."""
 
+    excess: float  # m further from the keypoint than the nearest lane
     lane: int
     arc: float
+
+
+class _Step(NamedTuple):
+    lane: int
+    change: int  # as in Stretch
     before: _Step | None
-    left_at: float = 0.0  # m along the lane of the step before
-    change: int = 0
-    stays: bool = False  # it is further along the same lane
 
 
 def drive_through(town: Town, keypoints: Array) -> list[Stretch]:
     """From the first keypoint (n, 3) to the last."""
-    places = _places(town.road_map.lanes, keypoints)
-    reached = [(cost, _Step(lane, arc, None)) for lane, (arc, cost) in places[0].items()]
-    for index in range(1, len(keypoints)):
-        reached = _search(town, reached, places[index])
-        if not reached:
+    first, *rest = _places(town.road_map.lanes, keypoints)
+    stretches = [Stretch(first[0].lane, first[0].arc, first[0].arc)]
+    for index, places in enumerate(rest, 1):
+        if not (_drive_to(town, stretches, places, lenient=False) or _drive_to(town, stretches, places, lenient=True)):
             raise InputError(
                 f"no lanes lead to {_named(keypoints, index)} from the one before. Move it, or check the town."
             )
-    return _stretches(min(reached, key=lambda pair: pair[0])[1])
+    return stretches
 
 
 def _named(keypoints: Array, index: int) -> str:
@@ -66,12 +69,12 @@ def _named(keypoints: Array, index: int) -> str:
     return f"keypoint {index + 1} (x={keypoints[index, 0]:.1f}, y={0.0 - keypoints[index, 1]:.1f})"
 
 
-def _places(lanes: Lanes, keypoints: Array) -> list[dict[int, tuple[float, float]]]:
-    """For each keypoint, the lanes that it may mean, each with the arc there and a cost."""
+def _places(lanes: Lanes, keypoints: Array) -> list[list[_Place]]:
+    """For each keypoint, the lanes that it may mean, the nearest first."""
     near = lane_index(lanes).near(keypoints, MAX_KEYPOINT_DISTANCE)
     near = near.where(lanes.kind[near.lane] == LaneKind.VEHICLE)
     # Heights only tell a bridge from the road below: files often have rough ones, or none.
-    distance = near.distance + np.clip(np.abs(near.z - keypoints[near.point, 2]) - 2.0, 0.0, 2.0) * 2
+    distance = near.distance + 2 * np.clip(np.abs(near.z - keypoints[near.point, 2]) - 2.0, 0.0, 4.0)
     nearest = np.full(len(keypoints), np.inf)
     np.minimum.at(nearest, near.point, distance)
     if np.isinf(nearest).any():
@@ -79,74 +82,92 @@ def _places(lanes: Lanes, keypoints: Array) -> list[dict[int, tuple[float, float
             f"{_named(keypoints, int(nearest.argmax()))} is off the map: no driving lane is within "
             f"{MAX_KEYPOINT_DISTANCE:.0f} m. Move it, or check the town."
         )
-    places: list[dict[int, tuple[float, float]]] = [{} for _ in keypoints]
-    for point, lane, arc, extra in zip(
-        near.point, near.lane.tolist(), near.arc.tolist(), distance - nearest[near.point]
+    places: list[list[_Place]] = [[] for _ in keypoints]
+    for point, *place in zip(
+        near.point, (distance - nearest[near.point]).tolist(), near.lane.tolist(), near.arc.tolist()
     ):
-        if extra <= _AS_NEAR:
-            places[point][lane] = arc, float(extra) * _PER_METRE_OFF
-    return places
+        places[point].append(_Place(*place))
+    return [sorted(options) for options in places]
 
 
-def _search(
-    town: Town, sources: list[tuple[float, _Step]], targets: dict[int, tuple[float, float]]
-) -> list[tuple[float, _Step]]:
-    """Dijkstra's search, for the targets that cost little more than the cheapest."""
-    order = itertools.count()
-    queue = [(cost, next(order), step, False) for cost, step in sources]
-    heapq.heapify(queue)
-    origin = queue[0][0]
-    seen: set[tuple[int, int]] = set()
-    found: dict[int, tuple[float, _Step]] = {}
-    give_up = np.inf
-    while queue and len(found) < len(targets) and queue[0][0] <= give_up:
-        cost, _, step, arrived = heapq.heappop(queue)
-        if arrived:
-            found.setdefault(step.lane, (cost, step))
-            give_up = min(give_up, cost + _DETOUR_WORTH_WAITING_FOR)
-        elif (step.lane, round(step.arc)) not in seen:
-            seen.add((step.lane, round(step.arc)))
-            arc, penalty = targets.get(step.lane, (-np.inf, 0.0))
-            if arc >= step.arc - _BACKWARD_SLACK:
-                end = max(arc, step.arc)
-                arrival = _Step(step.lane, end, step, end, stays=True)
-                heapq.heappush(queue, (cost + abs(arc - step.arc) + penalty, next(order), arrival, True))
-            for extra, following in _moves(town, step, cost - origin):
-                heapq.heappush(queue, (cost + extra, next(order), following, False))
-    return list(found.values())
-
-
-def _moves(town: Town, step: _Step, driven: float) -> Iterator[tuple[float, _Step]]:
-    lanes = town.road_map.lanes
+def _drive_to(town: Town, stretches: list[Stretch], places: list[_Place], lenient: bool) -> bool:
+    """Extends the stretches to a keypoint, if a way leads there. A lenient one may cross any mark."""
+    lanes, here = town.road_map.lanes, stretches[-1]
+    targets = {place.lane: place.arc for place in places if place.excess <= (_LENIENT_TIE if lenient else _TIE)}
     lengths = lane_index(lanes).lengths
-    length = float(lengths[step.lane])
-    for successor in lanes.successors[step.lane]:
-        yield length - step.arc, _Step(successor, 0.0, step, length)
-    for side, neighbour in enumerate(lanes.neighbours[step.lane].tolist()):
-        change = 1 - 2 * side
-        if neighbour >= 0 and step.change != -change:
+    behind = [
+        lane
+        for lane, arc in targets.items()
+        if lanes._blocks[lane] == lanes._blocks[here.lane]
+        and _abreast(lanes, lane, arc, here.lane) < here.end - _BACKWARD_SLACK
+    ]
+    if behind:
+        sources = [_Step(lane, 0, _Step(here.lane, 0, None)) for lane in lanes.successors[here.lane]]
+    else:
+        sources = [_Step(lane, 0, None) for lane in [here.lane, *_other_branches(lanes, stretches)]]
+    steps = _search(town, sources, targets, lenient)
+    if not steps:
+        return False
+    if steps[0].lane != here.lane:
+        stretches[-1] = here._replace(lane=steps[0].lane, end=min(here.end, float(lengths[steps[0].lane])))
+    for step in steps[1:]:
+        last = stretches[-1]
+        if not step.change:
+            stretches[-1] = last._replace(end=float(lengths[last.lane]))
+        arc = _abreast(lanes, last.lane, last.end, step.lane) if step.change else 0.0
+        stretches.append(Stretch(step.lane, arc, arc, step.change))
+    last = stretches[-1]
+    stretches[-1] = last._replace(end=max(last.end, targets[last.lane]))
+    return True
+
+
+def _other_branches(lanes: Lanes, stretches: list[Stretch]) -> list[int]:
+    """Lanes that fork from the same place as the last one. A keypoint among them does not settle which is taken."""
+    here = stretches[-1]
+    if here.change or not lanes.in_junction[here.lane]:
+        return []
+    roots = [stretches[-2].lane] if len(stretches) > 1 else lanes.predecessors[here.lane]
+    return [lane for root in roots for lane in lanes.successors[root] if lane != here.lane]
+
+
+def _search(town: Town, sources: list[_Step], targets: Collection[int], lenient: bool) -> list[_Step]:
+    """A* between the starts of lanes. Empty if no target can be reached."""
+    lanes, order = town.road_map.lanes, itertools.count()
+    starts = lanes.centre.points, lanes.centre.offsets
+
+    def start_of(lane: int) -> list[float]:
+        return starts[0][starts[1][lane]].round().tolist()
+
+    goal = start_of(next(iter(targets)))
+    queue = [(0.0, next(order), 0.0, step) for step in sources]
+    cheapest = {step.lane: 0.0 for step in sources}
+    while queue:
+        _, _, cost, step = heapq.heappop(queue)
+        if step.lane in targets:
+            steps = [step]
+            while steps[-1].before is not None:
+                steps.append(steps[-1].before)
+            return steps[::-1]
+        if cost > cheapest[step.lane]:
+            continue
+        length = float(math.ceil(town.road_length[step.lane]))
+        moves = [(length, lane, 0) for lane in lanes.successors[step.lane]]
+        for side, change in ((1, -1), (0, 1)):
+            lane = int(lanes.neighbours[step.lane, side])
             allowed = town.may_cross[step.lane, side] and not lanes.in_junction[step.lane]
-            cost = _LANE_CHANGE + _PER_METRE_OF_DELAY * min(driven, 200.0) if allowed else _FORBIDDEN_CHANGE
-            yield cost, _Step(neighbour, _abreast(lanes, step.lane, step.arc, neighbour), step, step.arc, change)
+            if lane >= 0 and (allowed or lenient):
+                moves.append((0.0 if allowed else _FORBIDDEN_CHANGE, lane, change))
+        for extra, lane, change in moves:
+            if cost + extra < cheapest.get(lane, math.inf):
+                cheapest[lane] = cost + extra
+                estimate = cost + extra + math.dist(start_of(lane), goal)
+                heapq.heappush(queue, (estimate, next(order), cost + extra, _Step(lane, change, step)))
+    return []
 
 
-def _abreast(lanes: Lanes, lane: int, arc: float, neighbour: int) -> float:
-    """Lanes of one section have their points abreast."""
-    if not arc:
-        return 0.0
-    return float(np.interp(arc, arc_lengths(lanes.centre[lane]), arc_lengths(lanes.centre[neighbour])))
-
-
-def _stretches(last: _Step) -> list[Stretch]:
-    stretches = []
-    step: _Step | None = last
-    end = last.arc
-    while step is not None:
-        if not step.stays:
-            stretches.append(Stretch(step.lane, step.arc, end, step.change))
-            end = step.left_at
-        step = step.before
-    return stretches[::-1]
+def _abreast(lanes: Lanes, lane: int, arc: float, other: int) -> float:
+    """Metres along another lane of the same section, whose points are abreast of this one's."""
+    return float(np.interp(arc, arc_lengths(lanes.centre[lane]), arc_lengths(lanes.centre[other])))
 
 
 def run_on(lanes: Lanes, lane: int, arc: float, distance: float, avoid: set[int]) -> list[Stretch]:

@@ -97,6 +97,7 @@ def _lane_arrays(network: Network, furniture: Furniture) -> dict[str, Array]:
         "kind": np.array([lane.kind for lane in lanes]),
         "marks": np.array([lane.marks for lane in lanes]),
         "may_cross": np.array([lane.may_cross for lane in lanes]),
+        "road_length": np.array([lane.span[1] - lane.span[0] for lane in lanes]),
         "signalled": np.array([lane in stops.signalled for lane in lanes]),
         "stop_lines": stops.lines,
         "stop_sign": stops.is_sign,

@@ -19,11 +19,13 @@ class Town:
     road_map: RoadMap
     signalled: Array  # (L,) bool: a traffic light guards the start of this junction lane
     may_cross: Array  # (L, 2) bool: the marks allow a change to the left and to the right
+    road_length: Array  # (L,) m along the road's reference line, so the same for lanes abreast
     geo_origin: Array  # (2,) latitude and longitude, in degrees
 
     def __post_init__(self) -> None:
         settle(self, "signalled", bool, (len(self.road_map.lanes),))
         settle(self, "may_cross", bool, (len(self.road_map.lanes), 2))
+        settle(self, "road_length", float, (len(self.road_map.lanes),))
         settle(self, "geo_origin", float, (2,))
 
     @classmethod
@@ -34,7 +36,7 @@ class Town:
         lanes = Lanes(centre, left, right, _outlines(left, right), **{name: arrays[name] for name in _LANE_FIELDS})
         areas = Polylines(arrays["area_points"] + origin[:2], arrays["area_offsets"])
         road_map = RoadMap(lanes, areas, arrays["area_kind"], arrays["stop_lines"], arrays["stop_sign"])
-        return cls(road_map, arrays["signalled"], arrays["may_cross"], arrays["geo_origin"])
+        return cls(road_map, arrays["signalled"], arrays["may_cross"], arrays["road_length"], arrays["geo_origin"])
 
 
 def _outlines(left: Polylines, right: Polylines) -> Polylines:
