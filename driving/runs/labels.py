@@ -71,10 +71,14 @@ ROUTE_FIGURES = ("success_rate", "efficiency", "comfort")
 _PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes", "ds_efficiency", "ds_comfort", *ROUTE_FIGURES)
 
 
+def _counted(count: Mapping[str, int]) -> str:
+    return f"{count['successes']}/{count['routes']}" + (f", {count['cleared']} cleared" if "cleared" in count else "")
+
+
 def ability_rows(results: Mapping[str, Any]) -> list[tuple[str, float | None, str]]:
     """The label, the rate and the count of successes of each ability that has routes, and then their mean."""
     rows = [
-        (name.replace("_", " "), results["abilities"][name], f"{count['successes']}/{count['routes']}")
+        (name.replace("_", " "), results["abilities"][name], _counted(count))
         for name, count in results.get("ability_counts", {}).items()
         if count["routes"]
     ]
