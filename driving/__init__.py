@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from driving.eval.convert import convert
     from driving.eval.doctor import doctor
     from driving.eval.judging import score_rollout
+    from driving.eval.rescore import rescore
     from driving.eval.scorer import Scorer, Scores
     from driving.geometry.vehicle import Vehicle
     from driving.runs.compare import compare
@@ -62,6 +63,7 @@ _MODULES = {
     "doctor": "eval.doctor",
     "info": "scenarios.info",
     "load_scenes": "scenarios.loading",
+    "rescore": "eval.rescore",
     "save_scene": "scene.files",
     "score_rollout": "eval.judging",
 }
@@ -96,6 +98,7 @@ __all__ = [
     "doctor",
     "info",
     "load_scenes",
+    "rescore",
     "save_scene",
     "score_rollout",
 ]

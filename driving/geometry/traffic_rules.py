@@ -42,7 +42,7 @@ _FORESIGHT = 2.5  # s; how early a driver notices somebody who moves into its wa
 _CLEARANCE = 0.2  # m beside the ego and whatever moves
 _BRUSH = -0.4  # m; a logged course has passed all that stands, even where the boxes say otherwise
 _DAWDLING = 0.45  # of the cruising speed
-_AIM_WINDOW = 1.5  # s; an actor that would miss the ego by less closes that gap
+_AIM_WINDOW = 2.5  # s; an actor that would miss the ego by less closes that gap
 
 # The ego as traffic sees it: its box, speed, height and arc.
 Ego = tuple[Box, float, float, float]
@@ -66,9 +66,9 @@ def wanted_speed(traffic: Traffic, d: int, arc: float) -> float:
 @inline
 def _aimed(cue: Array, arc: float, target: float, ego: Ego) -> float:
     left, ego_time = cue[cues.AIM] - arc, (cue[cues.AIM_EGO] - ego[3]) / max(ego[1], 0.1)
-    if left <= 0.0 or not 0.3 < ego_time < 5.0 or abs(left / target - ego_time) > _AIM_WINDOW:
+    if left <= 0.0 or not 0.3 < ego_time < 6.0 or abs(left / target - ego_time) > _AIM_WINDOW:
         return target
-    return min(max(left / ego_time, 0.55 * target), 1.3 * target)
+    return min(max(left / ego_time, 0.45 * target), 1.3 * target)
 
 
 @inline
@@ -113,7 +113,9 @@ def acceleration_of(
                 change = min(change, _follow(speed, drag, gap, lead))
     box = ego[0]
     dx, dy = box[0] - x, box[1] - y
-    if dx * cos + dy * sin > 0.0 and dx * dx + dy * dy < sight * sight:
+    # One that aims at the ego insists on its right of way, until the ego has slowed or is through.
+    insists = cue[cues.AIM] >= 0.0 and ego[1] > 3.0 and ego[3] < cue[cues.AIM_EGO] + 3.0
+    if not insists and dx * cos + dy * sin > 0.0 and dx * dx + dy * dy < sight * sight:
         gap, lead = _in_the_way(traffic, d, arc, speed, box, ego[1] * box[2], ego[1] * box[3], ego[2], _CLEARANCE)
         if gap < sight:
             change = min(change, _follow(speed, drag, gap, lead))

@@ -45,7 +45,7 @@ def _trigger_arc(site: Site, scenario: ScenarioSpec, start: float) -> float | No
 
 
 def _steps(rules: str, length: float) -> int:
-    """Just past the rule set's own timeout. Leaderboard 2's depends on the speed limits, and is far longer than this."""
+    """Just past the rule set's timeout. Leaderboard 2's is longer still, which only a crawling planner notices."""
     seconds = {"bench2drive": 200.0, "lb1": 0.8 * length + 6.0}.get(rules, 300.0 + 0.4 * length)
     return min(int(10 * seconds) + 1, MAX_STEPS)
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from driving.compiled.pack import Pack, array, number
+from driving.geometry.polylines import line_poses
+from driving.geometry.poses import shifted
+from driving.geometry.savgol import smooth
 from driving.geometry.traffic import bend_speeds
 from driving.scenarios.hazards.site import DEFAULT_SPEED, TOP_SPEED
 from driving.scene.crossings import crossings, lane_starts, stop_sign_places
 from driving.scene.scene import Scene
 from driving.scene.script import Script
 
-_CORNERING = 1.9  # m/s², sideways; the tracker swings wide at more
+_CORNERING = 1.5  # m/s², sideways; the tracker swings wide at more
 _PACE = 0.97  # of the speed limit
 # Columns of the road ahead.
 X, Y, HEADING, Z, SPEED = range(5)
@@ -31,13 +34,17 @@ class Briefing(Pack):
 
 def brief(scene: Scene) -> Briefing:
     route, vehicle = scene.route, scene.vehicle
-    arcs = np.arange(0.0, route._arcs[-1] + 1.0)
+    arcs = np.arange(0.0, max(route._arcs[-1], 2.0))
     poses, index = route.poses_at(arcs), route._index_at(arcs)
     heading = np.unwrap(poses[:, 2])
     limit = _PACE * np.minimum(np.nan_to_num(route.speed_limit[index], nan=DEFAULT_SPEED), TOP_SPEED)
     limit[-int(vehicle.front) - 2 :] = 0.0  # the road ends there
     squares = np.minimum(limit, bend_speeds(arcs, heading, _CORNERING)) ** 2
     speed = np.sqrt(np.maximum(np.minimum.accumulate((squares + 3.0 * arcs)[::-1])[::-1] - 3.0 * arcs, 0.0))
+    # The rear axle cuts a bend a little, so that the nose does not swing into the next lane.
+    curvature = (np.interp(arcs + 4.0, arcs, heading) - np.interp(arcs - 2.0, arcs, heading)) / 6.0
+    poses = line_poses(shifted(poses, 0.0, np.clip(0.25 * vehicle.front**2 * curvature, -0.6, 0.6)))
+    heading = smooth(np.unwrap(poses[:, 2]), 5, 2)
     line = np.column_stack([route.centerline[:, :2], route.z])
     on_route = np.flatnonzero(np.isin(scene.signals.lane, route.lanes))
     lights = crossings(line, lane_starts(scene.road_map.lanes, scene.signals.lane[on_route]), 1.9)

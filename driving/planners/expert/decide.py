@@ -63,17 +63,17 @@ def _clear_for(
         )
         travel += TICK * speed
         speed = max(speed + TICK * acceleration, 0.0)
-        x, y, heading = pose_along(course, travel)
-        cos, sin = cos_sin(heading)
-        nose, tail = caution * (1.2 + 0.55 * speed), caution * min(0.3 * speed, 1.5)
-        ahead = briefing.centre_offset + 0.5 * (nose - tail)
-        side = briefing.half_width + caution * 0.15
-        box = x + ahead * cos, y + ahead * sin, cos, sin, briefing.half_length + 0.5 * (nose + tail), side
-        for n in range(count):
-            other = box_at(forecasts, n, tick)
-            reach = box[4] + other[4] + 3.0
-            if abs(other[0] - box[0]) < reach and abs(other[1] - box[1]) < reach and overlap(box, other):
-                return tick
+        # Its box here, and again as far along its course as the room that it wants ahead.
+        for room in (-caution * min(0.3 * speed, 1.0), caution * min(1.5 + 0.45 * speed, 4.0)):
+            x, y, heading = pose_along(course, travel + room)
+            cos, sin = cos_sin(heading)
+            x, y = x + briefing.centre_offset * cos, y + briefing.centre_offset * sin
+            box = x, y, cos, sin, briefing.half_length, briefing.half_width + caution * min(0.04 * speed, 0.2)
+            for n in range(count):
+                other = box_at(forecasts, n, tick)
+                reach = box[4] + other[4] + 3.0
+                if abs(other[0] - x) < reach and abs(other[1] - y) < reach and overlap(box, other):
+                    return tick
         if travel > until:
             return TICKS
     return ticks
@@ -117,7 +117,7 @@ def decide(
     heeds: bool,
     out: Array,
 ) -> None:
-    """World poses `out` (41, 3). `sign` is the arc of a stop sign that it still owes a stop. Without `heeds` it is blind."""
+    """World poses `out` (41, 3). `sign` is the arc of a sign that it owes a stop. If not `heeds`, it is blind."""
     course, forecasts = scratch_table(0.0, 4, POINTS), scratch_table(0.0, MOST_AGENTS, FORECAST_SIZE)
     spans = scratch_table(0.0, _MOST_SPANS, 3)
     cos, sin = cos_sin(ego[HEADING])

@@ -110,14 +110,23 @@ def _forecast_cue(
     if not _in_range(ego, ego_z, rows[here, X], rows[here, Y], rows[here, Z], _RANGE if cue[cues.CRUISE] else 120.0):
         return False
     waiting = driver[PHASE] == WAITING
+    dx, dy = rows[here, X] - ego[0], rows[here, Y] - ego[1]
+    ahead, aside = dx * ego[2] + dy * ego[3], abs(dy * ego[2] - dx * ego[3])
+    if waiting and (driver[DUE] <= step or math.hypot(dx, dy) < 25.0):  # it will not enter until there is room
+        return False
+    leads = ahead > 0.0 and rows[here, COS] * ego[2] + rows[here, SIN] * ego[3] > 0.7
+    # The one that the ego follows may brake.
+    slowing = 2.5 * TICK if leads and aside < 1.5 + 0.05 * ahead and not waiting else 0.0
     enters = max(driver[DUE] - step, 0.0) * DT if waiting else 0.0
     wakes = 0.0 if waiting else max(driver[WAKE] - step, 0.0) * DT
     slow = fast = cue[cues.ENTRY_SPEED] if waiting else driver[SPEED]
     near = far = driver[ARC]
     # An ordinary driver that stands is waiting for something, and is not expected to start.
     urge = cue[cues.AGILITY] if cue[cues.AGILITY] else 1.0 if fast > 0.5 else 0.0
+    held_up = cue[cues.HEEDS] != cues.NOBODY and fast < 1.5 and math.hypot(dx, dy) < 12.0
+    urge = 0.0 if held_up else urge
     length, stays = length_of(traffic, path), cue[cues.STAYS] > 0.0
-    room = 0.5 if briefing.kinds[i] == _PEDESTRIAN else 0.15 if cue[cues.CRUISE] else 0.0
+    room = 0.5 if briefing.kinds[i] == _PEDESTRIAN else 0.15 if fast > 0.5 else 0.0
     hits = head_on = False
     for tick in range(TICKS):
         time = (tick + 1) * TICK
@@ -127,7 +136,9 @@ def _forecast_cue(
             else:
                 wanted = wanted_speed(traffic, d, far)
                 fast = min(fast + urge * TICK, max(wanted, fast))
-                slow = min(slow, wanted) if cue[cues.HEEDS] else min(slow + urge * TICK, 0.8 * wanted)
+                slow = (
+                    max(min(slow, wanted) - slowing, 0.0) if cue[cues.HEEDS] else min(slow + urge * TICK, 0.8 * wanted)
+                )
             near, far = min(near + slow * TICK, length + 1.0), min(far + fast * TICK, length + 1.0)
         # Long boxes would cut the corners of a turn.
         half = min(0.5 * (far - near), 5.0)
@@ -142,6 +153,4 @@ def _forecast_cue(
         if not hits and overlap(box, ego):
             hits, head_on = True, box[2] * ego[2] + box[3] * ego[3] < -0.6
     # One that has the ego in its way will brake for it; waiting for that one would leave both standing.
-    ahead = (rows[here, X] - ego[0]) * ego[2] + (rows[here, Y] - ego[1]) * ego[3] > 0.0
-    leads = ahead and rows[here, COS] * ego[2] + rows[here, SIN] * ego[3] > 0.7
-    return not (hits and cue[cues.HEEDS] and not head_on and not leads)
+    return not (hits and cue[cues.HEEDS] and not head_on and not leads and not held_up)

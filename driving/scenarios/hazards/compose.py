@@ -62,7 +62,7 @@ def compose(
 ) -> Scene:
     """The ego's centre begins `start` metres along the route at `speed`; or at rest, `parked` metres to its left."""
     director = Director(site, vehicle, start - vehicle.centre_offset, signalled, rng)
-    director.parked_start = parked
+    director.parked_start, director.start_speed = parked, speed
     placed, missing = _place(director, hazards)
     add_background(director, site.route.goal or site.length, density)
     tracks, script = director.finish(no_tracks(), placed, int(rng.integers(2**31)), patience)

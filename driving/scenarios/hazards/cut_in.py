@@ -70,8 +70,9 @@ def from_ramp(director: Director, hazard: Hazard) -> None:
     director.claim(site.along(arc - 60.0, arc))
     joins, speed = float(arc_lengths(path)[near]), site.speed(arc)
     start = max(joins - 14.0, 0.0)
-    reaction = (joins - start + 8.0) / (0.45 * speed) + 0.5
-    timing = {"release": arc + 8.0 - director.vehicle.front - 6.0, "reaction": reaction, "slow_until": joins + 45.0}
+    meets = arc + 10.0 - director.vehicle.front - 5.0  # the ego arc at which it is in the lane, just ahead
+    reaction = (joins + 10.0 - start) / (0.45 * speed) + 2.0
+    timing = {"release": meets, "reaction": reaction, "slow_until": joins + 45.0, "aim": joins + 10.0, "aim_ego": meets}
     director.actor(CAR, director.path(path), cruise=speed, start=start, heeds=NOBODY, agility=5.0, **timing)
 
 
@@ -94,4 +95,4 @@ def invading(director: Director, hazard: Hazard) -> None:
         director.actor(
             CAR, path, cruise=speed, speed=speed, start=start, period=int(1900 / speed), heeds=NOBODY, agility=3.0
         )
-    director.detour(begin - 8.0, end + 8.0, -0.9 * float(np.sign(left)), Detour.KEEP_ASIDE)
+    director.detour(begin - 8.0, end + 8.0, -0.8 * float(np.sign(left)), Detour.KEEP_ASIDE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -44,6 +45,7 @@ class Director:
     """Actors exist between two ego arcs, `window`, which the caller sets before it adds them."""
 
     def __init__(self, site: Site, vehicle: Vehicle, start: float, signalled: Array, rng: np.random.Generator) -> None:
+        self.start_speed = 0.0
         self.start = start  # the ego arc at which the scene begins
         self.site, self.vehicle, self.signalled, self.rng = site, vehicle, signalled, rng
         self.window = (-FAR, FAR)
@@ -62,6 +64,13 @@ class Director:
         self.stop_signs: list[float] = []  # route arcs where the map must get one
         self.red_until: dict[int, int] = {}  # by signal: the step before which it is red, and after which green
         self.parked_start: float | None = None  # m to the left of the route, if the ego starts parked
+
+    def time_to(self, arc: float) -> float:
+        """Roughly the seconds that the ego needs from the window's beginning to an arc."""
+        cruise, begin = 0.85 * self.site.speed(arc), max(self.window[0], self.start)
+        speed, distance = min(self.start_speed, cruise) if begin == self.start else cruise, max(arc - begin, 0.0)
+        speeding_up = min((cruise - speed) / 2.0, (math.sqrt(speed**2 + 4.0 * distance) - speed) / 2.0)  # at 2 m/s²
+        return speeding_up + (distance - speeding_up * (speed + speeding_up)) / cruise
 
     def path(self, points: Array, *, claims: bool = True) -> int:
         """Background traffic keeps off a claimed path while it is in use."""
@@ -95,7 +104,7 @@ class Director:
     def add_stops(self, path: int) -> None:
         """Make a path's drivers obey signals, and give way where a junction has none."""
         points = self.paths[path]
-        margin = CAR.size[0] / 2 + 1.5
+        margin = CAR.size[0] / 2 + 3.5  # well back, to leave room for those who turn in
         lines = crossings(points, self._signal_places)
         for arc, signal in lines:
             self._stops.append((path, *Stop(arc - margin, signal)))

@@ -16,6 +16,7 @@ from driving.scenarios.hazards.site import Meeting, Site
 from driving.support.arrays import Array
 
 _PLATOON = 14.0  # s of close traffic, after which a stream has an opening
+_MERGED = 4.0  # m from where two lanes first touch to where a merging car is in the way
 _NOTICE = 70.0  # m before the meeting, at which a stream starts
 
 
@@ -36,8 +37,13 @@ def stream(
     spacing = np.maximum(rng.uniform(*gaps, 10), 1.2 * speed + 6.0)
     count = int(np.clip(np.searchsorted(np.cumsum(spacing), _PLATOON * speed) + 1, 3, len(spacing)))
     starts = min(meeting.arc, length_of(meeting.path)) - np.concatenate([[0.0], np.cumsum(spacing[: count - 1])])
+    if aims:  # one member is due when a driver who does not slow down would be
+        due = meeting.arc - speed * director.time_to(meeting.route_arc)
+        starts -= starts[starts >= due].min(initial=starts[0]) - due
     period = max(starts[0] - starts[-1] + opening * speed, length_of(meeting.path) + 2 * speed) / speed / DT
-    aim = {"aim": meeting.arc, "aim_ego": meeting.route_arc - director.vehicle.centre_offset} if aims else {}
+    beyond = _MERGED * meeting.joins
+    aim = {"aim": meeting.arc + beyond, "aim_ego": meeting.route_arc + beyond - director.vehicle.centre_offset}
+    aim = aim if aims else {}
     for start in starts:
         member = body or (VAN if rng.random() < 0.15 else CAR)
         settings = {"cruise": speed, "speed": speed, "start": start, "period": int(period), "agility": 3.0, **aim}
@@ -93,7 +99,7 @@ def flow(
     cycles: bool = False,
     twice: bool = False,
 ) -> None:
-    """Along the hazard's own points if it has them, or else through the next junction. `twice` adds a stream to cross."""
+    """Along the hazard's own points, or else through the next junction. `twice` adds a stream to cross first."""
     site, path = director.site, _given_path(director.site, hazard, cycles)
     meeting = None if path is None else site.meeting(path, hazard.arc, hazard.arc + 400.0)
     passage = site.next_passage(hazard.arc if meeting is None else meeting.route_arc - 25.0)
@@ -119,8 +125,8 @@ def runner(director: Director, hazard: Hazard) -> None:
     passage = enter_junction(director, hazard)
     meeting = choose(director.site.conflicts(passage), (str(hazard.parameters.get("direction", "right")),), False)
     run_up, speed, agility = min(meeting.arc, 24.0), 14.0, 8.0
-    reaction = math.sqrt(2 * run_up / agility)
+    reaction = math.sqrt(2 * run_up / agility) - 0.7
     ego_arc = meeting.route_arc - director.vehicle.centre_offset
-    timing = {"release": ego_arc - 1.0, "reaction": reaction, "aim": meeting.arc, "aim_ego": ego_arc}
+    timing = {"release": ego_arc - 7.0, "reaction": reaction, "aim": meeting.arc, "aim_ego": ego_arc}
     path = director.path(meeting.path)
     director.actor(VAN, path, cruise=speed, start=meeting.arc - run_up, heeds=NOBODY, agility=agility, **timing)
