@@ -11,6 +11,7 @@ from driving.geometry.polylines import arc_lengths, interpolate
 from driving.geometry.poses import wrap_angles
 from driving.scenarios.lane_search import Stretch, poses_on
 from driving.scene.centerline import SPACING
+from driving.scene.lane_index import lane_index
 from driving.scene.road_map import Lanes
 from driving.support.arrays import Array
 
@@ -24,6 +25,7 @@ _LEAST_TURN = np.radians(35.0)
 
 _CHANGE_LENGTH = 24.0  # m of a smooth lane change
 _SHORTEST_CHANGE = 12.0
+_LEAST_GAP = 0.02  # m
 _SMOOTHING = np.array([1, 4, 6, 4, 1]) / 16  # takes the corners off sampled curves
 
 
@@ -49,23 +51,35 @@ class Trace:
         ]
         return np.concatenate(parts)
 
+    def gap(self, place: int) -> float:
+        """Metres to the left, from the end of the stretch before this one to its start."""
+        before, after = self.stretches[place - 1], self.stretches[place]
+        x, y, _, heading = poses_on(self.lanes, before.lane, np.array([before.end]))[0]
+        next_x, next_y = poses_on(self.lanes, after.lane, np.array([after.start]))[0, :2]
+        return float((next_y - y) * np.cos(heading) - (next_x - x) * np.sin(heading))
+
 
 def dense_route(trace: Trace) -> tuple[Array, Array]:
     """Points (n, 4) x, y, z, heading, and the RoadOption (n,) at each."""
-    length = trace.bounds[-1]
-    at = np.arange(max(int((length - _ARRIVAL) / _HOP) + 2, 2)) * _HOP
-    options = _options(trace)[trace.owners(at)]
-    kept = np.ones(len(at), bool)
-    landed = 0
-    for stretch, bound in zip(trace.stretches, trace.bounds):
+    lengths = lane_index(trace.lanes).lengths
+    end = max(trace.bounds[-1] - _ARRIVAL + _HOP, _HOP)
+    parts: list[Array] = []
+    options: list[int] = []
+    reached = -_HOP
+    for stretch, bound, option in zip(trace.stretches, trace.bounds, _options(trace).tolist()):
+        lane_start = bound - stretch.start
         if stretch.change:
-            leaves = min(max(int(bound / _HOP), landed), len(at) - 2)
-            landed = min(leaves + round(_JUMP / _HOP), len(at) - 1)
-            kept[leaves + 1 : landed] = False
-            options[[leaves, landed]] = CHANGE_LEFT if stretch.change > 0 else CHANGE_RIGHT
-    points = trace.poses(at[kept])
+            reached = max(reached, min(reached + _JUMP, lane_start + lengths[stretch.lane], end))
+            parts.append(poses_on(trace.lanes, stretch.lane, np.array([reached - lane_start])))
+            options[-1:] = [CHANGE_LEFT if stretch.change > 0 else CHANGE_RIGHT] * 2
+        at = np.arange(reached + _HOP, min(lane_start + stretch.end, end) + 1e-6, _HOP)
+        if len(at):
+            parts.append(poses_on(trace.lanes, stretch.lane, at - lane_start))
+            options += [option] * len(at)
+            reached = at[-1]
+    points = np.concatenate(parts)
     points[:, 3] = wrap_angles(points[:, 3])
-    return points, options[kept]
+    return points, np.array(options)
 
 
 def _options(trace: Trace) -> Array:
@@ -87,12 +101,11 @@ def smooth_line(trace: Trace, start: float, goal: float) -> tuple[Array, float, 
     at = np.linspace(0.0, trace.bounds[-1], int(trace.bounds[-1] / SPACING) + 2)
     poses, owners = trace.poses(at), trace.owners(at)
     sideways = np.zeros(len(at))
-    for place in range(1, len(trace.stretches)):
-        gap = _gap(trace.lanes, trace.stretches[place - 1], trace.stretches[place])
-        if abs(gap) > 0.02:  # a lane change, or a lane that tapers into another
-            first, last = _window(trace.bounds[place] + _JUMP / 2, start, goal)
-            share = np.clip((at - first) / (last - first), 0.0, 1.0)
-            sideways += gap * (share**2 * (3 - 2 * share) - (owners >= place))
+    for places in _steps_sideways(trace):
+        first, last = _window(trace, places, start, goal)
+        share = np.clip((at - first) / (last - first), 0.0, 1.0)
+        for place in places:
+            sideways += trace.gap(place) * (share**2 * (3 - 2 * share) - (owners >= place))
     poses[:, 0] -= sideways * np.sin(poses[:, 3])
     poses[:, 1] += sideways * np.cos(poses[:, 3])
     if len(at) > len(_SMOOTHING):
@@ -103,17 +116,17 @@ def smooth_line(trace: Trace, start: float, goal: float) -> tuple[Array, float, 
     return np.column_stack([poses[:, :3], limits]), float(start_arc), float(goal_arc)
 
 
-def _gap(lanes: Lanes, before: Stretch, after: Stretch) -> float:
-    """Metres to the left, from the end of one stretch to the start of the next."""
-    x, y, _, heading = poses_on(lanes, before.lane, np.array([before.end]))[0]
-    next_x, next_y = poses_on(lanes, after.lane, np.array([after.start]))[0, :2]
-    return float((next_y - y) * np.cos(heading) - (next_x - x) * np.sin(heading))
+def _steps_sideways(trace: Trace) -> list[list[int]]:
+    """The stretches that start beside the one before, by a lane change or a taper. Those in one place are grouped."""
+    places = [place for place in range(1, len(trace.stretches)) if abs(trace.gap(place)) > _LEAST_GAP]
+    return [list(group) for _, group in groupby(places, trace.bounds.__getitem__)]
 
 
-def _window(middle: float, start: float, goal: float) -> tuple[float, float]:
-    """Where a step sideways begins and ends. One on the route itself stays between its first and last keypoint."""
-    first, last = middle - _CHANGE_LENGTH / 2, middle + _CHANGE_LENGTH / 2
-    if not start <= middle <= goal + _JUMP / 2:
-        return first, last
-    first = max(min(first, goal - _SHORTEST_CHANGE), start)
-    return first, max(min(last, goal), first + _SHORTEST_CHANGE)
+def _window(trace: Trace, places: list[int], start: float, goal: float) -> tuple[float, float]:
+    """Where a step sideways begins and ends. A lane change stays between `start` and `goal` if there is room."""
+    bound, count = trace.bounds[places[0]], len(places)
+    if not any(trace.stretches[place].change for place in places):
+        return bound - _SHORTEST_CHANGE / 2, bound + _SHORTEST_CHANGE / 2
+    middle, half = bound + count * _JUMP / 2, _CHANGE_LENGTH * (1 + count) / 4
+    first = max(min(middle - half, goal - count * _SHORTEST_CHANGE), start)
+    return first, max(min(middle + half, goal), first + count * _SHORTEST_CHANGE)

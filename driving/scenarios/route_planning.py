@@ -23,7 +23,7 @@ from driving.support.errors import InputError
 
 LEAD_IN = 40.0  # m of centerline before the first keypoint
 RUN_OUT = 150.0  # m past the last
-MAP_REACH = 200.0  # m of map around the route
+MAP_REACH = 200.0  # m of map around the route; more than those two, so that it holds the whole centerline
 
 _SHORTEST_ROUTE = 1.0  # m
 _PARKING_REACH = 5.0  # m from the route's start

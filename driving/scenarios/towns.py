@@ -47,6 +47,11 @@ def load_town(path: Path) -> Town:
         raise InputError(f"cannot read the map {path} ({error.strerror}). Check the file.") from error
 
 
+def forget_towns() -> None:
+    """Free the towns that are kept in memory."""
+    _load.cache_clear()
+
+
 @functools.lru_cache(maxsize=2)
 def _load(path: Path, _modified: int, _size: int) -> Town:
     cached = cache_folder() / "towns" / f"{_digest(path)}-{CACHE_VERSION}.npz"
