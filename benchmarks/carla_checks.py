@@ -20,7 +20,7 @@ import driving
 from driving.planners.builtin import Idm
 from driving.scene.observation import Camera
 from driving.simulators.carla.caretaker import Caretaker
-from driving.simulators.carla.client import HERO_ROLE, OUR_ROLE, import_carla
+from driving.simulators.carla.client import HERO_ROLE, OUR_ROLE
 from driving.simulators.carla.server import release_world
 from driving.simulators.carla.simulator import CarlaSimulator
 from driving.simulators.carla.town import find_town, load_town
@@ -196,8 +196,8 @@ def _frame_errors(server, folder):
         "agents": len(agents),
         "agent_m": float(agents[:, 0].max(initial=0)),
         "agent_degrees": float(agents[:, 1].max(initial=0)),
-        "lights": sorted({ours for ours, _ in lights}),
-        "wrong_lights": sum(ours != theirs for ours, theirs in lights),
+        "lights": sorted({shown for shown, _ in lights}),
+        "wrong_lights": sum(shown not in states for shown, states in lights),
     }
 
 
@@ -208,14 +208,15 @@ def _gap(pose, transform):
 
 
 def _light_pairs(world, scene, signals):
-    """Our state and CARLA's, for each signal whose lane starts where CARLA says that a light takes effect."""
+    """For each light on our map: what it shows, and our states for the lanes that CARLA says it guards."""
     pairs = []
+    starts = [scene.road_map.lanes.centre[lane][0] for lane in signals.lane]
     for light in world.get_actors().filter("traffic.traffic_light*"):
         places = [point.transform.location for point in light.get_affected_lane_waypoints() if point is not None]
-        for lane, (state,) in zip(signals.lane, signals.states):
-            x, y, _ = scene.road_map.lanes.centre[lane][0]
-            if any(place.distance_2d(import_carla().Location(x, -y)) < 1.0 for place in places):
-                pairs.append((driving.SignalState(state).name, str(light.state).upper()))
+        own = [s for s, (x, y, _) in enumerate(starts) if any(math.hypot(p.x - x, p.y + y) < 1.0 for p in places)]
+        own = [s for s in own if signals.lane[s] in scene.route.lanes] or own
+        if own:
+            pairs.append((str(light.state).upper(), {driving.SignalState(signals.states[s, 0]).name for s in own}))
     return pairs
 
 

@@ -14,7 +14,7 @@ import pytest
 import driving
 from driving import InputError
 from driving.runs.rollouts import load_rollout
-from driving.scene.files import scene_hash
+from driving.scene.files import SUFFIX, scene_hash
 from tests.builders import COAST, mover, straight_scene, write_av2_forecasting
 
 PLANNERS = Path(__file__).with_name("planners_under_test.py")
@@ -102,6 +102,25 @@ def test_a_failing_planner_costs_only_its_scene(planner):
             assert reasons[scene["id"]] in scene["reason"] and scene["scores"] == {"cls": 0, "driving_score": 0}
     assert results["counts"] == {"ok": 2, "failed": 8, "skipped": 0}
     assert results["summary"] == pytest.approx({"cls": 0.2, "driving_score": 20.0})
+
+
+def test_scenes_without_a_human_get_driving_score_only():
+    logged = straight_scene()
+    route = replace(logged.route, goal=logged.route.progress([[50.0, 0.0]])[0])
+    fine = replace(logged, id="fine", ego=logged.ego[:21], steps=100, route=route, warnings=("a hazard did not fit",))
+    scenes = [fine, replace(fine, id="raises"), replace(fine, id="aimless", route=logged.route)]
+    Path("scenes").mkdir()
+    for scene in scenes:
+        driving.save_scene(scene, f"scenes/{scene.id}{SUFFIX}")
+    Path(f"scenes/cut{SUFFIX}").write_bytes(Path(f"scenes/fine{SUFFIX}").read_bytes()[:500])
+    results = bench("scenes", f"{PLANNERS}:Faulty", workers=1)
+    found = {scene["id"].partition(".")[0]: scene for scene in results["scenes"]}
+    assert results["summary"] == pytest.approx({"driving_score": 100 / 3})
+    assert found["raises"]["scores"] == found["cut"]["scores"] == {"driving_score": 0}
+    assert found["fine"]["human"] == {} and found["fine"]["warnings"] == ["a hazard did not fit"]
+    assert found["aimless"]["status"] == "skipped" and "no future" in found["aimless"]["reason"]
+    one_shot = bench([fine, logged], "constant-velocity", mode="one-shot", workers=1)["scenes"]
+    assert {scene["status"] for scene in one_shot if scene["id"].startswith("fine")} == {"skipped"}
 
 
 def wait_for(condition):

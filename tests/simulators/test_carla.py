@@ -96,7 +96,7 @@ def test_an_interrupted_run_resumes(server, folder):
 
 def test_a_server_killed_in_mid_route_is_not_the_planners_fault(stand_in, server, folder):
     checks.check_restart(server, folder, stand_in.restart)
-    process = checks.interfere(server._replace(timeout=3.0), folder, "killed", lambda _: stand_in.kill())
+    process = checks.interfere(server._replace(timeout=2.0), folder, "killed", lambda _: stand_in.kill())
     assert f"server at 127.0.0.1:{server.port} failed" in checks.finish_bench(process, 2)
     assert (folder / "killed/journal.jsonl").read_text().count("\n") == 1
     stand_in.start()
@@ -105,10 +105,10 @@ def test_a_server_killed_in_mid_route_is_not_the_planners_fault(stand_in, server
     assert [scene["scores"] for scene in killed] == [scene["scores"] for scene in restarted]
 
 
-def test_retries_run_out(maps, road, capsys):
-    with StandIn(maps, "--lose-image", 12) as faulty:
+def test_retries_run_out(maps, road):
+    with StandIn(maps, "--lose-images", 12) as faulty:
         with pytest.raises(InputError, match=rf"'front' sent nothing for frame .* {RETRIES} tries before"):
-            on_carla([road], "Steady", faulty.port, server_timeout=2.0)
+            on_carla([road], "Steady", faulty.port)
         checks.require_clean(Server("127.0.0.1", faulty.port))
     assert len({note["process"] for note in notes()}) == 1 + RETRIES
 

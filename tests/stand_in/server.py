@@ -100,8 +100,8 @@ class Server:
                 if stream == WORLD_STREAM:
                     self.publish(stream, WORLD_STATE, self.state(), [connection])
 
-    def publish(self, stream, kind, body, connections=None):
-        message = struct.pack("<IQQd6f", 48 + len(body), kind, self.frame, self.seconds, *[0.0] * 6) + body
+    def publish(self, stream, kind, body, connections=None, skipped=0):
+        message = struct.pack("<IQQd6f", 48 + len(body), kind, self.frame + skipped, self.seconds, *[0.0] * 6) + body
         for connection in list(connections or self.subscribers.get(stream, ())):
             try:
                 connection.sendall(message)
@@ -129,7 +129,8 @@ class Server:
         for sensor in actors:
             if sensor.parent in self.actors:
                 for kind, body in self.sense(sensor, self.actors[sensor.parent], hits.get(sensor.parent, ())):
-                    self.publish(sensor.id, kind, body)
+                    lost = sensor.images > (self.options.lose_images or math.inf)
+                    self.publish(sensor.id, kind, body, skipped=1000 * lost)
         return self.frame
 
     def sense(self, sensor, car, hits):
@@ -139,7 +140,7 @@ class Server:
         elif sensor.type == "sensor.camera.rgb":
             sensor.images += 1
             image = photograph(sensor, car, self.actors.values(), self.frame)
-            if sensor.images not in (1, self.options.lose_image):  # a real camera's first can be lost too
+            if sensor.images > 1:  # a real camera's first can be lost too
                 yield CAMERA, struct.pack("<IIf", *image.shape[1::-1], 90.0) + image.tobytes()
         elif sensor.type == "sensor.other.imu":
             compass = math.radians(car.rotation[1] + 90.0) % (2 * math.pi)

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import sys
 from enum import IntEnum
-from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -30,23 +31,26 @@ class _Absent:
 
 
 _FALLBACKS: dict[str, dict[str, Any]] = {
-    "agents": {"__path__": []},
-    "agents.navigation": {"__path__": []},
+    "agents": {},
+    "agents.navigation": {},
     "agents.navigation.local_planner": {"RoadOption": RoadOption},
     "agents.navigation.global_route_planner": {"GlobalRoutePlanner": _Absent},
     "agents.navigation.global_route_planner_dao": {"GlobalRoutePlannerDAO": _Absent},  # leaderboard 1.0's
 }
 
 
+class _LastResort(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=not _FALLBACKS[name]) if name in _FALLBACKS else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(_FALLBACKS[module.__name__])
+
+
 def provide_navigation() -> None:
-    """Fill in those of the modules that are not installed."""
-    for name, members in _FALLBACKS.items():
-        try:
-            import_module(name)
-        except ModuleNotFoundError as error:
-            if error.name == name:  # else it is there, and the agent's own import will name what it lacks
-                sys.modules[name] = ModuleType(name)
-                vars(sys.modules[name]).update(members)
+    """Stand in for those of the modules that no other finder has, even after the agent has changed `sys.path`."""
+    if not any(isinstance(finder, _LastResort) for finder in sys.meta_path):
+        sys.meta_path.append(_LastResort())
 
 
 def road_options() -> Any:

@@ -14,7 +14,7 @@ _MAX_ACCELERATION = 10.0  # m/s², as for a Control
 _BIAS_GAIN, _MAX_ERROR, _MAX_BIAS = 0.2, 2.0, 3.0  # a step; m/s²; m/s²
 _MEMORY = 0.98  # a tick, of the steering's fit
 _PRIOR = 0.01  # the weight of the pedal model in that fit
-_FIT_SPEED = 2.0  # m/s below which the yaw rate says little about the wheels
+_FIT_SPEED = 0.5  # m/s below which the yaw rate says little about the wheels
 
 
 class Controller:
