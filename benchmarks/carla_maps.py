@@ -114,20 +114,33 @@ def measure_town(path, count):
     }
 
 
+def meets(points, trigger):
+    """The leaderboard keeps a trigger that is within 2 m and 10 degrees of a route point."""
+    offsets = points - trigger
+    return bool(((np.hypot(*offsets[:, :2].T) < 2) & (np.cos(offsets[:, 3]) > np.cos(np.radians(10)))).any())
+
+
 def measure_routes(folder):
     records = json.loads((folder / "results/b2d_pdm_lite.json").read_text())["_checkpoint"]["records"]
     official = {record["route_id"].split("_")[1]: record["meta"]["route_length"] for record in records}
     files, errors = {}, []
     for path in sorted((folder / "routes").glob("*.xml")):
-        seconds = []
+        seconds, met = [], []
         for spec in sorted(read_route_file(path), key=lambda spec: spec.town):
             towns.load_town(towns.find_town(spec.town, folder / "maps"))
             planned, took = timed(plan_route, spec, folder / "maps")
             seconds.append(took)
+            met += [meets(planned.carla.points, scenario.trigger) for scenario in spec.scenarios]
             if path.name == "bench2drive220.xml":
                 length = np.linalg.norm(np.diff(planned.carla.points[:, :3], axis=0), axis=1).sum()
                 errors.append(abs(length - official[spec.id]))
-        files[path.name] = {"routes": len(seconds), "median_s": np.median(seconds).round(3), "worst_s": max(seconds)}
+        files[path.name] = {
+            "routes": len(seconds),
+            "median_s": np.median(seconds).round(3),
+            "worst_s": max(seconds),
+            "triggers": len(met),
+            "triggers_on_route": sum(met),
+        }
     return {
         "files": files,
         "lengths_compared": len(errors),

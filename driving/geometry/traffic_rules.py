@@ -44,8 +44,8 @@ _BRUSH = -0.4  # m; a logged course has passed all that stands, even where the b
 _DAWDLING = 0.45  # of the cruising speed
 _AIM_WINDOW = 2.5  # s; an actor that would miss the ego by less closes that gap
 
-# The ego as traffic sees it: its box, speed, height and arc.
-Ego = tuple[Box, float, float, float]
+# The ego as traffic sees it: its box, speed, height and arc, and for how many steps it has stood.
+Ego = tuple[Box, float, float, float, int]
 
 
 @inline
@@ -77,6 +77,7 @@ def acceleration_of(
 ) -> float:
     cue, arc, speed = traffic.cues[d], drivers[d, ARC], drivers[d, SPEED]
     if step < drivers[d, WAKE] or cue[cues.CRUISE] <= 0.0:
+        drivers[d, STUCK] = 0.0
         return -HARDEST_BRAKING
     i, path, target = int(cue[cues.AGENT]), int(cue[cues.PATH]), wanted_speed(traffic, d, arc)
     if cue[cues.AGILITY]:
@@ -124,12 +125,12 @@ def acceleration_of(
 
 @inline
 def _busy(traffic: Traffic, n: int, i: int, agents: Array, ego: Ego) -> bool:
-    """Whether crossing traffic moves through a junction, or the ego is within 3 s of it."""
+    """Whether crossing traffic moves through a junction, or the ego is in it, at it, or within 3 s of it."""
     x, y, radius = traffic.stops[n, 3], traffic.stops[n, 4], traffic.stops[n, 5]
     cos, sin, box = agents[i, COS], agents[i, SIN], ego[0]
     approaching = (x - box[0]) * box[2] + (y - box[1]) * box[3] > 0.0
-    near = math.hypot(x - box[0], y - box[1]) < radius + (3.0 * ego[1] if approaching else 0.0)
-    busy = near and ego[1] > 0.5 and box[2] * cos + box[3] * sin < 0.9
+    near = math.hypot(x - box[0], y - box[1]) < radius + (4.0 + 3.0 * ego[1] if approaching else 0.0)
+    busy = near and box[2] * cos + box[3] * sin < 0.9
     for j in range(len(traffic.halves)):
         dx, dy = agents[j, X] - x, agents[j, Y] - y
         if dx * dx + dy * dy < radius * radius and agents[j, PRESENT]:

@@ -41,7 +41,8 @@ from driving.geometry.traffic import (
 from driving.geometry.traffic_rules import HARDEST_BRAKING, Ego, acceleration_of
 from driving.support.arrays import Array
 
-_GRIDLOCK_STEPS = 300  # a recurring actor that stands this long, for no signal, is taken off the road
+_GRIDLOCK_STEPS = 200  # a scripted actor that stands this long, for no signal, is taken off the road
+_MERCY_STEPS = 350  # streams pause while the ego has stood this long, since two of them may leave no common gap
 
 
 @helper
@@ -93,7 +94,8 @@ def _move(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, eg
     length = length_of(traffic, int(cue[cues.PATH]))
     if driver[ARC] > length and cue[cues.STAYS]:
         driver[ARC], driver[SPEED] = length, 0.0
-    if driver[ARC] > length or ego_arc >= cue[cues.VANISH] or (cue[cues.PERIOD] and driver[STUCK] > _GRIDLOCK_STEPS):
+    stuck = driver[STUCK] > _GRIDLOCK_STEPS and cue[cues.APPEAR] > -cues.FAR and not cue[cues.STAYS]
+    if driver[ARC] > length or ego_arc >= cue[cues.VANISH] or stuck:
         agents[int(cue[cues.AGENT]), PRESENT] = 0.0
         driver[PHASE], driver[ARC] = WAITING if cue[cues.PERIOD] else GONE, 0.0
         # It stays away for a step at least, so that nobody sees it jump.
@@ -118,6 +120,8 @@ def _enter(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, e
     cue, driver = traffic.cues[d], drivers[d]
     if ego[3] >= cue[cues.VANISH]:
         driver[PHASE] = GONE
+        return
+    if cue[cues.PERIOD] and cue[cues.AGILITY] and ego[4] > _MERCY_STEPS:
         return
     unconditional = cue[cues.HEEDS] == cues.NOBODY or (step == 0 and not cue[cues.PERIOD])
     if unconditional or _entry_is_clear(traffic, d, driver[ARC], agents, ego):
@@ -151,7 +155,7 @@ def _entry_is_clear(traffic: Traffic, d: int, arc: float, agents: Array, ego: Eg
 @kernel
 def _run(traffic: Traffic, agents: Array, drivers: Array, signals: Array, out: Array) -> None:
     for step in range(len(out)):
-        advance_traffic(traffic, step, agents, drivers, signals, ((1e30, 1e30, 1.0, 0.0, 0.0, 0.0), 0.0, 0.0, 0.0))
+        advance_traffic(traffic, step, agents, drivers, signals, ((1e30, 1e30, 1.0, 0.0, 0.0, 0.0), 0.0, 0.0, 0.0, 0))
         for i in range(len(agents)):
             for column in range(AGENT_COLUMNS):
                 out[step, i, column] = agents[i, column]

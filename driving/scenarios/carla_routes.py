@@ -56,7 +56,7 @@ def route_scene(spec: RouteSpec, file: Path, maps: Path, seed: int) -> Scene:
     for kind, scenario in zip(hazard_types(spec, file), spec.scenarios):
         arc = _trigger_arc(site, scenario, planned.start)
         if arc is None:
-            warnings.append(f"{scenario.name} was left out, as the leaderboard would: its trigger is not on the route")
+            warnings.append(f"{scenario.name} was left out: its trigger is not on the route")
         else:
             hazards.append(Hazard(kind, arc, scenario.parameters))
     left = float(to_local(planned.start_pose[:2], site.pose(planned.start))[1])

@@ -5,9 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from driving.compiled.pack import Pack, array, number
-from driving.geometry.polylines import line_poses
-from driving.geometry.poses import shifted
-from driving.geometry.savgol import smooth
 from driving.geometry.traffic import bend_speeds
 from driving.scenarios.hazards.site import DEFAULT_SPEED, TOP_SPEED
 from driving.scene.crossings import crossings, lane_starts, stop_sign_places
@@ -21,6 +18,7 @@ X, Y, HEADING, Z, SPEED = range(5)
 
 
 class Briefing(Pack):
+    wheelbase = number(float)
     front = number(float)
     centre_offset = number(float)
     half_length = number(float)
@@ -41,14 +39,11 @@ def brief(scene: Scene) -> Briefing:
     limit[-int(vehicle.front) - 2 :] = 0.0  # the road ends there
     squares = np.minimum(limit, bend_speeds(arcs, heading, _CORNERING)) ** 2
     speed = np.sqrt(np.maximum(np.minimum.accumulate((squares + 3.0 * arcs)[::-1])[::-1] - 3.0 * arcs, 0.0))
-    # The rear axle cuts a bend a little, so that the nose does not swing into the next lane.
-    curvature = (np.interp(arcs + 4.0, arcs, heading) - np.interp(arcs - 2.0, arcs, heading)) / 6.0
-    poses = line_poses(shifted(poses, 0.0, np.clip(0.25 * vehicle.front**2 * curvature, -0.6, 0.6)))
-    heading = smooth(np.unwrap(poses[:, 2]), 5, 2)
     line = np.column_stack([route.centerline[:, :2], route.z])
     on_route = np.flatnonzero(np.isin(scene.signals.lane, route.lanes))
     lights = crossings(line, lane_starts(scene.road_map.lanes, scene.signals.lane[on_route]), 1.9)
     return Briefing.build(
+        wheelbase=vehicle.wheelbase,
         front=vehicle.front,
         centre_offset=vehicle.centre_offset,
         half_length=vehicle.length / 2,

@@ -18,7 +18,7 @@ RAMP = 14.0  # m in which it changes lane
 # Rows of a course.
 X, Y, HEADING, LEFT = range(4)
 _OVERTAKE, _MAKE_WAY = int(Detour.OVERTAKE), int(Detour.MAKE_WAY)
-_TRACKED = 0.3  # rad; above a few m/s the tracker damps smaller heading errors better by itself
+_SLACK = 0.5  # m, and a quarter of it in rad: smaller errors are left to the steering
 
 
 @inline
@@ -76,9 +76,9 @@ def lay_course(briefing: Briefing, spans: Array, count: int, ego: Array, arc: fl
     error = lateral_offset(briefing, ego, arc) - course[LEFT, 0]
     turn = min(max(wrap(ego[2] - heading), -1.2), 1.2)
     slope = math.tan(turn) - (course[LEFT, 1] - course[LEFT, 0])
-    tracked = _TRACKED * min(max(0.5 * ego[3] - 1.5, 0.0), 1.0)
-    slope -= min(max(slope, -tracked), tracked)
-    length = max(5.0 + 2.2 * abs(ego[3]), 2.2 * abs(error))
+    error -= min(max(error, -_SLACK), _SLACK)
+    slope -= min(max(slope, -_SLACK / 4.0), _SLACK / 4.0)
+    length = max(3.0 + 1.8 * abs(ego[3]), 1.5 * abs(error))
     for i in range(POINTS):
         t = min(i / length, 1.0)
         course[LEFT, i] += error * (1.0 - _ease(t)) + slope * length * t * (1.0 - t) * (1.0 - t)

@@ -9,8 +9,9 @@ from driving.compiled.wide import scratch_table, sqrt
 from driving.geometry import cues
 from driving.geometry.boxes import overlap
 from driving.geometry.poses import DT, cos_sin
+from driving.geometry.tracker import LOOK_AHEAD
 from driving.geometry.traffic import DRIVING, NEVER, PHASE, RED, WAKE, Traffic, signal_at
-from driving.geometry.vehicle import AX, HEADING, VX, X, Y
+from driving.geometry.vehicle import AX, HEADING, STEERING, VX, X, Y, move, tangent
 from driving.planners.expert import briefing as road
 from driving.planners.expert.briefing import Briefing
 from driving.planners.expert.course import POINTS, RAMP, detour_span, lateral_offset, lay_course, pose_along, road_at
@@ -22,6 +23,8 @@ _SHARES = (1.0, 0.8, 0.6, 0.45, 0.3, 0.18, 0.09)  # of the road's speed
 _HORIZON = 30  # ticks
 _SURGE, _BRAKING = 2.2, 2.0  # m/s a second from now that it asks for, at most; and m/s² towards a known stop
 _WARY_SPEED = 8.0  # m/s, near an actor that waits for the ego
+_STEERING_RATE, _LOCK = 1.0, 0.9  # rad/s and rad, in a plan
+_PURSUIT, _PURSUIT_TIME, _STEERING_GAIN = 3.5, 0.8, 4.0  # m and s to the point that it steers for; 1/s
 _MOST_SPANS = 4
 _OVERTAKE, _MAKE_WAY = int(Detour.OVERTAKE), int(Detour.MAKE_WAY)
 _HARD, _EASY = 0, 1  # ways to stop
@@ -183,15 +186,28 @@ def _choose(
 
 @inline
 def _write_plan(briefing: Briefing, course: Array, ego: Array, arc: float, profile: _Profile, out: Array) -> None:
-    """The speed runs straight to the reference at 1 s, which is all that the tracker reads, and then follows on."""
-    travel, speed = 0.0, max(ego[VX], 0.0)
-    change = 0.0
+    """A drive along the course by pure pursuit, from the ego's own pose and steering.
+
+    The tracker reads a plan's first second as one steady change of speed and of steering. Given the bare course, it
+    weaves by a metre after each turn. So that second is made of the very changes that are wanted now.
+    """
+    x, y, heading, steering, speed = ego[X], ego[Y], ego[HEADING], ego[STEERING], max(ego[VX], 0.0)
+    travel = change = rate = 0.0
     for k in range(len(out)):
-        out[k, 0], out[k, 1], out[k, 2] = pose_along(course, travel)
-        if k % 10 == 0:
-            change = (_reference(briefing, arc, travel, speed, k // 2, profile) - speed) / 10.0
-        # Off the centerline, or turning onto it, a metre of route is not a metre driven.
-        here, ahead = pose_along(course, travel), pose_along(course, travel + 0.5)
-        stretch = min(max(2.0 * math.hypot(ahead[0] - here[0], ahead[1] - here[1]), 0.3), 3.0)
-        travel += DT * speed / stretch
+        out[k, 0], out[k, 1], out[k, 2] = x, y, heading
+        cos, sin = cos_sin(heading)
+        goal_x, goal_y, _ = pose_along(course, travel + _PURSUIT + _PURSUIT_TIME * speed)
+        dx, dy = goal_x - x, goal_y - y
+        wanted = math.atan(2.0 * briefing.wheelbase * (dy * cos - dx * sin) / max(dx * dx + dy * dy, 1.0))
+        if k % LOOK_AHEAD == 0:
+            change = (_reference(briefing, arc, travel, speed, k // 2, profile) - speed) / LOOK_AHEAD
+        if k == 0:  # at a crawl the tracker obeys only a part
+            rate = _STEERING_GAIN * (wanted - steering) * (1.0 + 5.0 / (1.0 + speed * speed))
+        elif k >= LOOK_AHEAD:
+            rate = _STEERING_GAIN * (wanted - steering)
+        here_x, here_y, along = pose_along(course, travel)
+        along_cos, along_sin = cos_sin(along)
+        travel += (x - here_x) * along_cos + (y - here_y) * along_sin + DT * speed
+        x, y, heading = move(x, y, heading, cos, sin, speed, speed * tangent(steering) / briefing.wheelbase)
+        steering = min(max(steering + DT * min(max(rate, -_STEERING_RATE), _STEERING_RATE), -_LOCK), _LOCK)
         speed = max(speed + change, 0.0)

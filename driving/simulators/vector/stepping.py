@@ -83,7 +83,7 @@ def advance(
             else:
                 state.step[b] += 1
             box = _ego_box(stage, ego)
-            seen = box, ego[VX], state.ego_z[b], state.progress[b]
+            seen = box, ego[VX], state.ego_z[b], state.progress[b], state.standing[b]
             advance_traffic(traffic, state.step[b], state.agents[b], state.drivers[b], state.signals[b], seen)
             if order == PLACE:
                 for column in range(STATE_SIZE):
