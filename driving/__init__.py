@@ -11,17 +11,23 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from driving.augment.generate import augment_scenes
     from driving.eval.bench import bench
     from driving.eval.convert import convert
     from driving.eval.doctor import doctor
     from driving.eval.judging import score_rollout
+    from driving.eval.render import render
     from driving.eval.rescore import rescore
     from driving.eval.scorer import Scorer, Scores
     from driving.geometry.vehicle import Vehicle
+    from driving.logs.fetch import fetch
+    from driving.rasterizer.rasterizer import Rasterizer
+    from driving.rasterizer.rigs import load_rig
     from driving.runs.compare import compare
     from driving.scenarios.info import info
     from driving.scenarios.loading import load_scenes
     from driving.scene.actions import Control, Plan
+    from driving.scene.camera import Camera
     from driving.scene.files import save_scene
     from driving.scene.observation import Command, Features, Observation
     from driving.scene.road_map import AreaKind, LaneKind, LaneMark, Lanes, RoadMap
@@ -29,13 +35,15 @@ if TYPE_CHECKING:
     from driving.scene.route import Route
     from driving.scene.routing import derive_route
     from driving.scene.scene import Scene
-    from driving.scene.tracks import AgentKind, Signals, SignalState, Tracks
+    from driving.scene.sensor_log import SensorLog
+    from driving.scene.tracks import AgentKind, SignalState, Signals, Tracks
     from driving.simulators.vector.simulator import VectorSimulator
     from driving.support.errors import InputError
 
 _MODULES = {
     "AgentKind": "scene.tracks",
     "AreaKind": "scene.road_map",
+    "Camera": "scene.camera",
     "Command": "scene.observation",
     "Control": "scene.actions",
     "Features": "scene.observation",
@@ -45,24 +53,30 @@ _MODULES = {
     "Lanes": "scene.road_map",
     "Observation": "scene.observation",
     "Plan": "scene.actions",
+    "Rasterizer": "rasterizer.rasterizer",
     "RoadMap": "scene.road_map",
     "Rollout": "scene.rollout",
     "Route": "scene.route",
     "Scene": "scene.scene",
     "Scorer": "eval.scorer",
     "Scores": "eval.scorer",
+    "SensorLog": "scene.sensor_log",
     "SignalState": "scene.tracks",
     "Signals": "scene.tracks",
     "Tracks": "scene.tracks",
     "VectorSimulator": "simulators.vector.simulator",
     "Vehicle": "geometry.vehicle",
+    "augment_scenes": "augment.generate",
     "bench": "eval.bench",
     "compare": "runs.compare",
     "convert": "eval.convert",
     "derive_route": "scene.routing",
     "doctor": "eval.doctor",
+    "fetch": "logs.fetch",
     "info": "scenarios.info",
+    "load_rig": "rasterizer.rigs",
     "load_scenes": "scenarios.loading",
+    "render": "eval.render",
     "rescore": "eval.rescore",
     "save_scene": "scene.files",
     "score_rollout": "eval.judging",
@@ -71,6 +85,7 @@ _MODULES = {
 __all__ = [
     "AgentKind",
     "AreaKind",
+    "Camera",
     "Command",
     "Control",
     "Features",
@@ -80,24 +95,30 @@ __all__ = [
     "Lanes",
     "Observation",
     "Plan",
+    "Rasterizer",
     "RoadMap",
     "Rollout",
     "Route",
     "Scene",
     "Scorer",
     "Scores",
+    "SensorLog",
     "SignalState",
     "Signals",
     "Tracks",
     "VectorSimulator",
     "Vehicle",
+    "augment_scenes",
     "bench",
     "compare",
     "convert",
     "derive_route",
     "doctor",
+    "fetch",
     "info",
+    "load_rig",
     "load_scenes",
+    "render",
     "rescore",
     "save_scene",
     "score_rollout",

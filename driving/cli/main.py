@@ -2,25 +2,21 @@
 
 import json
 import sys
-from typing import Annotated, Any, Optional
+from typing import Annotated, Optional
 
 import typer
 from typer import Argument, Option
 
 import driving
 from driving.cli import options, printing
+from driving.cli.augment import augment
+from driving.cli.bench import bench
+from driving.cli.data import data
+from driving.cli.render import render
 from driving.cli.rescore import rescore
 from driving.support.errors import InputError
 
-_SETTINGS: dict[str, Any] = {
-    "add_completion": False,
-    "rich_markup_mode": None,
-    "pretty_exceptions_enable": False,
-    "no_args_is_help": True,
-    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 110},
-}
-app = typer.Typer(**_SETTINGS)
-data = typer.Typer(help="Inspect and convert scenes.", **_SETTINGS)
+app = typer.Typer(**options.SETTINGS)
 app.add_typer(data, name="data")
 
 
@@ -28,10 +24,6 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"driving {driving.__version__}")
         raise typer.Exit
-
-
-def _finish(all_well: bool) -> None:
-    raise typer.Exit(0 if all_well else 1)
 
 
 @app.callback()
@@ -43,73 +35,7 @@ def root(
     """Benchmark driving planners in closed loop, with the field's official scores."""
 
 
-@app.command()
-def bench(
-    scenes: options.Scenes = None,
-    planner: Annotated[
-        str,
-        Option(
-            help="constant-velocity, idm, pdm-closed, expert, log-replay, file.py:NAME, module:NAME, or a CARLA "
-            "leaderboard agent's file.",
-            metavar="NAME",
-        ),
-    ] = "pdm-closed",
-    planner_arg: Annotated[
-        Optional[list[str]], Option(help="An argument for the planner's class or factory.", metavar="KEY=VALUE")
-    ] = None,
-    mode: Annotated[
-        str, Option(help="CLS and Driving Score, or PDMS and EPDMS.", metavar="closed-loop|one-shot")
-    ] = "closed-loop",
-    traffic: Annotated[str, Option(help="Whether other vehicles react.", metavar="replay|idm")] = "replay",
-    maps: options.Maps = None,
-    simulator: Annotated[str, Option(help="What moves the ego.", metavar="vector|carla")] = "vector",
-    host: Annotated[
-        Optional[str], Option("--host", help="The CARLA server's address.", show_default="127.0.0.1", metavar="HOST")
-    ] = None,
-    port: Annotated[
-        Optional[int], Option(min=1, max=65535, help="The CARLA server's port.", show_default="2000", metavar="N")
-    ] = None,
-    server_timeout: Annotated[
-        float, Option(help="A CARLA server that is silent for longer has failed.", metavar="SECONDS")
-    ] = 60.0,
-    out: Annotated[Optional[str], Option(help="The run folder.", show_default="under runs/", metavar="DIR")] = None,
-    overwrite: options.Overwrite = False,
-    only: options.Only = None,
-    limit: options.Limit = None,
-    other_egos: options.OtherEgos = False,
-    max_agents: Annotated[Optional[int], Option(min=0, help="Keep the N agents nearest the ego.", metavar="N")] = None,
-    seed: options.Seed = 0,
-    workers: options.Workers = None,
-    batch_size: Annotated[int, Option(min=1, help="Scenes in one call of plan_batch.", metavar="N")] = 32,
-    plan_timeout: Annotated[
-        float, Option(help="A planner call that takes longer fails its scene.", metavar="SECONDS")
-    ] = 30.0,
-) -> None:
-    """Run a planner on scenes, score it, and write a report."""
-    results = driving.bench(
-        scenes or "demo",
-        planner,
-        mode=mode,
-        traffic=traffic,
-        maps=maps,
-        simulator=simulator,
-        host=host,
-        port=port,
-        server_timeout=server_timeout,
-        planner_args=options.planner_arguments(planner_arg),
-        out=out,
-        overwrite=overwrite,
-        only=only,
-        limit=limit,
-        other_egos=other_egos,
-        max_agents=max_agents,
-        seed=seed,
-        workers=workers,
-        batch_size=batch_size,
-        plan_timeout=plan_timeout,
-    )
-    printing.print_results(results)
-    _finish(not results["counts"]["failed"])
+app.command()(bench)
 
 
 @app.command()
@@ -120,7 +46,8 @@ def compare(
         Option(help="Exit 1 if the mean drops by more than this, and name the scenes that do.", metavar="DELTA"),
     ] = None,
     metric: Annotated[
-        Optional[str], Option(help="The score that --fail-below watches.", show_default="cls or pdms", metavar="KEY")
+        Optional[str],
+        Option(help="The score that --fail-below watches.", show_default="cls, driving_score or pdms", metavar="KEY"),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -130,10 +57,12 @@ def compare(
         print(json.dumps({"baseline": runs[0], "comparisons": comparisons}))
     for comparison in [] if as_json else comparisons:
         printing.print_comparison(runs[0], comparison, gated=fail_below is not None)
-    _finish(all(comparison["passed"] for comparison in comparisons))
+    options.finish(all(comparison["passed"] for comparison in comparisons))
 
 
 app.command()(rescore)
+app.command()(render)
+app.command()(augment)
 
 
 @app.command()
@@ -141,54 +70,7 @@ def doctor() -> None:
     """Check the installation, and the scorer against official values."""
     checks = driving.doctor(progress=True)
     printing.print_table([["ok" if c["ok"] else "FAILED", c["name"], c["detail"]] for c in checks], left=3)
-    _finish(all(check["ok"] for check in checks))
-
-
-@data.command()
-def info(
-    scenes: options.Scenes = None,
-    maps: options.Maps = None,
-    other_egos: options.OtherEgos = False,
-    limit: options.Limit = None,
-    seed: options.Seed = 0,
-    as_json: options.Json = False,
-) -> None:
-    """List logs or scenes, with their sizes and problems."""
-    rows = driving.info(scenes or "demo", other_egos=other_egos, limit=limit, seed=seed, maps=maps, progress=True)
-    if as_json:
-        print(json.dumps({"sources": rows}))
-    else:
-        printing.print_info(rows)
-    _finish(all(row["status"] != "failed" for row in rows))
-
-
-@data.command()
-def convert(
-    out: Annotated[str, Option(help="The store's folder.", metavar="DIR")],
-    scenes: options.Scenes = None,
-    maps: options.Maps = None,
-    overwrite: options.Overwrite = False,
-    only: options.Only = None,
-    limit: options.Limit = None,
-    other_egos: options.OtherEgos = False,
-    seed: options.Seed = 0,
-    workers: options.Workers = None,
-) -> None:
-    """Write a memory-mapped store of scenes, prepared for the scorer."""
-    done = driving.convert(
-        scenes or "demo",
-        out,
-        other_egos=other_egos,
-        only=only,
-        limit=limit,
-        seed=seed,
-        maps=maps,
-        workers=workers,
-        overwrite=overwrite,
-    )
-    printing.print_problems(done["problems"])
-    print(f"{out} holds {done['scenes']} closed-loop scenes and {done['one_shot_scenes']} one-shot scenes")
-    _finish(all(problem["status"] != "failed" for problem in done["problems"]))
+    options.finish(all(check["ok"] for check in checks))
 
 
 def main() -> None:

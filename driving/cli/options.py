@@ -4,8 +4,15 @@ import ast
 import json
 from typing import Annotated, Any, Optional
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
+SETTINGS: dict[str, Any] = {
+    "add_completion": False,
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+    "no_args_is_help": True,
+    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 110},
+}
 Scenes = Annotated[
     Optional[list[str]],
     Argument(
@@ -25,6 +32,10 @@ Workers = Annotated[Optional[int], Option(min=1, help="Processes.", show_default
 OtherEgos = Annotated[bool, Option("--other-egos", help="Also make each other moving vehicle of a log an ego.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out holds instead of resuming it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def finish(all_well: bool) -> None:
+    raise Exit(0 if all_well else 1)
 
 
 def planner_arguments(pairs: Optional[list[str]]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from driving import __version__
 from driving.compiled.threads import worker_count
 from driving.eval.dispatch import Dispatcher
 from driving.eval.leaderboard_files import write_leaderboard_files
-from driving.eval.notes import notes_on
+from driving.eval.notes import notes_on, versions_for
 from driving.eval.report import write_report
 from driving.eval.runner import MODES, Runner, problem_entry
 from driving.planners.loading import fingerprint
@@ -201,7 +201,7 @@ def _results(config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher
         "config": config,
         **summarise(entries, mode.HEADLINE),
         "privileged": dispatcher.privileged,
-        "versions": dict(zip(mode.HEADLINE, mode.VERSIONS)),
+        "versions": versions_for(dict(zip(mode.HEADLINE, mode.VERSIONS)), entries),
         "notes": notes_on(config, entries, dispatcher.privileged),
         "scenes": entries,
     }

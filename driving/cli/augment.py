@@ -1,0 +1,5 @@
+"""The `driving augment` command."""
+
+
+def augment() -> None:
+    raise NotImplementedError

@@ -1,0 +1,76 @@
+"""The `driving bench` command."""
+
+from typing import Annotated, Optional
+
+from typer import Option
+
+import driving
+from driving.cli import options, printing
+
+
+def bench(
+    scenes: options.Scenes = None,
+    planner: Annotated[
+        str,
+        Option(
+            help="constant-velocity, idm, pdm-closed, expert, log-replay, file.py:NAME, module:NAME, or a CARLA "
+            "leaderboard agent's file.",
+            metavar="NAME",
+        ),
+    ] = "pdm-closed",
+    planner_arg: Annotated[
+        Optional[list[str]], Option(help="An argument for the planner's class or factory.", metavar="KEY=VALUE")
+    ] = None,
+    mode: Annotated[
+        str, Option(help="CLS and Driving Score, or PDMS and EPDMS.", metavar="closed-loop|one-shot")
+    ] = "closed-loop",
+    traffic: Annotated[str, Option(help="Whether other vehicles react.", metavar="replay|idm")] = "replay",
+    maps: options.Maps = None,
+    simulator: Annotated[str, Option(help="What moves the ego.", metavar="vector|carla")] = "vector",
+    host: Annotated[
+        Optional[str], Option("--host", help="The CARLA server's address.", show_default="127.0.0.1", metavar="HOST")
+    ] = None,
+    port: Annotated[
+        Optional[int], Option(min=1, max=65535, help="The CARLA server's port.", show_default="2000", metavar="N")
+    ] = None,
+    server_timeout: Annotated[
+        float, Option(help="A CARLA server that is silent for longer has failed.", metavar="SECONDS")
+    ] = 60.0,
+    out: Annotated[Optional[str], Option(help="The run folder.", show_default="under runs/", metavar="DIR")] = None,
+    overwrite: options.Overwrite = False,
+    only: options.Only = None,
+    limit: options.Limit = None,
+    other_egos: options.OtherEgos = False,
+    max_agents: Annotated[Optional[int], Option(min=0, help="Keep the N agents nearest the ego.", metavar="N")] = None,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    batch_size: Annotated[int, Option(min=1, help="Scenes in one call of plan_batch.", metavar="N")] = 32,
+    plan_timeout: Annotated[
+        float, Option(help="A planner call that takes longer fails its scene.", metavar="SECONDS")
+    ] = 30.0,
+) -> None:
+    """Run a planner on scenes, score it, and write a report."""
+    results = driving.bench(
+        scenes or "demo",
+        planner,
+        mode=mode,
+        traffic=traffic,
+        maps=maps,
+        simulator=simulator,
+        host=host,
+        port=port,
+        server_timeout=server_timeout,
+        planner_args=options.planner_arguments(planner_arg),
+        out=out,
+        overwrite=overwrite,
+        only=only,
+        limit=limit,
+        other_egos=other_egos,
+        max_agents=max_agents,
+        seed=seed,
+        workers=workers,
+        batch_size=batch_size,
+        plan_timeout=plan_timeout,
+    )
+    printing.print_results(results)
+    options.finish(not results["counts"]["failed"])

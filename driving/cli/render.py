@@ -1,0 +1,5 @@
+"""The `driving render` command."""
+
+
+def render() -> None:
+    raise NotImplementedError
