@@ -18,7 +18,7 @@ pytest.importorskip("carla")
 
 from tests.stand_in import StandIn
 
-AGENTS = Path(__file__).with_name("agents_under_test.py")
+AGENTS = Path(__file__).with_name("leaderboard_agents.py")
 CAMERA = {"type": "sensor.camera.rgb", "id": "rgb", "x": 1, "y": 0, "z": 2, "width": 32, "height": 18, "fov": 90}
 RENDERED = [
     CAMERA,

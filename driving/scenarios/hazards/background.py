@@ -35,10 +35,10 @@ def add_background(director: Director, end: float, density: float) -> None:
         ahead = site.along(begin + 25.0, min(begin + _STRETCH + 60.0, site.length))
         if begin + 60.0 < site.length and rng.random() < density and not director.is_claimed(ahead):
             director.window = begin - (1.0 if begin == director.start else 30.0), director.window[1] + 60.0
-            path = director.path(ahead, claims=False)
-            director.add_stops(path)
+            lead = director.path(ahead, claims=False)
+            director.add_stops(lead)
             cruise = rng.uniform(0.85, 1.0) * site.speed(begin)
-            director.actor(CAR, path, background=True, cruise=cruise, speed=0.5 * cruise, period=10**6)
+            director.actor(CAR, lead, background=True, cruise=cruise, speed=0.5 * cruise, period=10**6)
 
 
 def _populate(director: Director, points: Array, limit: float, density: float) -> None:

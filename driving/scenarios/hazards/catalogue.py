@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from functools import partial
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from driving.scenarios.hazards import block, cross, cut_in, in_lane, junctions
 from driving.scenarios.hazards.director import Director
@@ -55,7 +55,7 @@ def _junction_flows(prefix: str, signals: bool) -> dict[str, Recipe]:
 
 
 _OBSTACLES = {"Accident": "accident", "ConstructionObstacle": "works", "ParkedObstacle": "parked"}
-_FAST = {"speeds": (13.0, 16.0), "gaps": (25.0, 55.0)}
+_FAST: dict[str, Any] = {"speeds": (13.0, 16.0), "gaps": (25.0, 55.0)}
 
 CATALOGUE: dict[str, Recipe] = {
     **{name: _same_way(partial(block.obstacle, what=what)) for name, what in _OBSTACLES.items()},
@@ -74,10 +74,10 @@ CATALOGUE: dict[str, Recipe] = {
     "HighwayExit": Recipe(partial(flow, speeds=(9.0, 13.0), gaps=(12.0, 30.0)), ("ramp",), ("exit",), (2,), False),
     "InterurbanActorFlow": Recipe(
         partial(flow, origins=("opposite",), joins=False, **_FAST), ("cross",), ("far",), signals=False
-    ),  # type: ignore[arg-type]
+    ),
     "InterurbanAdvancedActorFlow": Recipe(
         partial(flow, joins=True, twice=True, **_FAST), ("cross",), ("far",), (1,), False
-    ),  # type: ignore[arg-type]
+    ),
     "CrossingBicycleFlow": Recipe(
         partial(flow, joins=False, speeds=(6.0, 9.0), gaps=(6.0, 20.0), cycles=True), ("cross",), ("far", "straight")
     ),

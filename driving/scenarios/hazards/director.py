@@ -86,8 +86,9 @@ class Director:
         lines = [line for (begin, end), line in self._claims if begin < self.window[1] and end > self.window[0]]
         return bool(lines) and bool((shapely.distance(lines, shapely.LineString(points[:, :2])) < 2.6).any())
 
-    def actor(self, body: Body, path: int, *, background: bool = False, **settings: Any) -> int:
-        """Adds a cue, and returns its index."""
+    def actor(self, body: Body, path: int, **settings: Any) -> int:
+        """Adds a cue, and returns its index. `settings` are a Cue's fields, and `background`."""
+        background = settings.pop("background", False)
         self._cues.append((body, background, Cue(0, path, appear=self.window[0], vanish=self.window[1], **settings)))
         return len(self._cues) - 1
 

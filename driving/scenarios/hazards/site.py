@@ -60,7 +60,7 @@ class Site:
         return shifted(self.route.poses_at(arcs), arcs - np.clip(arcs, 0.0, self.length), left)
 
     def height(self, arc: Array | float) -> Array:
-        return np.interp(arc, self.route._arcs, self.route.z)
+        return np.asarray(np.interp(arc, self.route._arcs, self.route.z))
 
     def along(self, begin: float, end: float, offsets: tuple[list[float], list[float]] | float = 0.0) -> Array:
         """A path (n, 3) beside the route. `offsets` is metres to the left, or arcs and the offsets to ease between."""

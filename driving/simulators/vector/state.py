@@ -81,7 +81,7 @@ def _traffic(scene: Scene, reactive: bool) -> Traffic:
         Way(
             arc_lengths(path),
             np.column_stack([path[:, :2], np.unwrap(line_poses(path)[:, 2]), path[:, 2]]),
-            script.stops[script.stops[:, 0] == i, 1:],
+            list(script.stops[script.stops[:, 0] == i, 1:]),
         )
         for i, path in enumerate(script.paths)
     ]
