@@ -46,7 +46,7 @@ def _set_up_pass(director: Director, hazard: Hazard, arc: float, length: float, 
 
 def obstacle(director: Director, hazard: Hazard, what: str, oncoming: bool = False) -> None:
     """`what` is "accident", "works", "parked" or "door"."""
-    arc = hazard.arc + hazard.draw(director.rng, "distance", 40.0, 60.0)
+    arc = director.ahead(hazard.arc, hazard.draw(director.rng, "distance", 40.0, 60.0))
     length = {"accident": 16.0, "works": 12.0}.get(what, 0.0)
     side = _set_up_pass(director, hazard, arc, length, oncoming)
     kerb = -float(np.sign(side.left))
@@ -71,7 +71,7 @@ def cyclists(director: Director, hazard: Hazard, oncoming: bool = False) -> None
     """Two ride along the lane's edge, and then stop."""
     site, rng = director.site, director.rng
     arc, ride = (
-        hazard.arc + hazard.draw(rng, "distance", 40.0, 50.0),
+        director.ahead(hazard.arc, hazard.draw(rng, "distance", 40.0, 50.0)),
         hazard.draw(rng, "bicycle_drive_distance", 40.0, 70.0),
     )
     side = _set_up_pass(director, hazard, arc, ride + 9.0, oncoming)

@@ -27,6 +27,7 @@ def _place(director: Director, hazards: Sequence[Hazard]) -> tuple[list[str], li
     placed, warnings = [], []
     for hazard in hazards:
         try:
+            director.ahead(hazard.arc)
             CATALOGUE[hazard.type].build(director, hazard)
             placed.append(hazard.type)
         except NoRoomError as error:

@@ -27,7 +27,7 @@ def _crosser(director: Director, body: Body, arc: float, left: float, speed: flo
 
 def from_cover(director: Director, hazard: Hazard, behind_car: bool = False) -> None:
     """A pedestrian runs out from behind a kiosk or a parked van."""
-    arc = hazard.arc + hazard.draw(director.rng, "distance", 30.0, 50.0)
+    arc = director.ahead(hazard.arc, hazard.draw(director.rng, "distance", 30.0, 50.0))
     director.window = arc - 110.0, arc + 60.0
     kerb = director.site.kerb(arc, hazard.parameters.get("direction"))
     cover = VAN if behind_car else KIOSK

@@ -26,7 +26,7 @@ def _pull_out(director: Director, arc: float, left: float, reaction: float) -> N
 
 
 def from_parking(director: Director, hazard: Hazard) -> None:
-    arc = hazard.arc + hazard.draw(director.rng, "distance", 35.0, 35.0)
+    arc = director.ahead(hazard.arc, hazard.draw(director.rng, "distance", 35.0, 35.0))
     director.window = arc - 110.0, arc + 150.0
     left = 3.1 * director.site.kerb(arc, hazard.parameters.get("direction"))
     director.prop(VAN, arc - 7.5, left)
@@ -34,7 +34,7 @@ def from_parking(director: Director, hazard: Hazard) -> None:
 
 
 def from_queue(director: Director, hazard: Hazard) -> None:
-    arc = hazard.arc + hazard.draw(director.rng, "distance", 40.0, 55.0)
+    arc = director.ahead(hazard.arc, hazard.draw(director.rng, "distance", 40.0, 55.0))
     director.window = arc - 110.0, arc + 150.0
     left = passing_lane(director, arc, False, -director.site.kerb(arc, hazard.parameters.get("direction"))).left
     for ahead in (-16.0, -8.0, 11.0, 19.0):

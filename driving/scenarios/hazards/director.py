@@ -72,6 +72,12 @@ class Director:
         speeding_up = min((cruise - speed) / 2.0, (math.sqrt(speed**2 + 4.0 * distance) - speed) / 2.0)  # at 2 m/s²
         return speeding_up + (distance - speeding_up * (speed + speeding_up)) / cruise
 
+    def ahead(self, arc: float, distance: float = 0.0) -> float:
+        """The arc so far on, which the ego must reach."""
+        if arc + distance > (self.site.route.goal or self.site.length):
+            raise NoRoomError("it would be beyond the route's end")
+        return arc + distance
+
     def path(self, points: Array, *, claims: bool = True) -> int:
         """Background traffic keeps off a claimed path while it is in use."""
         self.paths.append(points)
