@@ -1,14 +1,33 @@
 """The `driving data` commands."""
 
 import json
-from typing import Annotated
+import os
+from typing import Annotated, Optional
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 import driving
 from driving.cli import options, printing
 
-data = Typer(help="Inspect and convert scenes.", **options.SETTINGS)
+data = Typer(help="Fetch, inspect and convert scenes.", **options.SETTINGS)
+
+
+@data.command()
+def fetch(
+    dataset: Annotated[
+        str, Argument(metavar="DATASET", help="av2 or av2-train: Argoverse 2's validation or training scenes.")
+    ],
+    limit: Annotated[int, Option(min=1, help="How many scenes, of about 0.25 MB each.", metavar="N")] = 100,
+    out: Annotated[Optional[str], Option(help="Keep them here, and name this folder as SCENES.", metavar="DIR")] = None,
+    url: Annotated[
+        Optional[str], Option("--url", help="A mirror of Argoverse's bucket. Also DRIVING_AV2_URL.", metavar="URL")
+    ] = None,
+    workers: Annotated[int, Option(min=1, help="Downloads at a time.", metavar="N")] = 8,
+) -> None:
+    """Download public scenes. The dataset's name is then SCENES."""
+    done = driving.fetch(dataset, limit=limit, out=out, url=url, workers=workers)
+    printing.print_fetched(done, done["folder"] if out or os.path.exists(dataset) else dataset)
+    options.finish(not done["problems"])
 
 
 @data.command()

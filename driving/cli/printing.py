@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -100,6 +101,16 @@ def print_rescored(results: Mapping[str, Any]) -> None:
     _print_abilities(results)
     if results["notes"]:
         print("", *results["notes"], sep="\n")
+
+
+def print_fetched(done: Mapping[str, Any], name: str) -> None:
+    """`name` is what to call the download as SCENES."""
+    print_problems(done["problems"])
+    print(f"{done['scenes']} scenes are in {done['folder']}, {done['downloaded']} of them new")
+    if done["problems"]:
+        print(f"{len(done['problems'])} failed. Repeat the command to try them again.")
+    if done["scenes"]:
+        print(f"Next: driving bench {shlex.quote(name)}")
 
 
 def print_info(rows: Sequence[Mapping[str, Any]]) -> None:

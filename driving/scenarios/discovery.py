@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from driving.logs import nuplan_log, scenarionet
+from driving.logs.downloads import PREFIXES, download_folder
 from driving.logs.readers import READERS
 from driving.logs.route_files import is_route_file
 from driving.runs.folder import MARKER as RUN_MARKER
@@ -18,9 +20,12 @@ from driving.support.errors import InputError
 
 _EXPECTED = (
     "Argoverse 2 logs (scenario_*.parquet, or a folder with annotations.feather), "
+    "nuPlan logs (*.db), ScenarioNet scenarios (sd_*.pkl), "
     f"a CARLA route file, a scenario's TOML file, *{SUFFIX} files, a store, a run folder, "
-    f"or a built-in suite: {', '.join(SIZES)}"
+    f"a fetched dataset ({', '.join(PREFIXES)}), or a built-in suite: {', '.join(SIZES)}"
 )
+_BY_SUFFIX = {".npz": "file", ".xml": "routes", ".toml": "scenario"}
+_LAST_RESORTS = {nuplan_log.SUFFIX: "nuplan", scenarionet.SUFFIX: "scenarionet"}
 
 
 class Source(NamedTuple):
@@ -28,9 +33,19 @@ class Source(NamedTuple):
     path: Path
 
 
+def locate(name: str) -> Path:
+    """A fetched dataset's name counts only where no path of that name exists."""
+    if name in PREFIXES and not os.path.exists(name):
+        return download_folder(name)
+    return Path(os.path.abspath(os.path.expanduser(name)))
+
+
 def discover(name: str) -> Iterator[Source]:
     """In the order of their paths. A run folder counts only when it is named itself."""
-    path = Path(os.path.abspath(Path(name).expanduser()))
+    path = locate(name)
+    dataset = next((dataset for dataset in PREFIXES if path == download_folder(dataset)), None)
+    if dataset and not any(path.glob("*/*.parquet")):
+        raise InputError(f"{dataset} has not been fetched. Run `driving data fetch {dataset} --limit 100` first.")
     if not name or not path.exists():
         raise InputError(f"{name!r} is neither a path that exists nor a suite. Give {_EXPECTED}.")
     if (path / RUN_MARKER).is_file():
@@ -40,12 +55,20 @@ def discover(name: str) -> Iterator[Source]:
     for source in _walk(path) if path.is_dir() else _of_file(path):
         found = True
         yield source
-    if not found:
+    if found:
+        return
+    # Their readers can say better than we why these files did not pass for logs.
+    files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+    suspects = [
+        Source(_LAST_RESORTS[file.suffix.lower()], file) for file in files if file.suffix.lower() in _LAST_RESORTS
+    ]
+    if not suspects:
         raise InputError(f"{name} holds no scenes. Give {_EXPECTED}.")
+    yield from suspects
 
 
 def _of_file(path: Path) -> list[Source]:
-    kind = {".npz": "file", ".xml": "routes", ".toml": "scenario"}.get(path.suffix.lower())
+    kind = _BY_SUFFIX.get(path.suffix.lower())
     return [Source(kind, path)] if kind else _in_folder(path.parent, [path.name])
 
 

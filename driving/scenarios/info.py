@@ -9,14 +9,13 @@ from typing import Any
 
 from driving.geometry.polylines import arc_lengths
 from driving.logs.log import cuts
-from driving.logs.readers import READERS
+from driving.logs.nuplan_map_files import MissingMapError
+from driving.logs.readers import READERS, open_recording
 from driving.scenarios.discovery import Source, discover
 from driving.scenarios.listing import Listing, Problem, Sources, list_scenes, nothing_to_run, source_names
 from driving.scenarios.loading import Loader
 from driving.scenarios.suites import SIZES
-from driving.scene.road_map import RoadMap
-from driving.scene.scene import start_arc
-from driving.support.arrays import Array
+from driving.scene.scene import Scene, start_arc
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 from driving.support.progress import Progress
@@ -54,30 +53,34 @@ def _rows(
             continue
         for source in discover(name):
             if source.kind in READERS:
-                yield _log_row(source, other_egos)
+                yield _log_row(source, other_egos, None if maps is None else Path(maps).expanduser().absolute())
             else:
                 yield from _scene_rows(str(source.path), source.kind, limit, seed, maps)
 
 
-def _sizes(ego: Array, agents: int, signals: int, road_map: RoadMap) -> dict[str, Any]:
+def _sizes(scene: Scene) -> dict[str, Any]:
     return {
-        "seconds": (len(ego) - 1) / 10,
-        "ego_metres": round(float(arc_lengths(ego)[-1]), 1),
-        "agents": agents,
-        "lanes": len(road_map.lanes),
-        "signals": signals,
+        "seconds": (len(scene.ego) - 1) / 10,
+        "ego_metres": round(float(arc_lengths(scene.ego)[-1]), 1),
+        "agents": len(scene.tracks),
+        "lanes": len(scene.road_map.lanes),
+        "signals": len(scene.signals.lane),
     }
 
 
-def _log_row(source: Source, other_egos: bool) -> dict[str, Any]:
+def _log_row(source: Source, other_egos: bool, maps: Path | None) -> dict[str, Any]:
     reader = READERS[source.kind]
     row: dict[str, Any] = {"id": reader.log_id(source.path), "format": reader.NAME, "status": "ok", "reason": None}
     try:
-        log, road_map = reader.read(source.path)
-        ego = log.tracks.states[log.recorder, log.tracks.valid[log.recorder]]
-        row |= _sizes(ego, len(log.tracks) - 1, len(log.signals.lane), road_map) | {"scenes": 0, "one_shot_scenes": 0}
-        found = cuts(log, other_egos)
+        recording = open_recording(source.kind, source.path, maps)
+        row |= recording.sizes() | {"lanes": None, "scenes": 0, "one_shot_scenes": 0}
+        row["lanes"] = recording.count_lanes()
+        found = [
+            cut for part in range(recording.parts) for cut in cuts(recording.outline(part, other_egos), other_egos)
+        ]
         return {**row, "scenes": len(found), "one_shot_scenes": sum(cut.moments for cut in found)}
+    except MissingMapError as error:
+        return {**row, "status": "skipped", "reason": str(error)}
     except InputError as error:
         return {**row, **Problem.of(reader.log_id(source.path), error)._asdict()}
 
@@ -94,7 +97,7 @@ def _scene_rows(name: str, kind: str, limit: int | None, seed: int, maps: PathLi
         except InputError as error:
             listing.problems.append(Problem.of(ref.id, error))
             continue
-        sizes = _sizes(scene.ego, len(scene.tracks), len(scene.signals.lane), scene.road_map)
+        sizes = _sizes(scene)
         if scene.route.goal is not None and not scene._has_human:
             sizes |= {"seconds": None, "ego_metres": round(scene.route.goal - start_arc(scene), 1)}
         counts = {"scenes": 1, "one_shot_scenes": ref.moments * scene._has_human}

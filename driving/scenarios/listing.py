@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple, Union
 
 from driving.logs.log import cuts
-from driving.logs.readers import READERS
+from driving.logs.readers import READERS, open_recording
 from driving.logs.route_files import read_route_file
 from driving.runs.folder import read_results
 from driving.scenarios import demo
 from driving.scenarios.carla_routes import hazard_types, route_scene_id
-from driving.scenarios.discovery import Source, discover
+from driving.scenarios.discovery import Source, discover, locate
 from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.suites import SIZES, TYPES, UNBOUNDED, suite_id
 from driving.scenarios.towns import find_town
@@ -74,7 +74,7 @@ def source_names(scenes: Sources) -> list[str]:
 
 
 def absolute_names(scenes: Sources) -> list[str]:
-    return [name if name in SIZES else os.path.abspath(os.path.expanduser(name)) for name in source_names(scenes)]
+    return [name if name in SIZES else str(locate(name)) for name in source_names(scenes)]
 
 
 def nothing_to_run(problems: Sequence[Problem]) -> InputError:
@@ -176,7 +176,8 @@ def _items(names: list[str], wishes: _Wishes) -> Iterator[_Tagged]:
                 elif source.kind == "scenario":
                     yield from _of_scenario(source.path, wishes)
                 else:
-                    yield from ((ref, ()) for ref in _expanded(_of_source(source, wishes.other_egos), wishes.one_shot))
+                    refs = _of_source(source, wishes.other_egos, wishes.maps)
+                    yield from ((ref, ()) for ref in _expanded(refs, wishes.one_shot))
             except InputError as error:
                 label = READERS[source.kind].log_id(source.path) if source.kind in READERS else source.path.name
                 yield Problem.of(label, error), ()
@@ -210,7 +211,7 @@ def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
     if scenario.log is not None:
         try:
             sources = [source for source in discover(str(scenario.log)) if source.kind in (*READERS, "file", "store")]
-            refs = [ref for source in sources for ref in _of_source(source, scenario.scene is not None)]
+            refs = [ref for source in sources for ref in _of_source(source, scenario.scene is not None, wishes.maps)]
         except InputError as error:
             raise InputError(f"{path} names a log that cannot be used: {error}") from error
         base = next((ref for ref in refs if scenario.scene in (None, ref.key)), None)
@@ -236,7 +237,7 @@ def _stamp(files: Iterable[Path]) -> str:
         raise InputError(f"cannot read {error.filename} ({error.strerror}). Restore the file.") from error
 
 
-def _of_source(source: Source, other_egos: bool) -> list[SceneRef]:
+def _of_source(source: Source, other_egos: bool, maps: Path | None) -> list[SceneRef]:
     kind, path = source
     if kind == "file":
         scene = load_scene(path)
@@ -244,9 +245,13 @@ def _of_source(source: Source, other_egos: bool) -> list[SceneRef]:
     if kind == "store":
         entries, stamp = Store(path).entries, _stamp([path / INDEX])
         return [SceneRef(kind, str(path), key, entry["moments"], stamp) for key, entry in entries.items()]
-    reader = READERS[kind]
-    stamp = _stamp(reader.files(path))
-    return [SceneRef(kind, str(path), cut.id, cut.moments, stamp) for cut in cuts(reader.read_log(path), other_egos)]
+    recording, refs = open_recording(kind, path, maps), []
+    stamp = _stamp(recording.files())
+    for part in range(recording.parts):
+        settings = json.dumps({"part": part, "maps": maps and str(maps)} if part or maps else {})
+        for cut in cuts(recording.outline(part, other_egos), other_egos):
+            refs.append(SceneRef(kind, str(path), cut.id, cut.moments, stamp, settings=settings))
+    return refs
 
 
 def _of_run(folder: Path, one_shot: bool) -> Iterator[SceneRef]:

@@ -6,11 +6,12 @@ import json
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from driving.logs.log import cuts, make_scene
-from driving.logs.readers import READERS
+from driving.logs.readers import READERS, open_recording
 from driving.logs.route_files import read_route_file
 from driving.scenarios.carla_routes import route_scene
 from driving.scenarios.listing import Problem, SceneRef, Sources, list_scenes, nothing_to_run
@@ -64,10 +65,12 @@ class Loader:
             return route_scene(specs[settings["route"]], path, Path(settings["maps"]), settings["seed"])
         if ref.kind == "store":
             return self._remembered("store", path, lambda: Store(path)).scene(ref.key)
-        log, road_map = self._remembered("log", path, lambda: READERS[ref.kind].read(path))
+        maps = Path(settings["maps"]) if settings.get("maps") else None
+        recording = self._remembered("recording", (path, maps), lambda: open_recording(ref.kind, path, maps))
+        log, road_map = self._remembered("log", (path, ref.settings), lambda: recording.read(settings.get("part", 0)))
         for cut in cuts(log, other_egos=ref.key != log.id):
             if cut.id == ref.key:
-                return make_scene(log, road_map, cut)
+                return make_scene(replace(log, id=READERS[ref.kind].log_id(path)), road_map, cut)
         raise InputError(f"{path} no longer holds the scene {ref.key}. Name the log instead of the run.")
 
 
