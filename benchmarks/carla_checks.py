@@ -18,7 +18,7 @@ import numpy as np
 
 import driving
 from driving.planners.builtin import Idm
-from driving.scene.observation import Camera
+from driving.scene.camera import Camera
 from driving.simulators.carla.caretaker import Caretaker
 from driving.simulators.carla.client import HERO_ROLE, OUR_ROLE
 from driving.simulators.carla.server import release_world

@@ -13,7 +13,9 @@ from driving.logs.av2_forecasting import FORD_FUSION
 from driving.logs.av2_map import read_map
 from driving.logs.log import Log
 from driving.logs.tables import read_columns
+from driving.scene.camera import Camera, rotations
 from driving.scene.road_map import RoadMap
+from driving.scene.sensor_log import SensorLog
 from driving.scene.tracks import AgentKind, Tracks
 from driving.support.arrays import Array
 from driving.support.errors import InputError, UnscorableError
@@ -24,6 +26,7 @@ _POSES = "city_SE3_egovehicle.feather"
 _BOXES = ("annotations.feather", "annotations_with_ego.feather")
 _POSE = ("timestamp_ns", "qw", "qx", "qy", "qz", "tx_m", "ty_m", "tz_m")
 _SIZE = ("length_m", "width_m", "height_m")
+_LENS = ("width_px", "height_px", "fx_px", "fy_px", "cx_px", "cy_px")
 _AXLE_HEIGHT = 0.32  # m
 _MAX_STEPS = 10_000
 _CATEGORIES = {
@@ -68,12 +71,11 @@ def read_log(path: Path) -> Log:
     stamps, frame = np.unique(boxes["timestamp_ns"], return_inverse=True)
     if len(stamps) < 2:
         raise UnscorableError("no future: the log has boxes for fewer than two frames")
-    # Frames count as exactly 0.1 s apart, and one without boxes leaves a gap.
-    frame_step = np.concatenate([[0], np.cumsum(np.maximum(np.rint(np.diff(stamps) / 1e8), 1))]).astype(np.int64)
+    frame_step = _steps_of(stamps)
     known, rows = np.unique(poses["timestamp_ns"], return_index=True)
     if frame_step[-1] >= _MAX_STEPS or not len(known) or known[0] > stamps[0] + 1e8 or known[-1] < stamps[-1] - 1e8:
         raise InputError(f"{pose_file} does not cover the times in {box_file.name}. Download the log again.")
-    times = np.interp(np.arange(frame_step[-1] + 1), frame_step, stamps - stamps[0])
+    times = _times_since_first(stamps)
     rotation, position = _transforms(poses)
     ego_rotation = interpolate(times, known - stamps[0], rotation[rows].reshape(-1, 9)).reshape(-1, 3, 3)
     ego_position = interpolate(times, known - stamps[0], position[rows])
@@ -107,17 +109,84 @@ def read(path: Path) -> tuple[Log, RoadMap]:
     return read_log(path), read_map(files(path)[2])
 
 
+def read_sensors(path: Path) -> SensorLog:
+    """Needs only the poses, so it also reads the test split."""
+    pose_file = _child(path, _POSES)
+    table = read_columns(pose_file, _POSE)
+    times, rows = np.unique(table["timestamp_ns"], return_index=True)
+    lidar_pose = np.eye(4)
+    lidar_pose[2, 3] = _AXLE_HEIGHT
+    poses = _matrices(table)[rows] @ np.linalg.inv(lidar_pose)
+    cameras = read_cameras(_child(path, "calibration")) if _child(path, "calibration").is_dir() else []
+    folder = _child(path, "sensors")
+    images = {camera.name: _by_time(_child(_child(folder, "cameras"), camera.name), ".jpg") for camera in cameras}
+    box_file = next((file for name in _BOXES if (file := _child(path, name)).exists()), None)
+    stamps = times[:0] if box_file is None else np.unique(read_columns(box_file, _POSE[:1])["timestamp_ns"])
+    if len(stamps) and _steps_of(stamps)[-1] < _MAX_STEPS:
+        stamps = stamps[0] + np.rint(_times_since_first(stamps)).astype(np.int64)
+    try:
+        lidar = _by_time(_child(folder, "lidar"), ".feather")
+        return SensorLog(tuple(cameras), times, poses, images, lidar, lidar_pose, stamps)
+    except InputError as error:
+        raise InputError(f"{pose_file} is damaged ({error}). Download it again.") from error
+
+
+def read_cameras(folder: Path) -> list[Camera]:
+    """From a log's `calibration` folder. Its images are undistorted already, so k1 to k3 do not apply."""
+    lens_file, mount_file = _child(folder, "intrinsics.feather"), _child(folder, "egovehicle_SE3_sensor.feather")
+    for file in (lens_file, mount_file):
+        if not file.exists():
+            raise InputError(f"{folder} has no {file.name}. Download the log's calibration folder.")
+    lenses, mounts = (
+        read_columns(lens_file, _LENS, ("sensor_name",)),
+        read_columns(mount_file, _POSE[1:], ("sensor_name",)),
+    )
+    poses = dict(zip(mounts["sensor_name"].tolist(), _matrices(mounts)))
+    cameras = []
+    for name, width, height, fx, fy, cx, cy in zip(*(lenses[key].tolist() for key in ("sensor_name", *_LENS))):
+        try:
+            poses[name][2, 3] += _AXLE_HEIGHT
+            cameras.append(
+                Camera.from_matrices(name, width, height, [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], poses[name])
+            )
+        except (InputError, KeyError) as error:
+            raise InputError(f"{folder} has no usable calibration of {name} ({error}). Download it again.") from error
+    return cameras
+
+
+def _child(folder: Path, name: str) -> Path:
+    """In whatever letter case it has there."""
+    children = folder.iterdir() if folder.is_dir() else ()
+    return next((child for child in children if child.name.lower() == name.lower()), folder / name)
+
+
+def _by_time(folder: Path, suffix: str) -> dict[int, Path]:
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    return {int(file.stem): file for file in files if file.stem.isdecimal() and file.suffix.lower() == suffix}
+
+
+def _steps_of(stamps: Array) -> Array:
+    """Frames count as exactly 0.1 s apart, and one without boxes leaves a gap."""
+    return np.concatenate([[0], np.cumsum(np.maximum(np.rint(np.diff(stamps) / 1e8), 1))]).astype(np.int64)
+
+
+def _times_since_first(stamps: Array) -> Array:
+    """(T,) ns, of every step."""
+    steps = _steps_of(stamps)
+    return np.interp(np.arange(steps[-1] + 1), steps, stamps - stamps[0])
+
+
+def _matrices(table: dict[str, Array]) -> Array:
+    rotation, position = _transforms(table)
+    matrices = np.tile(np.eye(4), (len(position), 1, 1))
+    matrices[:, :3, :3], matrices[:, :3, 3] = rotation, position
+    return matrices
+
+
 def _transforms(table: dict[str, Array]) -> tuple[Array, Array]:
     """Rotations (n, 3, 3) and translations (n, 3)."""
-    w, x, y, z = (table[name].astype(float) for name in _POSE[1:5])
-    rotation = np.array(
-        [
-            [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
-            [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
-            [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
-        ]
-    )
-    return rotation.transpose(2, 0, 1), np.column_stack([table[name] for name in _POSE[5:]]).astype(float)
+    quaternions, positions = (np.column_stack([table[name] for name in names]) for names in (_POSE[1:5], _POSE[5:]))
+    return rotations(quaternions.astype(float)), positions.astype(float)
 
 
 def _complete(states: Array, z: Array, valid: Array) -> None:

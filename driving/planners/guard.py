@@ -13,7 +13,7 @@ import numpy as np
 from driving.planners.leaderboard.agent import LeaderboardAgent
 from driving.planners.loading import describe
 from driving.scene.actions import Control, Plan, as_action
-from driving.scene.observation import Camera
+from driving.scene.camera import Camera
 from driving.simulators.pedals import Pedals
 from driving.simulators.protocol import Simulator
 from driving.simulators.sensors import parse_sensors

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -15,8 +14,7 @@ from driving.geometry.vehicle import VX, Vehicle
 from driving.scene.road_map import RoadMap
 from driving.scene.route import Route
 from driving.scene.tracks import Signals, Tracks
-from driving.support.arrays import Array, checked
-from driving.support.errors import InputError
+from driving.support.arrays import Array
 
 
 class Command(IntEnum):
@@ -37,26 +35,6 @@ class Features(NamedTuple):
     agents: Array  # (32, 10) nearest first
     segments: Array  # (128, 8) of the map
     route: Array  # (16, 2) centerline points 0, 5, ... 75 m ahead
-
-
-@dataclass(frozen=True)
-class Camera:
-    """A pinhole camera that a planner lists in its `cameras`. Placed from the ground under the rear axle."""
-
-    name: str
-    width: int = 800  # pixels
-    height: int = 450
-    fov: float = math.pi / 2  # rad, horizontal
-    x: float = 2.0  # m forward
-    y: float = 0.0  # m left
-    z: float = 1.6  # m up
-    yaw: float = 0.0  # rad to the left
-    pitch: float = 0.0  # rad down
-
-    def __post_init__(self) -> None:
-        width, height, fov = checked(f"Camera {self.name!r}", astuple(self)[1:], float, (8,))[:3]
-        if min(width, height) < 1 or not 0 < fov < math.pi:
-            raise InputError(f"Camera {self.name!r} needs a positive size, and a fov between 0 and pi radians")
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 
 from driving.geometry import vehicle as ego
 from driving.geometry.poses import shifted, to_local
-from driving.scene.observation import Camera
+from driving.scene.camera import Camera
 from driving.scene.scene import Scene
 from driving.support.arrays import Array
 from driving.support.errors import InputError

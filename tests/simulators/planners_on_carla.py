@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import driving
-from driving.scene.observation import Camera
+from driving.scene.camera import Camera
 
 
 class Steady:

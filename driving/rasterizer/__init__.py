@@ -1,0 +1,1 @@
+"""Pictures of a scene, from cameras on the ego and from above."""
