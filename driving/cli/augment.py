@@ -1,5 +1,104 @@
 """The `driving augment` command."""
 
+from collections.abc import Mapping
+from typing import Annotated, Any, Optional
 
-def augment() -> None:
-    raise NotImplementedError
+from typer import Option
+
+import driving
+from driving.cli import options, printing
+from driving.support.errors import InputError
+
+
+def augment(
+    out: Annotated[str, Option(help="The dataset's folder.", metavar="DIR")],
+    scenes: options.Scenes = None,
+    mix: Annotated[
+        Optional[list[str]],
+        Option(
+            help="A share of the rows for logged, recovery, cross_agent or takeover. Kinds left out get none.",
+            show_default="logged=0.25, recovery=0.5, cross_agent=0.25",
+            metavar="KIND=SHARE",
+        ),
+    ] = None,
+    density: Annotated[float, Option(help="Rows for each second of driving.", metavar="N")] = 40.0,
+    horizon: Annotated[float, Option(help="How far a target looks ahead.", metavar="SECONDS")] = 4.0,
+    rate: Annotated[float, Option(help="Of a target's poses and the image history.", metavar="1|2|5|10")] = 2.0,
+    max_offset: Annotated[float, Option(help="Of a perturbed state, sideways.", metavar="M")] = 1.5,
+    max_yaw: Annotated[float, Option(help="Of a perturbed state.", metavar="DEG")] = 15.0,
+    max_speed_change: Annotated[float, Option(help="Of a perturbed state, over its speed.", metavar="SHARE")] = 0.2,
+    max_steering: Annotated[float, Option(help="Of a perturbed state's front wheels.", metavar="DEG")] = 5.0,
+    image_history: Annotated[int, Option(help="Frames from each camera, the present among them.", metavar="N")] = 1,
+    palette: Annotated[str, Option(help="The images' colours.", metavar="rap|natural")] = "rap",
+    validation: Annotated[float, Option(help="Of the logs, for the validation split.", metavar="SHARE")] = 0.1,
+    planner: Annotated[
+        Optional[str], Option(help="The planner to take over from, named as for bench.", metavar="NAME")
+    ] = None,
+    planner_arg: Annotated[
+        Optional[list[str]], Option(help="An argument for the planner's class or factory.", metavar="KEY=VALUE")
+    ] = None,
+    plan_timeout: Annotated[
+        float, Option(help="A planner call that takes longer fails its scene.", metavar="SECONDS")
+    ] = 30.0,
+    traffic: Annotated[
+        str, Option(help="Whether logged vehicles react, where a planner or the expert drives.", metavar="replay|idm")
+    ] = "replay",
+    maps: options.Maps = None,
+    overwrite: options.Overwrite = False,
+    only: options.Only = None,
+    limit: options.Limit = None,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+) -> None:
+    """Write a Parquet dataset of logged drives, recoveries from perturbed states, and takeovers."""
+    made = driving.augment_scenes(
+        scenes or "demo",
+        out,
+        mix=_mix(mix or []),
+        density=density,
+        horizon=horizon,
+        rate=rate,
+        max_offset=max_offset,
+        max_yaw=max_yaw,
+        max_speed_change=max_speed_change,
+        max_steering=max_steering,
+        image_history=image_history,
+        palette=palette,
+        validation=validation,
+        planner=planner,
+        planner_args=options.planner_arguments(planner_arg),
+        plan_timeout=plan_timeout,
+        traffic=traffic,
+        maps=maps,
+        only=only,
+        limit=limit,
+        seed=seed,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    _print(made)
+    options.finish(all(problem["status"] != "failed" for problem in made["problems"]))
+
+
+def _mix(pairs: list[str]) -> dict[str, Any]:
+    mix = {}
+    for pair in (part for text in pairs for part in text.split(",")):
+        kind, separator, share = pair.partition("=")
+        if not separator:
+            raise InputError(f"--mix {pair!r} is not KIND=SHARE. Write it as in --mix recovery=0.5.")
+        if kind in mix:
+            raise InputError(f"--mix names {kind} twice. Give each kind once.")
+        mix[kind] = share
+    return mix
+
+
+def _print(made: Mapping[str, Any]) -> None:
+    printing.print_problems(made["problems"], made["folder"] + "/_driving-dataset.json")
+    rows: list[list[Any]] = [["kind", "rows", "share", "rejected"]]
+    for kind, count in made["kinds"].items():
+        rows.append([kind, count, f"{count / made['rows']:.0%}", sum(made["rejected"].get(kind, {}).values())])
+    print()
+    printing.print_table(rows)
+    splits = ", ".join(f"{sum(kinds.values())} {split}" for split, kinds in made["splits"].items())
+    print(f"\n{made['folder']} holds {made['rows']} rows ({splits}) from {made['scenes']} scenes")
+    print(f"Card: {made['card']}")

@@ -1,0 +1,1 @@
+"""Datasets of logged drives, recoveries, other vehicles' drives and takeovers."""

@@ -1,0 +1,116 @@
+"""Judging targets in a drive's world: exact tests of the poses themselves, and EPDMS's sub-scores of tracking them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from driving.augment.drives import Drive
+from driving.compiled.jit import kernel
+from driving.geometry.grid import ON_ROUTE, PolygonGrid
+from driving.geometry.poses import DT, cos_sin, shifted
+from driving.geometry.traffic import Traffic
+from driving.geometry.vehicle import AX, AY, HEADING, STEERING, X, Y
+from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS, V2, make_frame
+from driving.metrics.pdm.motion import box_poses
+from driving.metrics.pdm.pdm_closed import route_roles
+from driving.metrics.pdm.scoring import SCORE_ROWS, SUB_SCORES, Prepared, score
+from driving.scene.tracks import SignalState
+from driving.simulators.vector.stepping import _collision, _off_road
+from driving.support.arrays import Array, for_kernel
+
+CLEAR, COLLISION, OFFROAD = range(3)
+FAULTS = (None, "collision", "offroad")
+# Extended comfort compares two plans in a row, and a target has none before it.
+SCORE_NAMES = tuple(name for name in SUB_SCORES["epdms"] if name != "ec")
+_ROWS = [SUB_SCORES["epdms"][name] for name in SCORE_NAMES]
+# History comfort reads the past 1.5 s at 2 Hz, and interpolates 14 samples from that.
+_SAMPLED = np.arange(-16, 0, 5)
+_RESAMPLING = np.array([np.interp(np.arange(-16, -2), _SAMPLED, row) for row in np.eye(len(_SAMPLED))]).T
+
+
+class Judge:
+    def __init__(self, drive: Drive, stride: int) -> None:
+        scene = self._scene = drive.scene
+        self._drive, self._stride = drive, stride
+        self._times = DT * np.arange(stride, STATES, stride)
+        self._heights = scene.route.z[drive.route_segments]
+        self._arcs = scene.route.progress(scene.vehicle.centres(scene.ego))
+        tracks = self._tracks = scene.tracks._padded(len(scene.ego) + AGENT_STEPS)
+        self._valid = tracks.valid.copy()
+        self._valid[tracks.valid] = scene.route._on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
+        self._roles = route_roles(scene.road_map, scene.route)
+        on_route = self._roles[scene.signals.lane] & ON_ROUTE != 0
+        self._lights = scene.signals.lane[on_route]
+        self._red = scene.signals._during(0, len(scene.ego) + STATES)[on_route] == SignalState.RED
+
+    def faults(self, steps: Array, poses: Array) -> Array:
+        """(n,) the first thing that goes wrong along world poses (n, K, 3+), a step apart from `steps` on.
+
+        Any contact counts, whoever is at fault.
+        """
+        scene, out = self._scene, np.empty(len(steps), np.int64)
+        vehicle, traffic = scene.vehicle, self._drive.simulator._staged[0].traffic
+        body = vehicle.centre_offset, vehicle.length / 2, vehicle.width / 2
+        arrays = self._heights[scene.start :], for_kernel(steps - scene.start, np.int64), for_kernel(poses)
+        _first_faults(traffic, scene.road_map._grid, body, *arrays, out)
+        return out
+
+    def moment(self, step: int, history: Array) -> Prepared:
+        """For the scorer: an ego with this `history` (21, 11) at `step`. Progress is measured against the drive's."""
+        scene, tracks, window = self._scene, self._tracks, slice(step, step + AGENT_STEPS)
+        ego = history[-1].copy()
+        ego[STEERING:] = 0.0  # as in NAVSIM
+        past = history[_SAMPLED][:, [AX, AY, HEADING]]
+        past[:, 2] = (past[:, 2] - ego[HEADING] + np.pi) % (2 * np.pi) - np.pi
+        present, red = self._valid[:, window].any(1), self._red[:, step : step + STATES]
+        lit = red.any(1)
+        frame = make_frame(
+            ego,
+            scene.vehicle,
+            tracks.states[present, window],
+            self._valid[present, window],
+            tracks.size[present],
+            tracks.kind[present],
+            previous_ego=(0,),
+            history=_RESAMPLING @ past,
+            forgiven=(SCORE_ROWS,),
+            roles=self._roles,
+            red_polygons=self._lights[lit],
+            red_active=red[lit],
+        )
+        frame.reference[V2] = self._arcs[step + STEPS] - self._arcs[step]
+        return Prepared(frame, scene.road_map._grid, scene.route._path)
+
+    def scores(self, moment: Prepared, futures: Array) -> Array:
+        """(n, SCORE_NAMES) of ego-frame poses (n, 41+, 3) from now on, of which the scorer sees a target's."""
+        return score([moment], futures[None, :, self._stride : STATES : self._stride], self._times, V2)[_ROWS, 0].T
+
+    def tracked(self, moment: Prepared, steering: float, future: Array) -> Array:
+        """(41, 3) the world poses that the tracker makes of one future. As in closed loop, the wheels start turned."""
+        moment.frame.ego[STEERING] = steering
+        centres = box_poses(moment.frame, future[self._stride : STATES : self._stride], self._times)
+        moment.frame.ego[STEERING] = 0.0
+        return shifted(centres, -self._scene.vehicle.centre_offset)
+
+
+@kernel
+def _first_faults(
+    traffic: Traffic,
+    grid: PolygonGrid,
+    body: tuple[float, float, float],
+    heights: Array,
+    steps: Array,
+    poses: Array,
+    out: Array,
+) -> None:
+    for n in range(len(poses)):
+        out[n] = CLEAR
+        for k in range(min(poses.shape[1], len(heights) - steps[n])):
+            cos, sin = cos_sin(poses[n, k, HEADING])
+            box = poses[n, k, X] + body[0] * cos, poses[n, k, Y] + body[0] * sin, cos, sin, body[1], body[2]
+            if _collision(traffic, traffic.log[steps[n] + k], box, heights[steps[n] + k]) >= 0:
+                out[n] = COLLISION
+            elif _off_road(grid, box):
+                out[n] = OFFROAD
+            if out[n] != CLEAR:
+                break

@@ -1,0 +1,169 @@
+"""Make a dataset from scenes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from driving import __version__
+from driving.augment import folder as files
+from driving.augment.card import card, summarise, terms_of
+from driving.augment.pictures import Pictures
+from driving.augment.settings import Settings, shares
+from driving.augment.sheet import contact_sheet
+from driving.augment.unit import Augmenter, Recipe
+from driving.compiled.cache import compile_listeners
+from driving.compiled.threads import worker_count
+from driving.planners.loading import fingerprint
+from driving.scenarios.listing import Problem, Sources, absolute_names, list_scenes, nothing_to_run
+from driving.scenarios.loading import as_scene_objects
+from driving.scene.camera import View, checked_views
+from driving.scene.files import scene_hash
+from driving.scene.scene import Scene
+from driving.support.errors import InputError
+from driving.support.files import PathLike, claim_folder, write_atomically
+from driving.support.pool import Message, run_here, run_in_workers
+from driving.support.progress import Progress
+
+
+def augment_scenes(
+    scenes: Sources | Sequence[Scene],
+    out: PathLike,
+    *,
+    mix: Mapping[str, float] | None = None,
+    density: float = 40.0,
+    horizon: float = 4.0,
+    rate: float = 2.0,
+    max_offset: float = 1.5,
+    max_yaw: float = 15.0,
+    max_speed_change: float = 0.2,
+    max_steering: float = 5.0,
+    cameras: Sequence[View] = (),
+    image_history: int = 1,
+    palette: str = "rap",
+    validation: float = 0.1,
+    planner: Any = None,
+    planner_args: Mapping[str, Any] | None = None,
+    plan_timeout: float = 30.0,
+    traffic: str = "replay",
+    maps: PathLike | None = None,
+    only: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Write a dataset, or resume it, and return its counts with `folder` and `card` added. Angles are in degrees.
+
+    A planner given as an object, class or factory runs in this process, without a time limit, and is never resumed.
+    """
+    ranges = max_offset, max_yaw, max_speed_change, max_steering
+    settings = Settings(shares(mix, planner is not None), density, horizon, rate, *ranges, validation, traffic, seed)
+    pictures = Pictures(checked_views(cameras, "the cameras"), image_history, settings.stride, palette)
+    recipe = Recipe(settings, pictures, planner, dict(planner_args or {}), plan_timeout)
+    count, folder, objects = worker_count(workers), Path(out).expanduser(), as_scene_objects(scenes)
+    config = {
+        "version": __version__,
+        "scenes": [scene.id for scene in objects] or absolute_names(scenes),  # type: ignore[arg-type]
+        "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
+        "only": only,
+        "limit": limit,
+        **asdict(settings),
+        **pictures.describe(),
+        **_describe_planner(recipe),
+    }
+    config = json.loads(json.dumps(config, default=repr), parse_constant=str)
+    if objects and (only or limit):
+        raise InputError(
+            "only and limit choose among named scenes. Drop them, and give just the Scene objects you want."
+        )
+    with claim_folder(folder, files.MARKER, "a dataset"), contextlib.ExitStack() as stack:
+        stack.callback(files.remove_if_empty, folder)
+        sources: Sequence[Any] = objects
+        problems: list[Problem] = []
+        if not objects:
+            listing = list_scenes(scenes, only=only, limit=limit, seed=seed, maps=maps, progress=progress)  # type: ignore[arg-type]
+            sources, problems = listing.refs, listing.problems
+        stamps = {source.id: scene_hash(source) if objects else source.stamp for source in sources}
+        writer = stack.enter_context(contextlib.closing(files.DatasetWriter(folder, config, stamps, overwrite)))
+        tasks = deque(source for source in sources if source.id not in writer.entries)
+        with Progress("Augmenting", len(sources), len(writer.entries), visible=progress) as bar:
+            if writer.entries:
+                bar.say(f"{len(writer.entries)} scenes are already in {folder} (--overwrite makes them again)")
+            here = planner is not None and not isinstance(planner, str)
+            messages = (
+                run_here(Augmenter, [recipe], tasks) if here else run_in_workers(Augmenter, [recipe], tasks, count)
+            )
+            problems += _fill(writer, messages, bar)
+        entries = [entry for _, entry in sorted(writer.entries.items())]
+        summary = summarise(entries, settings.mix, problems)
+        if not summary["rows"]:
+            writer.entries.clear()
+            raise nothing_to_run(problems) if not entries else InputError(_NO_ROWS)
+        writer.begin()
+        write_atomically(folder / files.SHEET, contact_sheet(folder, entries))
+        terms = {terms_of(source) for source in sources if source.id in writer.entries}
+        write_atomically(folder / files.CARD, card(config, summary, terms).encode(errors="replace"))
+        writer.finish(summary)
+    return {**summary, "folder": str(folder), "card": str(folder / files.CARD)}
+
+
+_NO_ROWS = (
+    "these scenes gave no row of the kinds in --mix: a takeover needs a failure that the expert can mend, and "
+    "cross_agent a vehicle that is seen for 10 s. Add other kinds or scenes."
+)
+
+
+def _describe_planner(recipe: Recipe) -> dict[str, Any]:
+    planner = recipe.planner
+    if not 0 < recipe.plan_timeout < math.inf:
+        raise InputError(f"--plan-timeout must be a positive number of seconds, not {recipe.plan_timeout}")
+    if planner is None:
+        if recipe.planner_args:
+            raise InputError("--planner-arg needs a planner. Add --planner, or drop it.")
+        return {}
+    named = isinstance(planner, str)
+    return {
+        "planner": planner if named else getattr(planner, "__name__", type(planner).__name__),
+        "planner_code": fingerprint(planner) if named else os.urandom(16).hex(),
+        "planner_args": recipe.planner_args,
+    }
+
+
+def _fill(writer: files.DatasetWriter, messages: Iterator[Message], bar: Progress) -> list[Problem]:
+    problems, rows = [], sum(sum(entry["rows"].values()) for entry in writer.entries.values())
+    try:
+        with contextlib.closing(messages):  # type: ignore[type-var]
+            for source, kind, content in messages:
+                if kind == "status":
+                    bar.update(status=content)
+                elif kind == "ready":
+                    writer.begin()
+                elif kind == "shard":
+                    writer.add(source.id, *content)
+                elif kind == "done":
+                    writer.commit(source.id, content)
+                    rows += sum(content["rows"].values())
+                    bar.update(1, f"{rows:,} rows")
+                elif source is None:
+                    raise InputError(f"a worker {content} as it started. Check that --planner can be made on its own.")
+                elif source.id not in writer.entries:
+                    writer.drop(source.id)
+                    problems.append(content if kind == "problem" else _lost(source.id, content))
+                    bar.update(1, f"{rows:,} rows")
+    finally:
+        compile_listeners.clear()
+    return problems
+
+
+def _lost(scene_id: str, verdict: Any) -> Problem:
+    hint = " (--plan-timeout raises the limit)" if "answer" in verdict else ""
+    return Problem(scene_id, "failed", f"the {'planner' if verdict.guarded else 'worker'} {verdict}{hint}")

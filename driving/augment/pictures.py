@@ -1,0 +1,101 @@
+"""A dataset's image columns."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from driving.augment.samples import Sample
+from driving.rasterizer.rasterizer import Rasterizer, require_palette
+from driving.scene.camera import Camera, View
+from driving.scene.scene import HISTORY_STEPS
+from driving.support.arrays import Array
+from driving.support.errors import InputError
+
+IMAGE, REAL_IMAGE = "image_", "real_image_"  # a camera's name follows
+MAX_ROW_PIXELS = 100_000_000
+# How Hugging Face's `datasets` stores a picture.
+_PICTURE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_MATRIX = pa.list_(pa.list_(pa.float64()))
+_CALIBRATION = pa.struct(
+    [
+        ("name", pa.string()),
+        ("width", pa.int32()),
+        ("height", pa.int32()),
+        ("intrinsics", _MATRIX),
+        ("extrinsics", _MATRIX),
+        ("distortion", pa.list_(pa.float64())),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """What each row is to show: `frames` pictures, `stride` steps apart, through each view."""
+
+    views: tuple[View, ...]
+    frames: int
+    stride: int
+    palette: str
+
+    def __post_init__(self) -> None:
+        require_palette(self.palette)
+        most = HISTORY_STEPS // self.stride + 1
+        if self.frames not in range(1, most + 1):
+            raise InputError(f"--image-history must be from 1 to {most} at this --rate, not {self.frames!r}")
+        if self.frames > 1 and not self.views:
+            raise InputError("--image-history needs images. Add --rig, or drop it.")
+        if self.row_pixels > MAX_ROW_PIXELS:
+            raise InputError(f"a row's images exceed {MAX_ROW_PIXELS:,} pixels. Use fewer or smaller ones.")
+
+    @property
+    def row_pixels(self) -> int:
+        return self.frames * sum(view.width * view.height for view in self.views)
+
+    def describe(self) -> dict[str, Any]:
+        cameras = [{"type": type(view).__name__, **asdict(view)} for view in self.views]
+        return {"cameras": cameras, "image_history": self.frames, "palette": self.palette}
+
+    def metadata(self) -> dict[str, str]:
+        """For a shard's schema, so that `datasets` decodes the pictures."""
+        features = {IMAGE + view.name: [{"_type": "Image"}] for view in self.views}
+        return {"huggingface": json.dumps({"info": {"features": features}})} if features else {}
+
+    @cached_property
+    def _rasterizer(self) -> Rasterizer:
+        return Rasterizer(self.views, palette=self.palette, device="cpu", threads=1)
+
+    def columns(self, samples: Sequence[Sample]) -> dict[str, pa.Array]:
+        calibration = [_calibration(view) for view in self.views if isinstance(view, Camera)]
+        columns = {"calibration": pa.array([calibration], pa.list_(_CALIBRATION)).take([0] * len(samples))}
+        drawn = [self._draw(sample) for sample in samples] if self.views else []
+        for view in self.views:
+            columns[IMAGE + view.name] = pa.array([row[view.name] for row in drawn], pa.list_(_PICTURE))
+        return columns
+
+    def _draw(self, sample: Sample) -> dict[str, list[dict[str, bytes]]]:
+        back = self.stride * np.arange(self.frames)[::-1]
+        images = self._rasterizer.draw(
+            sample.drive.scene, np.maximum(sample.step - back, 0), sample.history[-1 - back, :3]
+        )
+        return {name: [{"bytes": _png(frame)} for frame in frames] for name, frames in images.items()}
+
+
+def _calibration(camera: Camera) -> dict[str, Any]:
+    matrices = {"intrinsics": camera.intrinsics.tolist(), "extrinsics": camera.extrinsics.tolist()}
+    distortion = [*camera.distortion, *[0.0] * 8][:8]
+    return {"name": camera.name, "width": camera.width, "height": camera.height, "distortion": distortion, **matrices}
+
+
+def _png(image: Array) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(image).save(content, "PNG", compress_level=1)
+    return content.getvalue()
