@@ -33,7 +33,7 @@ class DownloadError(InputError):
     """The message is only the address and the cause."""
 
 
-class _Setback(Exception):
+class Setback(Exception):
     """A failure that another try may not meet."""
 
     def __init__(self, cause: str, pause: float = 0.0) -> None:
@@ -82,10 +82,10 @@ class Bucket:
         while True:
             try:
                 return attempt()
-            except (_Setback, httpx.RequestError) as error:
+            except (Setback, httpx.RequestError) as error:
                 pause = next(pauses, None)
                 if pause is None or self._stopped.wait(max(pause, getattr(error, "pause", 0.0))):
-                    cause = str(error) if isinstance(error, _Setback) else one_line(error, 160)
+                    cause = str(error) if isinstance(error, Setback) else one_line(error, 160)
                     raise DownloadError(f"{url}: {cause}, after {len(PAUSES) + 1} tries") from error
 
     def _page(self, query: dict[str, str]) -> bytes:
@@ -105,25 +105,25 @@ class Bucket:
             partial, span = response.status_code == 206, response.headers.get("Content-Range")
             if response.status_code == 416 or (partial and span != f"bytes {have}-{size - 1}/{size}"):
                 draft.unlink(missing_ok=True)
-                raise _Setback("the server sent another part than was asked for")
+                raise Setback("the server sent another part than was asked for")
             _require_success(response)
             have = have if partial else 0
             with draft.open("ab" if partial else "wb") as file:
                 for chunk in response.iter_bytes():
                     have += file.write(chunk)
                     if self._stopped.is_set():
-                        raise _Setback("stopped")
+                        raise Setback("stopped")
                     if have > size:
                         break
         if have != size:
             draft.unlink()  # The answer was complete, so it was not this file.
-            raise _Setback(f"the server sent {'more' if have > size else 'less'} than the {size} bytes that it lists")
+            raise Setback(f"the server sent {'more' if have > size else 'less'} than the {size} bytes that it lists")
 
 
 def _require_success(response: httpx.Response) -> None:
     cause, pause = f"HTTP {response.status_code} {response.reason_phrase}", response.headers.get("Retry-After", "")
     if response.status_code in _TEMPORARY:
-        raise _Setback(cause, min(float(pause), _LONGEST_PAUSE) if pause.isdecimal() else 0.0)
+        raise Setback(cause, min(float(pause), _LONGEST_PAUSE) if pause.isdecimal() else 0.0)
     if not response.is_success:
         raise DownloadError(f"{response.url.copy_with(query=None)}: {cause}")
 
@@ -142,5 +142,5 @@ def parse_listing(content: bytes) -> tuple[list[RemoteFile], str | None]:
         if token is None and root.findtext("{*}IsTruncated") == "true":
             raise ValueError("it is cut short, and names no next page")
     except (ValueError, LookupError, ElementTree.ParseError) as error:
-        raise _Setback(f"the answer is no bucket listing ({one_line(error, 80)})") from error
+        raise Setback(f"the answer is no bucket listing ({one_line(error, 80)})") from error
     return files, token

@@ -131,10 +131,10 @@ class NuplanRecording:
 
     def outline(self, part: int, other_egos: bool) -> Log:
         steps = self._steps_of(part)
+        frames = self._nearest_frames(steps)
         with open_log(self._path) as database:
-            frames = self._nearest_frames(steps) if other_egos else []
-            boxes = [database.execute(_BOXES, (self._tokens[frame],)).fetchall() for frame in frames]
-            lags = DT * (steps - self._frame_steps[self._nearest_frames(steps)])
+            boxes = [database.execute(_BOXES, (self._tokens[frame],)).fetchall() for frame in frames if other_egos]
+            lags = DT * (steps - self._frame_steps[frames])
             tracks = _tracks(boxes, lags, interpolate(steps, self._frame_steps, self._poses))
         name = log_id(self._path)
         return Log(f"{name}+{part}" if part else name, tracks, len(tracks) - 1, PACIFICA)

@@ -106,6 +106,12 @@ class _Stream(io.BytesIO):
             raise EOFError
         return content
 
+    def readline(self, size: Any = -1) -> bytes:
+        line = super().readline(size)
+        if not line.endswith(b"\n"):
+            raise EOFError
+        return line
+
 
 class _Operations(dict):
     def __missing__(self, code: int) -> None:

@@ -16,6 +16,7 @@ from driving.geometry.poses import DT, shifted, wrap_angles
 from driving.geometry.savgol import smooth
 from driving.geometry.vehicle import Vehicle
 from driving.logs.av2_forecasting import FORD_FUSION, _mend_ends
+from driving.logs.can_poses import retimed
 from driving.logs.log import Log
 from driving.logs.pickles import read_pickle
 from driving.logs.scenarionet_map import read_features
@@ -144,11 +145,13 @@ def _log(name: str, scenario: Scenario) -> Log:
     states, size, kind, valid, z = map(np.array, zip(*(_track(record, steps) for record in records.values())))
     if not valid[recorder].any():
         raise InputError("its recording vehicle is never valid")
+    if dataset == "nuscenes" and valid[recorder].all():
+        states[recorder, :, :3] = retimed(states[recorder, :, :3])
     for row in range(len(states)):
         if dataset == "av2":
             _mend_ends(states[row], np.flatnonzero(valid[row]))
         elif dataset == "nuscenes":
-            _mend_nuscenes(states[row], valid[row], row == recorder)
+            _differentiate(states[row], valid[row])  # The converter leaves each track's last velocity at zero.
     vehicle = _LOGGED_AT_AXLE.get(dataset) or _vehicle(dataset, size[recorder])
     if dataset in _LOGGED_AT_AXLE:
         states[recorder, :, :3] = shifted(states[recorder], vehicle.centre_offset)
@@ -187,22 +190,10 @@ def _track(record: Mapping[str, Any], steps: int) -> tuple[Array, Array, AgentKi
     return states, size, kind, valid, position[:, 2] if position.shape[1] > 2 else np.zeros(steps)
 
 
-def _spans(valid: Array) -> list[slice]:
-    edges = np.flatnonzero(np.diff(valid, prepend=False, append=False)).tolist()
-    return [slice(first, end) for first, end in zip(edges[0::2], edges[1::2])]
-
-
 def _differentiate(states: Array, valid: Array) -> None:
-    for span in _spans(valid):
-        states[span, 3:] = smooth(states[span, :2] - states[span.start, :2], 7, 2, 1)
-
-
-def _mend_nuscenes(states: Array, valid: Array, is_recorder: bool) -> None:
-    """Each track's last velocity is zero. The recording vehicle's poses are every fifth message of its CAN bus,
-    whatever their times, so its speed jumps by up to a half from step to step."""
-    for span in _spans(valid) if is_recorder else []:
-        states[span, :2] = smooth(states[span, :2], 11, 2)
-    _differentiate(states, valid)
+    edges = np.flatnonzero(np.diff(valid, prepend=False, append=False)).tolist()
+    for first, end in zip(edges[0::2], edges[1::2]):
+        states[first:end, 3:] = smooth(states[first:end, :2] - states[first, :2], 7, 2, 1)
 
 
 def _vehicle(dataset: str, size: Array) -> Vehicle:
