@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.threads import run_ranges
-from driving.compiled.wide import scratch
+from driving.compiled.wide import floor, scratch
 from driving.rasterizer import shapes as s
-from driving.rasterizer.frames import Frames
+from driving.rasterizer.frames import LAYER_TYPES, Frames
 from driving.rasterizer.lenses import Lens, aim
 from driving.rasterizer.materials import SKY
 from driving.rasterizer.palettes import COLOUR, HALF_WIDTH, SHOWN
 from driving.rasterizer.scenery import Scenery, scenery_at
 from driving.rasterizer.shapes import SHAPE_SIZE, SIGHT_SIZE
-from driving.rasterizer.spans import copy, fill, keep_higher, keep_nearer, pack_colours
+from driving.rasterizer.spans import any_differs, copy, fill, keep_higher, keep_nearer, pack_colours
 from driving.support.arrays import Array
 
 _BAND = 16_384  # pixels
 _PIXELS_PER_PIECE = 200_000
 _PADDING = 64
-_NO_LAYERS = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.uint8), np.zeros((0, 0), np.int32)
+_RUN = 32  # pixels
+_NO_LAYERS = tuple(np.zeros((0, 0), kind) for kind in LAYER_TYPES)
 
 _workspace = threading.local()
 
 _Bounds = tuple[float, float, float, float]
 
 
-def draw(lens: Lens, frames: Frames, image: Array, layers: tuple[Array, ...], threads: int) -> None:
+def draw(lens: Lens, frames: Frames, image: Array, layers: Sequence[Array], threads: int) -> None:
     """Fill `image` and, if there are any, the layers: depth, classes and instances."""
-    count = len(image)
-    layers = tuple(layer.reshape(count, -1) for layer in layers) or _NO_LAYERS
+    count = len(frames.poses)
+    layers = tuple(layer.reshape(count, -1) for layer in layers) if layers else _NO_LAYERS
     grain = -(-_PIXELS_PER_PIECE // (lens.width * lens.height))
     run_ranges(_draw_range, count, threads, grain, lens, frames, image.reshape(count, -1), layers)
 
@@ -93,9 +95,9 @@ def _span(shape: Array, a: _Bounds, b: _Bounds, c: _Bounds, d: _Bounds, row: int
     low = max(max(a[0] * row + a[1], b[0] * row + b[1]), max(c[0] * row + c[1], d[0] * row + d[1]))
     high = min(min(a[2] * row + a[3], b[2] * row + b[3]), min(c[2] * row + c[3], d[2] * row + d[3]))
     low, high = max(low, np.float64(shape[s.FIRST_COLUMN])), min(high, np.float64(shape[s.END_COLUMN]) - 1.0)
-    if not low <= high:
-        return 0, 0
-    return math.ceil(low), math.floor(high) + 1 - math.ceil(low)
+    # Without a branch, which thin shapes would mispredict.
+    first, last = -floor(-min(low, np.float64(shape[s.END_COLUMN]))), floor(max(high, -1.0))
+    return int(first), max(int(last - first) + 1, 0)
 
 
 @inline
@@ -174,12 +176,23 @@ def _draw_cameras(
                 material = paints[source] >> 24
                 depth[i, first + pixel] = s.depth_of(nearness[source], material)
                 classes[i, first + pixel], instances[i, first + pixel] = lens.classes[material], owners[source]
-            for pixel in range(np.uint64(size)):
-                paints[pixel] = s.faded(paints[pixel], nearness[pixel], fade, sky)
+            _fade(paints, nearness, size, fade, sky)
             if len(sources):
                 _pick_colours(paints, sources, image[i])
             else:
                 pack_colours(paints, size, image[i, 3 * first :])
+
+
+@helper
+def _fade(paints: Array, nearness: Array, count: int, fade: np.float32, sky: Any) -> None:
+    """Most runs have the sky's colour already, and fading is the dearest step."""
+    for start in range(0, count, _RUN):
+        if any_differs(paints, start, sky):
+            run, near = scratch(sky, _RUN), scratch(fade, _RUN)
+            for i in range(_RUN):
+                run[i], near[i] = paints[np.uint64(start + i)], nearness[np.uint64(start + i)]
+            for i in range(_RUN):
+                paints[np.uint64(start + i)] = s.faded(run[i], near[i], fade, sky)
 
 
 @inline
@@ -211,7 +224,7 @@ def _stamp_all(lens: Lens, scenery: Scenery, pose: Array, agents: Array, signals
                     _stamp(lens, shape, canvas)
     for i in range(len(boxes)):
         agent = agents[i] if i < len(boxes) - 1 else sight[s.EGO_STATE :]
-        for part in range(2):
+        for part in range(2 if s.box_in_sight_above(sight, boxes[i], agent) else 0):
             if s.box_shape_above(sight, styles, boxes[i], agent, part, shape):
                 _stamp(lens, shape, canvas)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from driving.compiled.jit import kernel
+from driving.geometry.poses import cos_sin
 from driving.geometry.traffic import AGENT_COLUMNS, COS, HEADING, PRESENT, SIN, Z
 from driving.rasterizer.scenery import Scenery, scenery_at, scenery_of
 from driving.scene.camera import require_rigid
@@ -17,6 +19,7 @@ from driving.scene.scene import Scene
 from driving.support.arrays import Array, checked, for_kernel, to_numpy
 from driving.support.errors import InputError
 
+LAYER_TYPES = np.float32, np.uint8, np.int32  # of depth, classes and instances
 _LEAST_UPRIGHT = 0.5  # the cosine of the ego's tilt
 
 
@@ -67,29 +70,36 @@ def frames_of(scene: Scene, step: Any, pose: Any, rollout: Rollout | None) -> tu
     )
     if len(tracks) < len(scene.tracks) or len(signals.lane) != len(scene.signals.lane):
         raise InputError(f"this rollout is not of the scene {scene.id}: their agents or signals differ")
-    steps = np.asarray((scene.start if rollout is None else rollout.step) if step is None else step)
     length = len(ego) if pose is None else max(len(ego), tracks.valid.shape[1])
-    if steps.ndim > 1 or steps.dtype.kind not in "iu" or not all(0 <= k < length for k in steps.reshape(-1).tolist()):
-        raise InputError(f"step must be a whole number from 0 to {length - 1}, or a list of them, not {step!r}")
-    poses, many = (ego[steps.reshape(-1)], False) if pose is None else _checked_poses(pose)
-    if many and steps.ndim and len(poses) != len(steps):
-        raise InputError(
-            f"there are {len(steps)} steps and {len(poses)} poses. Give as many of each, or one of either."
-        )
-    count, scenery = len(poses) if many else steps.size, scenery_of(scene)
-    if len(poses) != count:
-        poses = np.repeat(poses, count, axis=0)
-    addresses = np.full(count, scenery.address)
+    steps, many = _checked_steps((scene.start if rollout is None else rollout.step) if step is None else step, length)
+    if pose is None:
+        poses = ego.take(steps, axis=0)
+    else:
+        poses, many_poses = _checked_poses(pose)
+        if many and many_poses and len(poses) != len(steps):
+            raise InputError(f"there are {len(steps)} steps and {len(poses)} poses. Give as many of each, or just one.")
+        steps = steps if many else steps.repeat(len(poses))
+        poses, many = poses if many_poses else poses.repeat(len(steps), axis=0), many or many_poses
+    count, scenery = len(steps), scenery_of(scene)
+    addresses = np.array([scenery.address] * count, np.int64)
     if poses.ndim == 2:
         poses = on_road(addresses, poses, scene.route.progress(poses))
-    at = np.empty(count, np.int64)
-    at[:] = steps
-    agents = np.empty((count, len(tracks), AGENT_COLUMNS))
-    _gather(_frozen(tracks.states), _frozen(tracks.z), _frozen(tracks.valid), at, agents)
-    states = np.zeros((count, len(signals.lane)), np.uint8)
-    if len(signals.lane):
-        states[:] = signals.states[:, np.minimum(at, signals.states.shape[1] - 1)].T
-    return Frames([scenery] * count, addresses, poses, agents, states), many or steps.ndim == 1
+    agents, states = np.empty((count, len(tracks), AGENT_COLUMNS)), np.empty((count, len(signals.lane)), np.uint8)
+    _gather(
+        _frozen(tracks.states), _frozen(tracks.z), _frozen(tracks.valid), _frozen(signals.states), steps, agents, states
+    )
+    return Frames([scenery] * count, addresses, poses, agents, states), many
+
+
+def _checked_steps(step: Any, length: int) -> tuple[Array, bool]:
+    many = isinstance(step, (list, tuple, range)) or getattr(step, "ndim", 0) > 0
+    try:
+        steps = list(map(operator.index, step if many else [step]))
+    except TypeError:
+        steps = [-1]
+    if steps and not 0 <= min(steps) <= max(steps) < length:
+        raise InputError(f"step must be a whole number from 0 to {length - 1}, or a list of them, not {step!r}")
+    return np.array(steps, np.int64), many
 
 
 def _checked_poses(pose: Any) -> tuple[Array, bool]:
@@ -119,11 +129,14 @@ def _frozen(values: Array) -> Array:
 
 
 @kernel
-def _gather(states: Array, z: Array, valid: Array, steps: Array, agents: Array) -> None:
+def _gather(states: Array, z: Array, valid: Array, cycles: Array, steps: Array, agents: Array, signals: Array) -> None:
     for i, step in enumerate(steps):
+        for signal in range(len(cycles)):
+            signals[i, signal] = cycles[signal, min(step, cycles.shape[1] - 1)]
         for track, agent in enumerate(agents[i]):
             agent[PRESENT] = step < valid.shape[1] and valid[track, step]
             for column in range(PRESENT):
                 agent[column] = states[track, step, column] if agent[PRESENT] and column < Z else 0.0
             if agent[PRESENT]:
-                agent[Z], agent[COS], agent[SIN] = z[track, step], math.cos(agent[HEADING]), math.sin(agent[HEADING])
+                agent[Z] = z[track, step]
+                agent[COS], agent[SIN] = cos_sin(agent[HEADING])

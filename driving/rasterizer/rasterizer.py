@@ -9,8 +9,9 @@ import numpy as np
 
 from driving.compiled.threads import worker_count
 from driving.rasterizer import cpu
-from driving.rasterizer.frames import Frames, frames_of
-from driving.rasterizer.lenses import image_shape, lens_of
+from driving.rasterizer.devices import DEVICES, WORTH_A_GPU, has_gpu, is_on_gpu, require_gpu
+from driving.rasterizer.frames import LAYER_TYPES, Frames, frames_of
+from driving.rasterizer.lenses import Lens, image_shape, lens_of
 from driving.rasterizer.palettes import PALETTES
 from driving.scene.camera import BirdsEye, Camera, View, checked_views
 from driving.scene.rollout import Rollout
@@ -18,9 +19,7 @@ from driving.scene.scene import Scene
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
-DEVICES = ("auto", "cpu", "cuda")
 MAX_BYTES = 8 << 30  # of the pictures that one call makes for one view
-_LAYER_TYPES = np.float32, np.uint8, np.int32
 
 
 class Layers(NamedTuple):
@@ -33,7 +32,11 @@ class Layers(NamedTuple):
 
 
 class Rasterizer:
-    """Draws scenes through a rig of cameras and bird's-eye views. Threads may share one."""
+    """Draws scenes through a rig of cameras and bird's-eye views. Threads may share one.
+
+    With `device="cuda"` pictures stay on the GPU. With "auto" they are numpy arrays unless `out` is on a GPU, and a
+    GPU draws the large batches if there is one.
+    """
 
     def __init__(
         self, cameras: View | Sequence[View], *, palette: str = "rap", device: str = "auto", threads: int | None = None
@@ -42,6 +45,8 @@ class Rasterizer:
         require_palette(palette)
         if device not in DEVICES:
             raise InputError(f"unknown device {device!r}. Use {', '.join(DEVICES)}.")
+        if device == "cuda":
+            require_gpu()
         self._device, self._threads = device, worker_count(threads, "threads")
         self._lenses = [lens_of(view, palette) for view in self.cameras]
 
@@ -75,26 +80,43 @@ class Rasterizer:
         if any(lens.above for lens in self._lenses):
             raise InputError("a BirdsEye has no depth. Use draw for it, with channels=True to tell classes apart.")
         frames, many = frames_of(scene, step, pose, rollout)
-        pictures = {}
-        for view, lens in zip(self.cameras, self._lenses):
-            shape = len(frames.poses), view.height, view.width
-            _require_room(view, shape[0], 12)
-            image, *layers = np.empty((*shape, 3), np.uint8), *(np.empty(shape, kind) for kind in _LAYER_TYPES)
-            if len(image):
-                cpu.draw(lens, frames, image, tuple(layers), self._threads)
-            pictures[view.name] = Layers(*(part if many else part[0] for part in (image, *layers)))
-        return pictures
+        return {
+            view.name: Layers(*self._pictures(view, lens, frames, many, None, layered=True))
+            for view, lens in zip(self.cameras, self._lenses)
+        }
 
     def _images(self, frames: Frames, out: Mapping[str, Any] | None = None, many: bool = True) -> dict[str, Array]:
-        images, count = {}, len(frames.poses)
-        for view, lens in zip(self.cameras, self._lenses):
-            shape = (count, *image_shape(view)) if many else image_shape(view)
-            if out is None:
-                _require_room(view, count, lens.channels or 3)
-            image = images[view.name] = np.empty(shape, np.uint8) if out is None else _target(out, view.name, shape)
+        return {
+            view.name: self._pictures(view, lens, frames, many, out)[0]
+            for view, lens in zip(self.cameras, self._lenses)
+        }
+
+    def _pictures(
+        self, view: View, lens: Lens, frames: Frames, many: bool, out: Mapping[str, Any] | None, layered: bool = False
+    ) -> list[Any]:
+        """The image, and then the layers."""
+        count = len(frames.poses)
+        shape, pixels = (count,) * many + image_shape(view), count * view.width * view.height
+        if out is None and pixels * (12 if layered else lens.channels or 3) > MAX_BYTES:
+            raise InputError(f"{count} pictures of {view.name!r} exceed {MAX_BYTES >> 30} GiB. Draw fewer at a time.")
+        target = None if out is None else _target(out, view.name, shape)
+        stays = self._device == "cuda" if target is None else not isinstance(target, np.ndarray)
+        if stays and self._device == "cpu":
+            raise InputError(f"out[{view.name!r}] is on a GPU, but the rasterizer has device='cpu'. Drop that.")
+        if not (stays or self._device == "cuda" or (self._device == "auto" and pixels >= WORTH_A_GPU and has_gpu())):
+            image: Any = np.empty(shape, np.uint8) if target is None else target
+            layers = [np.empty(shape[:-1], kind) for kind in LAYER_TYPES] if layered else []
             if count:
-                cpu.draw(lens, frames, image if many else image[None], (), self._threads)
-        return images
+                cpu.draw(lens, frames, image, layers, self._threads)
+            return [image, *layers]
+        require_gpu()
+        from driving.rasterizer import gpu
+
+        image = target if stays and target is not None else gpu.empty(shape, np.uint8)
+        layers = [gpu.empty(shape[:-1], kind) for kind in LAYER_TYPES] if layered else []
+        if count:
+            gpu.draw(lens, frames, image, layers, many)
+        return [image, *layers] if stays else [image.copy_to_host(target), *(part.copy_to_host() for part in layers)]
 
 
 def require_palette(palette: str) -> None:
@@ -102,13 +124,15 @@ def require_palette(palette: str) -> None:
         raise InputError(f"unknown palette {palette!r}. Use {' or '.join(PALETTES)}.")
 
 
-def _require_room(view: View, count: int, pixel_bytes: int) -> None:
-    if count * view.width * view.height * pixel_bytes > MAX_BYTES:
-        raise InputError(f"{count} pictures of {view.name!r} exceed {MAX_BYTES >> 30} GiB. Draw fewer at a time.")
-
-
-def _target(out: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Array:
-    image = out.get(name) if isinstance(out, Mapping) else None
-    if not isinstance(image, np.ndarray) or (image.shape, image.dtype) != (shape, np.uint8) or not image.flags.carray:
-        raise InputError(f"out[{name!r}] must be a contiguous, writable uint8 array of shape {shape}")
+def _target(out: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> Any:
+    image: Any = out.get(name) if isinstance(out, Mapping) else None
+    if isinstance(image, np.ndarray):
+        fits = image.shape == shape and image.dtype == np.uint8 and image.flags.carray
+    else:
+        fits = is_on_gpu(image) and tuple(image.shape) == shape and str(image.dtype).endswith("uint8")
+        fits = fits and (not hasattr(image, "is_contiguous") or image.is_contiguous())
+    if not fits:
+        raise InputError(
+            f"out[{name!r}] must be a contiguous, writable uint8 array of shape {shape}, numpy's or a GPU's"
+        )
     return image

@@ -126,8 +126,11 @@ def _surfaces(road_map: RoadMap) -> Iterator[_Faces]:
     shapes = shapely.buffer(shapely.make_valid(road_map._shapes[len(lanes) :]), TOLERANCE, join_style="mitre")
     parking = shapely.buffer(shapely.make_valid(road_map._shapes[: len(lanes)][lanes.kind == LaneKind.PARKING]), 0.0)
     crosswalks = shapes[kind == AreaKind.CROSSWALK]
+    # Some maps' junctions only name a part of their roads.
+    roads, junctions = shapes[kind == AreaKind.ROAD], shapes[kind == AreaKind.JUNCTION]
+    covered = shapely.STRtree(junctions).query(roads, "covers")[1]
     for material, polygons in (
-        (m.ROAD, shapes[kind <= AreaKind.JUNCTION]),
+        (m.ROAD, np.concatenate([roads, np.delete(junctions, covered)])),
         (m.SHOULDER, np.concatenate([shapes[kind == AreaKind.CAR_PARK], parking])),
         (m.CROSSWALK, crosswalks),
     ):

@@ -277,11 +277,17 @@ def face_shape_above(sight: Array, styles: Array, face: Array, tags: Array, sign
     return _from_above(sight, a, b, _point(sight, vector(face[2], 0)), _point(sight, vector(face[3], 0)), shape)
 
 
+@inline
+def box_in_sight_above(sight: Array, box: Array, agent: Array) -> bool:
+    place, reach = _underside(sight, agent), box[0] + box[1] + abs(agent[VX]) + abs(agent[VY])
+    return agent[PRESENT] > 0.0 and in_sight(sight, place, reach) and _on_level(sight, place)
+
+
 @helper
 def box_shape_above(sight: Array, styles: Array, box: Array, agent: Array, part: int, shape: Array) -> bool:
     """Part 0 is the box. Part 1 is its nose in colour, and in CaRL's channels its next second of travel."""
     material, place = int(box[3]), _underside(sight, agent)
-    if not agent[PRESENT] > 0.0 or not styles[material, SHOWN] or not _on_level(sight, place):
+    if not styles[material, SHOWN]:
         return False
     speed = agent[VX] * agent[COS] + agent[VY] * agent[SIN]
     front = max(box[0], _LEAST_HALF / sight[FOCAL])
@@ -308,11 +314,11 @@ def depth_of(nearness: np.float32, material: int) -> np.float32:
 
 
 @inline
-def faded(paint: int, nearness: np.float32, fade: np.float32, sky: Any) -> int:
+def faded(paint: int, nearness: np.float32, fade: np.float32, sky: Any) -> Any:
     """A pixel's colour. `paint` holds its material above the 24 bits of its colour. Lamps do not fade."""
     material = np.int32(paint >> 24)
     share = np.float32(0.0) if material >= LAMP else min(fade * depth_of(nearness, material), np.float32(1.0))  # type: ignore[arg-type]
-    far = np.int32(share * np.float32(256.0))
-    near = np.int32(256 - far)
-    red_and_blue = np.int32((paint & 0xFF00FF) * near + (sky & 0xFF00FF) * far) >> 8 & 0xFF00FF
-    return np.int32(red_and_blue | np.int32((paint & 0xFF00) * near + (sky & 0xFF00) * far) >> 8 & 0xFF00)  # type: ignore[return-value]
+    far = np.uint32(share * np.float32(256.0))
+    near = np.uint32(256 - far)
+    red_and_blue = np.uint32((paint & 0xFF00FF) * near + (sky & 0xFF00FF) * far) >> 8 & 0xFF00FF
+    return np.int32(red_and_blue | np.uint32((paint & 0xFF00) * near + (sky & 0xFF00) * far) >> 8 & 0xFF00)

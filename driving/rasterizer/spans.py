@@ -72,11 +72,11 @@ def keep_nearer(
     record: bool,
 ) -> None:
     """Write `value` where `base + step * column` is above `nearness` and within `limit`; with `record`, that too."""
-    done = 0
-    while done < count:
-        line = np.float32(column + done), step, base, limit
-        _nearer_vector(nearness, values, start + done, count - done, line, value, record)
-        done += _LANES
+    at = np.float32(column)
+    while count > _LANES:
+        _nearer_vector(nearness, values, start, _LANES, (at, step, base, limit), value, record)
+        start, count, at = start + _LANES, count - _LANES, at + np.float32(_LANES)
+    _nearer_vector(nearness, values, start, count, (at, step, base, limit), value, record)
 
 
 @intrinsic
@@ -97,7 +97,7 @@ def _higher_vector(typing_context: Any, values: Any, start: Any, count: Any, val
 @inline
 def keep_higher(values: Array, start: int, count: int, value: int) -> None:
     """Raise bytes or 32-bit words to `value`, of which a byte takes the lowest eight bits."""
-    done = 0
+    done = _higher_vector(values, start, count, value)
     while done < count:
         done += _higher_vector(values, start + done, count - done, value)
 
@@ -123,6 +123,19 @@ def pack_colours(colours: Array, count: int, image: Array) -> None:
         _pack_vector(colours, start, image)
     for i in range(whole, count):
         image[3 * i], image[3 * i + 1], image[3 * i + 2] = colours[i], colours[i] >> 8, colours[i] >> 16
+
+
+@intrinsic
+def any_differs(typing_context: Any, paints: Any, start: Any, colour: Any) -> Any:
+    """Whether any of 32 words differs from `colour` in its low three bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = builder.load(_vector_at(context, builder, paints, args[0], args[1], 32), align=1)
+        changes = builder.and_(builder.xor(words, _spread(builder, args[2], 32)), words.type([0xFFFFFF] * 32))
+        mask = builder.bitcast(builder.icmp_unsigned("!=", changes, words.type(None)), cgutils.int32_t)
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+    return types.boolean(paints, types.int64, types.int32), emit
 
 
 @inline

@@ -1,0 +1,38 @@
+"""Whether to draw on the CPU or on a GPU. numba's CUDA half is slow to import, so it loads only when it may be used."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from typing import Any
+
+from driving.support.errors import InputError, one_line
+
+DEVICES = ("auto", "cpu", "cuda")
+# Fewer pixels than this take the CPU about as long as the launches and copies would.
+WORTH_A_GPU = 4_000_000
+
+
+@functools.cache
+def _obstacle() -> str | None:
+    if importlib.util.find_spec("numba_cuda") is None:
+        return "numba-cuda is not installed. Run: pip install 'driving[cuda]'"
+    try:
+        from numba import cuda
+
+        return None if cuda.is_available() else "no NVIDIA GPU with a working driver was found. Use device='cpu'."
+    except Exception as error:  # a broken CUDA install raises its own
+        return f"CUDA does not load ({one_line(error)}). Repair it, or use device='cpu'."
+
+
+def has_gpu() -> bool:
+    return _obstacle() is None
+
+
+def require_gpu() -> None:
+    if not has_gpu():
+        raise InputError(f"cannot draw with CUDA: {_obstacle()}")
+
+
+def is_on_gpu(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__") or hasattr(array, "copy_to_host")
