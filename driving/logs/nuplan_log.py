@@ -42,7 +42,7 @@ _KINDS = {
     "czone_sign": AgentKind.SIGN,
 }
 _FRAMES = """
-    SELECT frame.token, frame.timestamp, x, y, qw, qx, qy, qz
+    SELECT frame.token, frame.timestamp, ego_pose.timestamp, x, y, qw, qx, qy, qz
     FROM lidar_pc AS frame JOIN ego_pose ON ego_pose.token = frame.ego_pose_token ORDER BY frame.timestamp"""
 _BOXES = """
     SELECT lower(hex(track.token)), category.name, track.length, track.width, track.height,
@@ -95,7 +95,8 @@ class NuplanRecording:
             self._tokens, self._stamps = [row[0] for row in rows], np.array([row[1] for row in rows], np.int64)
             if int(self._stamps[-1]) - int(self._stamps[0]) > MAX_SECONDS * 1e6 or (np.diff(self._stamps) < 0).any():
                 raise InputError(f"its frames span over {MAX_SECONDS} s")
-            x, y, qw, qx, qy, qz = checked("ego_pose", [row[2:] for row in rows], float, (None, 6)).T
+            x, y, qw, qx, qy, qz = checked("ego_pose", [row[3:] for row in rows], float, (None, 6)).T
+            self._pose_stamps = np.array([row[2] for row in rows], np.int64)
         # The rear axle (n, 3) at each frame.
         self._poses = np.column_stack([x, y, np.unwrap(np.arctan2(2 * (qw * qz + qx * qy), 1 - 2 * (qy**2 + qz**2)))])
         # Frames count as exactly 0.05 s apart, and one that is missing leaves a gap.
@@ -128,6 +129,11 @@ class NuplanRecording:
 
     def count_lanes(self) -> int:
         return len(load_city(self.map_file()))
+
+    def step_times(self) -> Array:
+        """(T,) microseconds: when the ego had its pose of each step."""
+        since = np.interp(np.arange(self._steps), self._frame_steps, self._pose_stamps - self._pose_stamps[0])
+        return self._pose_stamps[0] + np.rint(since).astype(np.int64)
 
     def outline(self, part: int, other_egos: bool) -> Log:
         steps = self._steps_of(part)

@@ -10,6 +10,7 @@ from driving import AreaKind, InputError, LaneKind, LaneMark, SignalState
 from driving.geometry.poses import to_local
 from driving.logs.nuplan_log import NuplanRecording
 from driving.logs.nuplan_map import CityMap
+from driving.logs.nuplan_sensors import read_sensors
 from driving.logs.utm import to_utm
 from driving.scenarios.listing import list_scenes
 from driving.scenarios.loading import Loader
@@ -126,6 +127,26 @@ def test_other_egos(files):
     scenes = driving.load_scenes(files[0], other_egos=True, only="a1")
     assert [(scene.id, scene.log) for scene in scenes] == [(f"{LOG}{k}_00000000000000a1", LOG) for k in ("", "+1")]
     assert scenes[0].vehicle.length == pytest.approx(7.0) and "ego" in scenes[0].tracks.ids
+
+
+def test_sensors(files):
+    log = files[0]
+    blobs = log.parents[2] / "sensor_blobs" / LOG
+    image, sweep = blobs / "CAM_F0" / "340.jpg", blobs / "MergedPointCloud" / "3.pcd"
+    for file in (image, sweep):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    sensors, scene = read_sensors(log), driving.load_scenes(log)[1]
+    times = sensors.times_of(scene)
+    assert sensors.image_at("CAM_F0", times[20]) == image and sensors.image_at("CAM_F0", times[21]) is None
+    assert sensors.lidar == {1000 * (FIRST_STAMP + 150_000): sweep}
+    (camera,) = sensors.cameras
+    np.testing.assert_allclose(camera.project([11.7, 0, 1.85]), [960, 560, 10], atol=1e-6)
+    lidar = sensors.poses_at(times[20:21])[0] @ sensors.lidar_pose
+    np.testing.assert_allclose(lidar[:3, 3], [*scene.ego[20, :2], 230], atol=1e-6, rtol=0)
+    change(log, ("UPDATE camera SET rotation = ?", (b"cos\ngetcwd\n(tR.",)))
+    with pytest.raises(InputError, match=rf"{LOG}\.db .* names 'os\.getcwd'"):
+        read_sensors(log)
 
 
 def test_missing_frames(files):
@@ -260,6 +281,14 @@ def test_real_logs(data):
         assert row["seconds"] == pytest.approx(seconds, abs=0.11) and row["agents"] == tracks
         assert row["ego_metres"] == pytest.approx(metres, abs=0.5) and "needs the map" in row["reason"]
     assert not rows
+
+
+def test_real_sensors(data):
+    sensors = read_sensors(next((data / "nuplan").rglob("*_00808_00872.db")))
+    cameras = {camera.name: camera for camera in sensors.cameras}
+    assert len(cameras) == 8 and len(sensors.step_times) == 640 and cameras["CAM_F0"].distortion[0] == -0.356123
+    yaws = np.degrees([cameras[name].yaw for name in ("CAM_F0", "CAM_L0", "CAM_R0")])
+    np.testing.assert_allclose(yaws, [0, 55, -55], atol=3)
 
 
 def test_real_tracks_move_as_their_velocities_say(data):
