@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from driving.augment.drives import Drive
 from driving.compiled.jit import kernel
 from driving.geometry.grid import ON_ROUTE, PolygonGrid
-from driving.geometry.poses import DT, cos_sin, shifted
+from driving.geometry.poses import DT, cos_sin, shifted, wrap_angles
 from driving.geometry.traffic import Traffic
-from driving.geometry.vehicle import AX, AY, HEADING, STEERING, X, Y
+from driving.geometry.vehicle import AX, AY, HEADING, STEERING, VX, X, Y
 from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS, V2, make_frame
 from driving.metrics.pdm.motion import box_poses
 from driving.metrics.pdm.pdm_closed import route_roles
 from driving.metrics.pdm.scoring import SCORE_ROWS, SUB_SCORES, Prepared, score
-from driving.scene.tracks import SignalState
+from driving.scene.scene import Scene
+from driving.scene.tracks import SignalState, Tracks
 from driving.simulators.vector.stepping import _collision, _off_road
 from driving.support.arrays import Array, for_kernel
 
@@ -26,9 +28,12 @@ _ROWS = [SUB_SCORES["epdms"][name] for name in SCORE_NAMES]
 # History comfort reads the past 1.5 s at 2 Hz, and interpolates 14 samples from that.
 _SAMPLED = np.arange(-16, 0, 5)
 _RESAMPLING = np.array([np.interp(np.arange(-16, -2), _SAMPLED, row) for row in np.eye(len(_SAMPLED))]).T
+_MARGIN, _LEAD = 8.0, 3.0  # m that a target can be beside the drive, and s that it can be ahead or behind
 
 
 class Judge:
+    """`stride` is the steps between two poses of a target."""
+
     def __init__(self, drive: Drive, stride: int) -> None:
         scene = self._scene = drive.scene
         self._drive, self._stride = drive, stride
@@ -38,6 +43,7 @@ class Judge:
         tracks = self._tracks = scene.tracks._padded(len(scene.ego) + AGENT_STEPS)
         self._valid = tracks.valid.copy()
         self._valid[tracks.valid] = scene.route._on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
+        self._near = self._valid & _within_reach(scene, tracks)
         self._roles = route_roles(scene.road_map, scene.route)
         on_route = self._roles[scene.signals.lane] & ON_ROUTE != 0
         self._lights = scene.signals.lane[on_route]
@@ -51,7 +57,7 @@ class Judge:
         scene, out = self._scene, np.empty(len(steps), np.int64)
         vehicle, traffic = scene.vehicle, self._drive.simulator._staged[0].traffic
         body = vehicle.centre_offset, vehicle.length / 2, vehicle.width / 2
-        arrays = self._heights[scene.start :], for_kernel(steps - scene.start, np.int64), for_kernel(poses)
+        arrays = self._heights[scene.start :], steps - scene.start, for_kernel(poses)
         _first_faults(traffic, scene.road_map._grid, body, *arrays, out)
         return out
 
@@ -61,8 +67,8 @@ class Judge:
         ego = history[-1].copy()
         ego[STEERING:] = 0.0  # as in NAVSIM
         past = history[_SAMPLED][:, [AX, AY, HEADING]]
-        past[:, 2] = (past[:, 2] - ego[HEADING] + np.pi) % (2 * np.pi) - np.pi
-        present, red = self._valid[:, window].any(1), self._red[:, step : step + STATES]
+        past[:, 2] = wrap_angles(past[:, 2] - ego[HEADING])
+        present, red = self._near[:, window].any(1), self._red[:, step : step + STATES]
         lit = red.any(1)
         frame = make_frame(
             ego,
@@ -91,6 +97,15 @@ class Judge:
         centres = box_poses(moment.frame, future[self._stride : STATES : self._stride], self._times)
         moment.frame.ego[STEERING] = 0.0
         return shifted(centres, -self._scene.vehicle.centre_offset)
+
+
+def _within_reach(scene: Scene, tracks: Tracks) -> Array:
+    """(A, T) where an agent is so near the drive that a tracked target or its time to collision may meet it."""
+    extra = tracks.valid.shape[1] - len(scene.ego)
+    ego = np.pad(scene.ego[:, : VX + 1], ((0, extra), (0, 0)), "edge")
+    speeds = sliding_window_view(np.pad(np.abs(ego[:, VX]), AGENT_STEPS), 2 * AGENT_STEPS + 1).max(1)
+    reach = _MARGIN + scene.vehicle.length + _LEAD * speeds + tracks.size[:, :2].sum(1, keepdims=True) / 2
+    return np.hypot(tracks.states[..., X] - ego[:, X], tracks.states[..., Y] - ego[:, Y]) <= reach
 
 
 @kernel

@@ -21,6 +21,7 @@ from driving.augment.sheet import contact_sheet
 from driving.augment.unit import Augmenter, Recipe
 from driving.compiled.cache import compile_listeners
 from driving.compiled.threads import worker_count
+from driving.logs.rigs import load_rig
 from driving.planners.loading import fingerprint
 from driving.scenarios.listing import Problem, Sources, absolute_names, list_scenes, nothing_to_run
 from driving.scenarios.loading import as_scene_objects
@@ -38,14 +39,14 @@ def augment_scenes(
     out: PathLike,
     *,
     mix: Mapping[str, float] | None = None,
-    density: float = 40.0,
+    density: float = 50.0,
     horizon: float = 4.0,
     rate: float = 2.0,
     max_offset: float = 1.5,
     max_yaw: float = 15.0,
     max_speed_change: float = 0.2,
     max_steering: float = 5.0,
-    cameras: Sequence[View] = (),
+    cameras: Sequence[View] | PathLike = (),
     image_history: int = 1,
     palette: str = "rap",
     validation: float = 0.1,
@@ -67,7 +68,8 @@ def augment_scenes(
     """
     ranges = max_offset, max_yaw, max_speed_change, max_steering
     settings = Settings(shares(mix, planner is not None), density, horizon, rate, *ranges, validation, traffic, seed)
-    pictures = Pictures(checked_views(cameras, "the cameras"), image_history, settings.stride, palette)
+    views = load_rig(cameras) if isinstance(cameras, (str, os.PathLike)) else cameras
+    pictures = Pictures(checked_views(views, "the cameras"), image_history, settings.stride, palette)
     recipe = Recipe(settings, pictures, planner, dict(planner_args or {}), plan_timeout)
     count, folder, objects = worker_count(workers), Path(out).expanduser(), as_scene_objects(scenes)
     config = {

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from PIL import Image
 
 from driving.augment.samples import Sample
 from driving.rasterizer.rasterizer import Rasterizer, require_palette
-from driving.scene.camera import Camera, View
+from driving.scene.camera import BirdsEye, Camera, View
 from driving.scene.scene import HISTORY_STEPS
 from driving.support.arrays import Array
 from driving.support.errors import InputError
@@ -73,20 +74,26 @@ class Pictures:
     def _rasterizer(self) -> Rasterizer:
         return Rasterizer(self.views, palette=self.palette, device="cpu", threads=1)
 
-    def columns(self, samples: Sequence[Sample]) -> dict[str, pa.Array]:
+    def columns(self, samples: Sequence[Sample], real: Mapping[str, Sequence[Path | None]]) -> dict[str, pa.Array]:
+        """`real` has the log's images of these samples' drive, by camera and step."""
         calibration = [_calibration(view) for view in self.views if isinstance(view, Camera)]
-        columns = {"calibration": pa.array([calibration], pa.list_(_CALIBRATION)).take([0] * len(samples))}
+        columns = {"calibration": pa.concat_arrays([pa.array([calibration], pa.list_(_CALIBRATION))] * len(samples))}
         drawn = [self._draw(sample) for sample in samples] if self.views else []
         for view in self.views:
             columns[IMAGE + view.name] = pa.array([row[view.name] for row in drawn], pa.list_(_PICTURE))
+            files = real.get(view.name)
+            paths = [[files and files[step] and str(files[step]) for step in self._steps(s)] for s in samples]
+            columns[REAL_IMAGE + view.name] = pa.array(paths, pa.list_(pa.string()))
         return columns
 
+    def _steps(self, sample: Sample) -> Array:
+        """Of a row's frames, oldest first. Before the scene's first step, that one repeats."""
+        return np.maximum(sample.step - self.stride * np.arange(self.frames)[::-1], 0)
+
     def _draw(self, sample: Sample) -> dict[str, list[dict[str, bytes]]]:
-        back = self.stride * np.arange(self.frames)[::-1]
-        images = self._rasterizer.draw(
-            sample.drive.scene, np.maximum(sample.step - back, 0), sample.history[-1 - back, :3]
-        )
-        return {name: [{"bytes": _png(frame)} for frame in frames] for name, frames in images.items()}
+        steps = self._steps(sample)
+        images = self._rasterizer.draw(sample.drive.scene, steps, sample.history[steps - sample.step - 1, :3])
+        return {view.name: [{"bytes": _png(view, frame)} for frame in images[view.name]] for view in self.views}
 
 
 def _calibration(camera: Camera) -> dict[str, Any]:
@@ -95,7 +102,9 @@ def _calibration(camera: Camera) -> dict[str, Any]:
     return {"name": camera.name, "width": camera.width, "height": camera.height, "distortion": distortion, **matrices}
 
 
-def _png(image: Array) -> bytes:
+def _png(view: View, image: Array) -> bytes:
+    """CaRL's channels (10, H, W) become one grey picture, ten times as high."""
     content = io.BytesIO()
-    Image.fromarray(image).save(content, "PNG", compress_level=1)
+    stacked = isinstance(view, BirdsEye) and view.channels
+    Image.fromarray(image.reshape(-1, view.width) if stacked else image).save(content, "PNG", compress_level=1)
     return content.getvalue()

@@ -21,6 +21,8 @@ from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
 from driving.support.files import PathLike
 
+_CHANNELS = 10
+
 
 def read_dataset(
     folder: PathLike,
@@ -58,11 +60,12 @@ def read_dataset(
 
 
 def decode_images(encoded: Any) -> Array:
-    """uint8 (..., H, W, 3) from PNG bytes (...), such as some rows of an image column."""
+    """uint8 (..., H, W, 3) from PNG bytes (...), such as some rows of an image column. CaRL's are (..., 10, H, W)."""
     encoded = np.asarray(encoded, object)
     images = np.zeros((*encoded.shape, 0, 0, 3), np.uint8)
     for index in np.ndindex(encoded.shape):
         image = np.asarray(Image.open(io.BytesIO(encoded[index])))
+        image = image.reshape(_CHANNELS, -1, image.shape[1]) if image.ndim == 2 else image
         if not images.size:
             images = np.empty((*encoded.shape, *image.shape), np.uint8)
         images[index] = image

@@ -17,8 +17,8 @@ from driving.support.arrays import Array
 from driving.support.errors import InputError
 
 LOGGED, RECOVERY, CROSS_AGENT, TAKEOVER = KINDS = ("logged", "recovery", "cross_agent", "takeover")
-_DEFAULT_MIX = {LOGGED: 0.25, RECOVERY: 0.5, CROSS_AGENT: 0.25}
-_MIX_WITH_PLANNER = {LOGGED: 0.25, RECOVERY: 0.5, CROSS_AGENT: 0.15, TAKEOVER: 0.1}
+_DEFAULT_MIX = {LOGGED: 0.2, RECOVERY: 0.5, CROSS_AGENT: 0.3}
+_MIX_WITH_PLANNER = {LOGGED: 0.2, RECOVERY: 0.5, CROSS_AGENT: 0.2, TAKEOVER: 0.1}
 _RATES = (1, 2, 5, 10)  # Hz; poses fall on the simulator's steps
 _MOST_DENSITY = 1000.0
 

@@ -16,6 +16,7 @@ from driving.augment.columns import sample_columns, tensors
 from driving.augment.cross_agent import cross_agent_rows
 from driving.augment.drives import LOG, main_drive
 from driving.augment.folder import FORMAT, split_of
+from driving.augment.origin import Origin, origin_of
 from driving.augment.pictures import Pictures
 from driving.augment.recovery import Recoverer
 from driving.augment.samples import Sample, as_driven, spread
@@ -112,7 +113,8 @@ class Augmenter:
                 split_of(scene.log, self._settings.validation),
             )
             labels = {"scene_id": scene.id, "log": scene.log, "split": split}
-            for shard in self._shards(self._batches(rows, labels)):
+            origin = origin_of(source, scene, self._loader, [view.name for view in self._pictures.views])
+            for shard in self._shards(self._batches(rows, labels, origin)):
                 self._link.send("shard", (split, shard))
         except PlannerError as error:
             self._link.send("problem", Problem(source.id, "failed", f"the planner's {error}"))
@@ -121,13 +123,14 @@ class Augmenter:
         else:
             self._link.send("done", {"log": scene.log, "split": split, **rows.counts()})
 
-    def _batches(self, rows: SceneRows, labels: Mapping[str, str]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, rows: SceneRows, labels: Mapping[str, str], origin: Origin) -> Iterator[pa.RecordBatch]:
         size, done = min(max(_BATCH_PIXELS // max(self._pictures.row_pixels, 1), 1), _BATCH_ROWS), 0
         for (kind, _), group in itertools.groupby(rows, key=lambda row: (row[0], row[1].drive)):
             while samples := [sample for _, sample in itertools.islice(group, size)]:
                 columns = {name: pa.array([text] * len(samples)) for name, text in {**labels, "kind": kind}.items()}
                 columns["row"] = tensors(done + np.arange(len(samples)), np.int32)
-                columns.update(sample_columns(samples, self._settings, 0), **self._pictures.columns(samples))
+                columns.update(sample_columns(samples, self._settings, origin.log_step))
+                columns.update(self._pictures.columns(samples, origin.images if kind == LOGGED else {}))
                 done += len(samples)
                 yield pa.RecordBatch.from_pydict(columns)
 

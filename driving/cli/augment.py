@@ -17,17 +17,28 @@ def augment(
         Optional[list[str]],
         Option(
             help="A share of the rows for logged, recovery, cross_agent or takeover. Kinds left out get none.",
-            show_default="logged=0.25, recovery=0.5, cross_agent=0.25",
+            show_default="logged=0.2, recovery=0.5, cross_agent=0.3",
             metavar="KIND=SHARE",
         ),
     ] = None,
-    density: Annotated[float, Option(help="Rows for each second of driving.", metavar="N")] = 40.0,
+    density: Annotated[float, Option(help="Rows for each second of driving.", metavar="N")] = 50.0,
     horizon: Annotated[float, Option(help="How far a target looks ahead.", metavar="SECONDS")] = 4.0,
     rate: Annotated[float, Option(help="Of a target's poses and the image history.", metavar="1|2|5|10")] = 2.0,
     max_offset: Annotated[float, Option(help="Of a perturbed state, sideways.", metavar="M")] = 1.5,
     max_yaw: Annotated[float, Option(help="Of a perturbed state.", metavar="DEG")] = 15.0,
     max_speed_change: Annotated[float, Option(help="Of a perturbed state, over its speed.", metavar="SHARE")] = 0.2,
     max_steering: Annotated[float, Option(help="Of a perturbed state's front wheels.", metavar="DEG")] = 5.0,
+    rig: Annotated[
+        Optional[str],
+        Option(
+            "--rig",
+            help="Draw images through these cameras: front, surround, a TOML file, or a log's calibration.",
+            show_default="no images",
+            metavar="RIG",
+        ),
+    ] = None,
+    camera: Annotated[Optional[list[str]], Option(help="Take only this camera of the rig.", metavar="NAME")] = None,
+    width: Annotated[Optional[int], Option(min=1, help="Resize each camera to this width.", metavar="PIXELS")] = None,
     image_history: Annotated[int, Option(help="Frames from each camera, the present among them.", metavar="N")] = 1,
     palette: Annotated[str, Option(help="The images' colours.", metavar="rap|natural")] = "rap",
     validation: Annotated[float, Option(help="Of the logs, for the validation split.", metavar="SHARE")] = 0.1,
@@ -62,6 +73,7 @@ def augment(
         max_yaw=max_yaw,
         max_speed_change=max_speed_change,
         max_steering=max_steering,
+        cameras=_cameras(rig, camera or [], width),
         image_history=image_history,
         palette=palette,
         validation=validation,
@@ -90,6 +102,21 @@ def _mix(pairs: list[str]) -> dict[str, Any]:
             raise InputError(f"--mix names {kind} twice. Give each kind once.")
         mix[kind] = share
     return mix
+
+
+def _cameras(rig: Optional[str], names: list[str], width: Optional[int]) -> list[Any]:
+    if rig is None and not names:
+        if width is not None:
+            raise InputError("--width sizes images, and there are none. Add --rig, or drop it.")
+        return []
+    from driving.logs.rigs import load_rig
+
+    cameras, wanted = load_rig("surround" if rig is None else rig), [name.lower() for name in names]
+    known = [camera.name for camera in cameras]
+    if unknown := [name for name in names if name.lower() not in map(str.lower, known)]:
+        raise InputError(f"--camera {unknown[0]!r} is not in the rig. Use {', '.join(known)}, or give another --rig.")
+    chosen = [camera for camera in cameras if not names or camera.name.lower() in wanted]
+    return [camera.resized(width) if width else camera for camera in chosen]
 
 
 def _print(made: Mapping[str, Any]) -> None:
