@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
 from collections.abc import Sequence
 from typing import Any
@@ -25,13 +26,15 @@ Layer = dict[Any, dict[str, Any]]
 def read_layer(database: sqlite3.Connection, name: str, columns: Sequence[str], epsg: int) -> Layer:
     """The features that have a shape, in the UTM zone `epsg`. A column that the layer lacks is None."""
     found = database.execute(
-        "SELECT column_name, organization_coordsys_id FROM gpkg_geometry_columns "
+        "SELECT column_name, organization_coordsys_id, definition FROM gpkg_geometry_columns "
         "JOIN gpkg_spatial_ref_sys USING (srs_id) WHERE table_name = ?",
         (name,),
     ).fetchone()
     if found is None:
         return {}
-    shape_column, system = found
+    shape_column, system, definition = found
+    if re.match(r'GEOG(CS|CRS)\["[^"]*WGS.?(19)?84', str(definition)):  # under whatever code
+        system = _LONGITUDE_LATITUDE
     if system not in (epsg, _LONGITUDE_LATITUDE):
         raise InputError(f"its layer {name} is in EPSG:{system}, not in EPSG:{_LONGITUDE_LATITUDE} or EPSG:{epsg}")
     present = {row[0] for row in database.execute("SELECT name FROM pragma_table_info(?)", (name,))}

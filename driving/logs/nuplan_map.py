@@ -107,7 +107,7 @@ class CityMap:
 
 
 def load_city(path: Path) -> CityMap:
-    """The last city stays in memory, since neighbours in a listing mostly share it."""
+    """Up to four cities stay in memory, as many as nuPlan has: one takes seconds to read, and a split mixes them."""
     try:
         status = path.stat()
     except OSError as error:
@@ -115,7 +115,7 @@ def load_city(path: Path) -> CityMap:
     return _load(path, status.st_mtime_ns, status.st_size)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=4)
 def _load(path: Path, _modified: int, _size: int) -> CityMap:
     return CityMap(path)
 

@@ -209,6 +209,8 @@ def test_maps_that_do_not_fit(files):
     with pytest.raises(InputError, match=r"map\.gpkg has no lane near the drive"):
         first_scene(log)
     change(road, "UPDATE gpkg_spatial_ref_sys SET organization_coordsys_id = 3857")
+    assert len(CityMap(road)) == 9, "its definition still says longitude and latitude"
+    change(road, "UPDATE gpkg_spatial_ref_sys SET definition = 'PROJCS[]'")
     with pytest.raises(InputError, match=r"map\.gpkg .* is in EPSG:3857"):
         CityMap(road)
 
