@@ -38,7 +38,10 @@ if TYPE_CHECKING:
     from driving.scene.sensor_log import SensorLog
     from driving.scene.tracks import AgentKind, SignalState, Signals, Tracks
     from driving.simulators.vector.simulator import VectorSimulator
+    from driving.simulators.vector.telemetry import Telemetry
     from driving.support.errors import InputError
+    from driving.training.objectives import dual_clip_loss, group_advantages
+    from driving.training.train import train
 
 _MODULES = {
     "AgentKind": "scene.tracks",
@@ -63,6 +66,7 @@ _MODULES = {
     "SensorLog": "scene.sensor_log",
     "SignalState": "scene.tracks",
     "Signals": "scene.tracks",
+    "Telemetry": "simulators.vector.telemetry",
     "Tracks": "scene.tracks",
     "VectorSimulator": "simulators.vector.simulator",
     "Vehicle": "geometry.vehicle",
@@ -72,7 +76,9 @@ _MODULES = {
     "convert": "eval.convert",
     "derive_route": "scene.routing",
     "doctor": "eval.doctor",
+    "dual_clip_loss": "training.objectives",
     "fetch": "logs.fetch",
+    "group_advantages": "training.objectives",
     "info": "scenarios.info",
     "load_rig": "rasterizer.rigs",
     "load_scenes": "scenarios.loading",
@@ -80,6 +86,7 @@ _MODULES = {
     "rescore": "eval.rescore",
     "save_scene": "scene.files",
     "score_rollout": "eval.judging",
+    "train": "training.train",
 }
 
 __all__ = [
@@ -105,6 +112,7 @@ __all__ = [
     "SensorLog",
     "SignalState",
     "Signals",
+    "Telemetry",
     "Tracks",
     "VectorSimulator",
     "Vehicle",
@@ -114,7 +122,9 @@ __all__ = [
     "convert",
     "derive_route",
     "doctor",
+    "dual_clip_loss",
     "fetch",
+    "group_advantages",
     "info",
     "load_rig",
     "load_scenes",
@@ -122,6 +132,7 @@ __all__ = [
     "rescore",
     "save_scene",
     "score_rollout",
+    "train",
 ]
 
 

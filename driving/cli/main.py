@@ -14,6 +14,7 @@ from driving.cli.bench import bench
 from driving.cli.data import data
 from driving.cli.render import render
 from driving.cli.rescore import rescore
+from driving.cli.train import train
 from driving.support.errors import InputError
 
 app = typer.Typer(**options.SETTINGS)
@@ -63,6 +64,7 @@ def compare(
 app.command()(rescore)
 app.command()(render)
 app.command()(augment)
+app.command()(train)
 
 
 @app.command()

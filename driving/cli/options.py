@@ -2,6 +2,9 @@
 
 import ast
 import json
+import shlex
+import subprocess
+import sys
 from typing import Annotated, Any, Optional
 
 from typer import Argument, Exit, Option
@@ -38,15 +41,24 @@ def finish(all_well: bool) -> None:
     raise Exit(0 if all_well else 1)
 
 
-def planner_arguments(pairs: Optional[list[str]]) -> dict[str, Any]:
+def quoted(path: str) -> str:
+    """For a command that the user may copy."""
+    return subprocess.list2cmdline([path]) if sys.platform == "win32" else shlex.quote(path)
+
+
+def planner_arguments(given: Optional[list[str]]) -> dict[str, Any]:
+    return pairs("--planner-arg", given, "speed=8")
+
+
+def pairs(flag: str, given: Optional[list[str]], example: str) -> dict[str, Any]:
     """A value is read as JSON or a Python literal, and is text otherwise."""
     from driving.support.errors import InputError
 
     arguments = {}
-    for pair in pairs or []:
+    for pair in given or []:
         key, separator, text = pair.partition("=")
         if not separator or not key.strip().isidentifier():
-            raise InputError(f"--planner-arg {pair!r} is not KEY=VALUE. Write it as in --planner-arg speed=8.")
+            raise InputError(f"{flag} {pair!r} is not KEY=VALUE. Write it as in {flag} {example}.")
         arguments[key.strip()] = _value(text)
     return arguments
 

@@ -13,6 +13,7 @@ from driving.metrics.pdm.frame import V1, V2
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED, Forecast
 from driving.metrics.pdm.prepare import human_plan
 from driving.planners.expert.planner import Expert
+from driving.planners.learned import Learned
 from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.observation import Observation
 from driving.scene.rollout import Rollout
@@ -83,4 +84,5 @@ BUILT_IN: dict[str, type] = {
     "pdm-closed": PdmClosed,
     "log-replay": LogReplay,
     "expert": Expert,
+    "learned": Learned,
 }

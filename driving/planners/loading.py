@@ -5,23 +5,25 @@ from __future__ import annotations
 import difflib
 import functools
 import hashlib
-import importlib
 import os
 import sys
-import traceback
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from driving.planners.builtin import BUILT_IN
 from driving.planners.leaderboard.agent import LeaderboardAgent, is_agent_class
 from driving.planners.leaderboard.navigation import WHERE_FROM, provide_navigation
+from driving.planners.learned import Learned, checkpoint_of
 from driving.simulators.carla.client import INSTALL
-from driving.support.errors import InputError, one_line
+from driving.support.errors import InputError
+from driving.support.plugins import describe, import_from, is_module_name, member_of
 
 _METHODS = ("plan", "plan_batch", "plan_privileged")
-_FORMS = f"Use {', '.join(BUILT_IN)}, your own as file.py:NAME or module:NAME, or a leaderboard agent's file."
+_FORMS = (
+    f"Use {', '.join(BUILT_IN)}, your own as file.py:NAME or module:NAME, a training run's folder, or a leaderboard "
+    "agent's file."
+)
 _ENTRY_POINT = "get_entry_point"  # in a leaderboard agent's file, the function that names its class
 _IMPORT_FIXES = {
     "agents": WHERE_FROM,
@@ -39,7 +41,7 @@ def _split(spec: str) -> tuple[Path | str, str]:
     if not where or not name.isidentifier():
         close = difflib.get_close_matches(spec, BUILT_IN, 1)
         raise InputError(f"unknown planner {spec!r}. {f'Did you mean {close[0]}? ' if close else ''}{_FORMS}")
-    if not where.lower().endswith(".py") and all(part.isidentifier() for part in where.split(".")):
+    if is_module_name(where):
         return where, name
     path = Path(where).expanduser().absolute()
     if not path.is_file():
@@ -60,19 +62,13 @@ def fingerprint(spec: str) -> str | None:
     """Check a planner's name without running its code. Gives a hash of its file, if that can be found."""
     if spec in BUILT_IN:
         return None
+    if checkpoint := checkpoint_of(spec):
+        return hashlib.sha256(checkpoint.read_bytes()).hexdigest()
     where, _ = _split(spec)
     if isinstance(where, str):
         files = (Path(entry, *where.split(".")).with_suffix(".py") for entry in [os.getcwd(), *sys.path])
         where = next((file for file in files if file.is_file()), where)
     return hashlib.sha256(where.read_bytes()).hexdigest() if isinstance(where, Path) else None
-
-
-def describe(error: BaseException) -> str:
-    """What the user's code raised, and the innermost line of theirs that it passed."""
-    ours = str(Path(__file__).parents[1]) + os.sep
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((ours, "<"))]
-    frames = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    return one_line(error) + (f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else "")
 
 
 def load_planner(spec: Any, arguments: Mapping[str, Any]) -> Any:
@@ -103,35 +99,18 @@ def _plans(candidate: Any) -> bool:
 def _find(spec: str) -> Any:
     if spec in BUILT_IN:
         return BUILT_IN[spec]
+    if checkpoint := checkpoint_of(spec):
+        return functools.partial(Learned, checkpoint)
     where, name = _split(spec)
-    # As when Python runs a script, the planner's neighbours can be imported.
-    sys.path.insert(0, str(where.parent) if isinstance(where, Path) else os.getcwd())
     try:
         if isinstance(where, Path) and _is_agent_file(where):
+            sys.path.insert(0, str(where.parent))  # it may bring CARLA's own `agents`
             provide_navigation()
-        module = _import_file(where) if isinstance(where, Path) else importlib.import_module(where)
+        module = import_from(where)
         if name == _ENTRY_POINT:
             name = str(getattr(module, name)())
     except (Exception, SystemExit) as error:
         missing = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
         fix = _IMPORT_FIXES.get(missing, "Fix that, or name another --planner.")
         raise InputError(f"cannot import {where}: {describe(error)}. {fix}") from error
-    if not hasattr(module, name):
-        own = [
-            key
-            for key, value in vars(module).items()
-            if callable(value) and getattr(value, "__module__", "") == module.__name__
-        ]
-        raise InputError(
-            f"{where} has no {name}. Name one of its classes or functions: {', '.join(own) or 'it has none'}."
-        )
-    return getattr(module, name)
-
-
-def _import_file(path: Path) -> ModuleType:
-    name = path.stem if path.stem not in sys.modules else f"{path.stem}_planner"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    # From the source, since a bytecode cache can miss an edit made within the same second.
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
-    return module
+    return member_of(module, name, where)

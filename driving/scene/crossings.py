@@ -8,6 +8,7 @@ import shapely
 from driving.geometry.polylines import arc_lengths, line_poses
 from driving.geometry.poses import LEVEL_GAP, directions
 from driving.scene.road_map import Lanes, RoadMap
+from driving.scene.scene import Scene
 from driving.support.arrays import Array
 
 
@@ -25,6 +26,22 @@ def stop_sign_places(road_map: RoadMap) -> tuple[Array, Array]:
     lines = road_map.stop_lines[road_map.stop_sign]
     across = lines[:, 0] - lines[:, 1]
     return np.column_stack([lines.mean(1), np.arctan2(-across[:, 0], across[:, 1])]), np.hypot(*across[:, :2].T) / 2
+
+
+def route_lights(scene: Scene) -> Array:
+    """(n, 2) the arcs at which the route meets a signal, and which."""
+    on_route = np.flatnonzero(np.isin(scene.signals.lane, scene.route.lanes))
+    found = crossings(_route_line(scene), lane_starts(scene.road_map.lanes, scene.signals.lane[on_route]), 1.9)
+    return np.reshape([(arc, on_route[index]) for arc, index in found], (-1, 2))
+
+
+def route_signs(scene: Scene) -> Array:
+    """(n,) the arcs at which it meets a stop sign's line."""
+    return np.array([arc for arc, _ in crossings(_route_line(scene), *stop_sign_places(scene.road_map))])
+
+
+def _route_line(scene: Scene) -> Array:
+    return np.column_stack([scene.route.centerline[:, :2], scene.route.z])
 
 
 def crossings(line: Array, places: Array, reach: Array | float = 1.5) -> list[tuple[float, int]]:

@@ -17,6 +17,7 @@ class Live(NamedTuple):
     agents: Array
     drivers: Array
     ego_arc: float  # m along the route
+    stood_arc: float  # where the ego last stood
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from driving.compiled.pack import Pack, array, number
 from driving.geometry.traffic import bend_speeds
 from driving.scenarios.hazards.site import DEFAULT_SPEED, TOP_SPEED
-from driving.scene.crossings import crossings, lane_starts, stop_sign_places
+from driving.scene.crossings import route_lights, route_signs
 from driving.scene.scene import Scene
 from driving.scene.script import Script
 
@@ -39,9 +39,6 @@ def brief(scene: Scene) -> Briefing:
     limit[-int(vehicle.front) - 2 :] = 0.0  # the road ends there
     squares = np.minimum(limit, bend_speeds(arcs, heading, _CORNERING)) ** 2
     speed = np.sqrt(np.maximum(np.minimum.accumulate((squares + 3.0 * arcs)[::-1])[::-1] - 3.0 * arcs, 0.0))
-    line = np.column_stack([route.centerline[:, :2], route.z])
-    on_route = np.flatnonzero(np.isin(scene.signals.lane, route.lanes))
-    lights = crossings(line, lane_starts(scene.road_map.lanes, scene.signals.lane[on_route]), 1.9)
     return Briefing.build(
         wheelbase=vehicle.wheelbase,
         front=vehicle.front,
@@ -49,8 +46,8 @@ def brief(scene: Scene) -> Briefing:
         half_length=vehicle.length / 2,
         half_width=vehicle.width / 2,
         road=np.column_stack([poses[:, :2], heading, route.z[index], speed]),
-        lights=np.reshape([(arc, on_route[index]) for arc, index in lights], (-1, 2)),
-        signs=np.array([arc for arc, _ in crossings(line, *stop_sign_places(scene.road_map))]),
+        lights=route_lights(scene),
+        signs=route_signs(scene),
         detours=(scene.script or Script()).detours,
         kinds=scene.tracks.kind,
     )

@@ -7,20 +7,18 @@ import weakref
 
 import numpy as np
 
-from driving.geometry.poses import to_local
-from driving.geometry.vehicle import VX
+from driving.geometry.poses import to_local, wrap_angles
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.planners.expert.briefing import Briefing, brief
 from driving.planners.expert.decide import decide
 from driving.scene.actions import Plan
-from driving.scene.rollout import Rollout
+from driving.scene.rollout import Live, Rollout
 from driving.scene.scene import Scene
-from driving.support.arrays import unchecked
+from driving.simulators.vector.simulator import VectorSimulator
+from driving.support.arrays import Array, unchecked
 from driving.support.errors import InputError
 
-_STOOD = 0.08  # m/s
 _SIGN_ZONE = 3.8  # m from its line, within which the ego's centre must have stood
-_MEMORY = 1200  # steps
 
 
 class Expert:
@@ -31,26 +29,36 @@ class Expert:
         self._briefings: weakref.WeakKeyDictionary[Scene, Briefing] = weakref.WeakKeyDictionary()
 
     def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
-        live = state._live
-        if live is None:
+        if state._live is None:
             raise InputError("the expert needs the rollout of a running simulator")
-        if scene not in self._briefings:
-            self._briefings[scene] = brief(scene)
-        briefing, ego, poses = self._briefings[scene], state.ego[-1].copy(), np.empty((len(DENSE_TIMES), 3))
-        sign = _owed_stop(scene, briefing, state, live.ego_arc)
-        decide(
-            briefing, live.traffic, live.agents, live.drivers, ego, state.step, live.ego_arc, sign, self._heeds, poses
-        )
+        ego, poses = state.ego[-1].copy(), np.empty((len(DENSE_TIMES), 3))
+        self._decide(scene, state._live, ego, state.step, poses)
         return unchecked(Plan, poses=to_local(poses, ego), times=DENSE_TIMES)
 
+    def plan_rows(self, simulator: VectorSimulator, rows: Array) -> Array:
+        """Poses (n, 41, 3) at DENSE_TIMES, in the ego frame, from a simulator that need not record."""
+        state, poses = simulator._state, np.empty((len(rows), len(DENSE_TIMES), 3))
+        steps, arcs, stood = state.step.tolist(), state.progress.tolist(), state.stood_at.tolist()
+        for out, row in zip(poses, rows.tolist()):
+            live = Live(simulator._staged[row].traffic, state.agents[row], state.drivers[row], arcs[row], stood[row])
+            self._decide(simulator.scenes[row], live, state.ego[row], steps[row], out)
+        poses -= state.ego[rows, None, :3]
+        cos, sin = np.cos(state.ego[rows, None, 2]), np.sin(state.ego[rows, None, 2])
+        x, y, heading = poses.transpose(2, 0, 1)
+        return np.stack([cos * x + sin * y, cos * y - sin * x, wrap_angles(heading)], axis=-1)
 
-def _owed_stop(scene: Scene, briefing: Briefing, state: Rollout, arc: float) -> float:
+    def _decide(self, scene: Scene, live: Live, ego: Array, step: int, out: Array) -> None:
+        if scene not in self._briefings:
+            self._briefings[scene] = brief(scene)
+        briefing = self._briefings[scene]
+        sign = _owed_stop(briefing, live)
+        decide(briefing, live.traffic, live.agents, live.drivers, ego, step, live.ego_arc, sign, self._heeds, out)
+
+
+def _owed_stop(briefing: Briefing, live: Live) -> float:
     """The arc of the next stop sign, unless the ego has stood at it."""
-    centre = arc + scene.vehicle.centre_offset
-    for line in briefing.signs[(briefing.signs > centre - _SIGN_ZONE) & (briefing.signs < centre + 100.0)].tolist():
-        recent = state.ego[-_MEMORY:]
-        stood = scene.vehicle.centres(recent[np.abs(recent[:, VX]) < _STOOD])
-        x, y, heading = scene.route.poses_at(np.array([line]))[0]
-        if not (np.abs(to_local(stood[:, :2], np.array([x, y, heading]))).max(1, initial=0.0) < _SIGN_ZONE).any():
-            return line
+    for line in briefing.signs.tolist():
+        at_line = line - briefing.centre_offset
+        if live.ego_arc < at_line + _SIGN_ZONE and live.stood_arc < at_line - _SIGN_ZONE:
+            return float(line)
     return math.inf

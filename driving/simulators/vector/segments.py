@@ -12,9 +12,16 @@ from driving.compiled.pack import Pack, array
 from driving.compiled.wide import WIDTH, Wide, bits, count_bits, load, lowest_bit
 from driving.scene.lane_index import lane_index
 from driving.scene.road_map import AreaKind, RoadMap
+from driving.scene.segment_kinds import (
+    CROSSWALK_EDGE,
+    JUNCTION_LANE_CENTRE,
+    LANE_CENTRE,
+    ROAD_EDGE,
+    STOP_LINE,
+    STOP_SIGN_LINE,
+)
 from driving.support.arrays import Array
 
-LANE_CENTRE, JUNCTION_LANE_CENTRE, ROAD_EDGE, CROSSWALK_EDGE, STOP_LINE, STOP_SIGN_LINE = range(1, 7)
 _LONGEST = 10.0  # m
 _TOLERANCE = 0.15  # m that a segment may stray from its line
 _RANGE = 128.0  # m

@@ -14,7 +14,7 @@ from driving.simulators.vector.segments import Segments, choose_segments
 from driving.simulators.vector.state import NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS, FeatureBuffers, Stage, State
 
 SIGHT = 100.0  # m
-COMMAND_COLUMN = 5
+LIMIT_COLUMN, COMMAND_COLUMN, OFFSET_COLUMN, HEADING_ERROR_COLUMN = range(4, 8)
 _ROUTE_SPACING = 5  # m
 _COMMAND_POINT, _COMMAND_OFFSET = 4, 2.0  # NAVSIM's rule: 20 m on, more than 2 m aside
 _CELL = 4.0  # m; segments are chosen anew when the ego enters another cell

@@ -21,7 +21,7 @@ from driving.scene.rollout import Live, Rollout
 from driving.scene.scene import HISTORY_STEPS, Scene
 from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.sensing import COMMAND_COLUMN, SIGHT
-from driving.simulators.vector.state import Staged, State, empty_features, empty_state
+from driving.simulators.vector.state import Staged, State, copy_rows, empty_features, empty_state, has_room
 from driving.simulators.vector.stepping import (
     CONTROL,
     MAX_PLAN_STEPS,
@@ -153,11 +153,13 @@ class VectorSimulator:
             commands[rows] = self._track(rows, np.array([poses for _, poses in members]), np.frombuffer(times))
         return self._advance(orders, commands)
 
-    def _place(self, states: Array) -> Features:
-        """Advance by 0.1 s with egos that something else has moved to these states (B, 11)."""
-        return self._advance(
-            np.full(len(self), PLACE), checked("states", states, float, (len(self), STATE_SIZE)).copy()
-        )
+    def _place(self, states: Array, placed: Any = True) -> Features:
+        """Advance by 0.1 s with egos that something else has moved to these states (B, 11).
+
+        A row that is not `placed` (B,) takes its first two columns as a control.
+        """
+        orders = np.where(placed, np.full(len(self), PLACE), CONTROL)
+        return self._advance(orders, checked("states", states, float, (len(self), STATE_SIZE)).copy())
 
     def _commands(self, row: int, plan: Plan) -> Array:
         """(2,) the acceleration and steering rate by which the tracker would follow a plan from a row's state."""
@@ -212,6 +214,47 @@ class VectorSimulator:
         child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
+    def _replace(self, rows: Sequence[int], scenes: Sequence[Scene], staged: Sequence[Staged]) -> Features:
+        """Start other scenes in some rows."""
+        seated = list(self.scenes)
+        for row, scene, its in zip(rows, scenes, staged):
+            seated[row], self._staged[row], self._seeds[row] = scene, its, scene_seed(self._seed, scene.id)
+            self._addresses[row] = [pack.address for pack in its.packs]
+        self.scenes = tuple(seated)
+        if not all(has_room(self._state, its) for its in staged):
+            smaller, self._state = self._state, empty_state(self._staged, self._record)
+            copy_rows(smaller, slice(None), self._state, slice(None))
+        for name in ("agents", "drivers", "signals"):  # so that nothing of the last scene shows in the padding
+            getattr(self._state, name)[list(rows)] = 0
+        return self.reset(list(rows))
+
+    @staticmethod
+    def _joined(parts: Sequence[tuple[VectorSimulator, Array]]) -> VectorSimulator:
+        """One fork of these rows of several simulators, which were made with the same settings."""
+        child = copy.copy(parts[0][0])
+        chosen = [(simulator, row) for simulator, rows in parts for row in rows]
+        child._seat([one.scenes[row] for one, row in chosen], [one._staged[row] for one, row in chosen])
+        child._state, first = empty_state(child._staged, child._record), 0
+        for simulator, rows in parts:
+            copy_rows(simulator._state, rows, child._state, slice(first, first + len(rows)))
+            first += len(rows)
+        child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
+        return child
+
+    def _follow(self, rows: Array, plans: Array, controls: Array | None = None) -> Features:
+        """Step some rows by unchecked plans (n, 8, 3). The others take `controls` (B, 2), or else stay."""
+        orders = np.full(len(self), SKIP if controls is None else CONTROL)
+        commands = np.zeros((len(self), 2)) if controls is None else controls.astype(float)
+        if len(rows):
+            orders[rows], commands[rows] = TRACK, self._track(rows, plans, NAVSIM_TIMES)
+        return self._advance(orders, commands)
+
+    def _as_controls(self, rows: Array, plans: Array, times: Array = NAVSIM_TIMES) -> Array:
+        """(n, 2) the accelerations and steering angles that do what tracking these plans would."""
+        commands = self._track(rows, plans, times)
+        commands[:, 1] = self._state.ego[rows, STEERING] + DT * commands[:, 1]
+        return commands
+
     def rollout(self, row: int = 0, *, copy: bool = True) -> Rollout:
         """A row's steps so far. Without `copy` it is quick, but only good until the next step."""
         scene, state, steps = self.scenes[row], self._recorded(), int(self._state.step[row]) + 1
@@ -224,9 +267,8 @@ class VectorSimulator:
         ]
         ego, trace, valid, states = [part.copy() for part in parts] if copy else parts
         agents = unchecked(Tracks, **{**vars(tracks), "states": trace[..., :5], "z": trace[..., 5], "valid": valid})
-        live = Live(
-            self._staged[row].traffic, state.agents[row].copy(), state.drivers[row].copy(), float(state.progress[row])
-        )
+        arcs = float(state.progress[row]), float(state.stood_at[row])
+        live = Live(self._staged[row].traffic, state.agents[row].copy(), state.drivers[row].copy(), *arcs)
         signals = unchecked(Signals, lane=scene.signals.lane, states=states)
         return Rollout(ego[:, :STATE_SIZE], ego[:, STATE_SIZE], agents, signals, live)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from driving.compiled.pack import Pack, array, number
@@ -27,6 +29,7 @@ class Stage(Pack):
     wheelbase = number(float)
     first_segment = number(int)  # of the route, under the ego at the start
     goal = number(float)  # m along the route, or infinite: then the scene never ends early
+    route_length = number(float)  # m from the start to the goal, or to the centerline's end
     patience = number(int)
     seed = number(int)
     disturbances = array(float, 2)  # (n, 2) spans of the route
@@ -48,7 +51,7 @@ class Staged:
         self.traffic = _traffic(scene, reactive)
         self.steps, script = scene.steps, scene.script or Script()
         route, vehicle, ego = scene.route, scene.vehicle, scene.ego[scene.start]
-        lanes = np.arange(len(scene.road_map.lanes) + 1)
+        lanes, start = np.arange(len(scene.road_map.lanes) + 1), start_arc(scene)
         signal_of = np.full(len(lanes), -1)
         signal_of[scene.signals.lane] = np.arange(len(scene.signals.lane))
         stage = Stage.build(
@@ -57,8 +60,9 @@ class Staged:
             half_width=vehicle.width / 2,
             centre_offset=vehicle.centre_offset,
             wheelbase=vehicle.wheelbase,
-            first_segment=max(int(route._index_at(np.array([start_arc(scene)]))[0]) - 1, 0),
+            first_segment=max(int(route._index_at(np.array([start]))[0]) - 1, 0),
             goal=np.inf if route.goal is None else route.goal,
+            route_length=max((route.goal or route._arcs[-1]) - start, 1.0),
             patience=script.patience,
             seed=script.seed,
             disturbances=script.disturbances,
@@ -101,6 +105,8 @@ class State(Pack):
     ego = array(float, 2)  # (B, 11)
     ended = array(np.uint8, 1)
     standing = array(np.int64, 1)  # steps since the ego last moved
+    stood_at = array(float, 1)  # the progress at which it last stood, which is what a stop sign asks for
+    before = array(float, 2)  # (B, 3) its progress, and its forward and sideways acceleration, one step ago
     ego_z = array(float, 1)
     route_segment = array(np.int64, 1)
     progress = array(float, 1)  # m along the centerline
@@ -136,8 +142,10 @@ def empty_state(staged: list[Staged], record: bool) -> State:
     steps = max(s.steps for s in staged) + 1 if record else 0
     return State.build(
         **dict.fromkeys(
-            ("step", "ended", "standing", "ego_z", "route_segment", "progress", "collision", "offroad"), (batch,)
+            ("step", "ended", "standing", "stood_at", "ego_z", "route_segment", "progress", "collision", "offroad"),
+            (batch,),
         ),
+        before=(batch, 3),
         ego=(batch, STATE_SIZE),
         disturbance=(batch, 2),
         agents=(batch, agents, AGENT_COLUMNS),
@@ -151,6 +159,24 @@ def empty_state(staged: list[Staged], record: bool) -> State:
         agent_trace=(batch, steps, agents, 6),
         presence_trace=(batch, steps, agents),
         signal_trace=(batch, steps, signals),
+    )
+
+
+def copy_rows(source: State, rows: Any, target: State, places: Any) -> None:
+    """Between states whose padding may differ."""
+    for field in State.fields:
+        old, new = getattr(source, field.name), getattr(target, field.name)
+        shared = tuple(slice(min(lengths)) for lengths in zip(old.shape[1:], new.shape[1:]))
+        new[(places, *shared)] = old[(rows, *shared)]
+
+
+def has_room(state: State, staged: Staged) -> bool:
+    traffic = staged.traffic
+    return (
+        len(traffic.halves) <= state.agents.shape[1]
+        and len(traffic.cues) <= state.drivers.shape[1]
+        and traffic.signals.shape[1] <= state.signals.shape[1]
+        and not 0 < state.ego_trace.shape[1] <= staged.steps
     )
 
 

@@ -46,7 +46,7 @@ MAX_PLAN_STEPS = 100
 _DENSE_COLUMNS = MAX_PLAN_STEPS + 1
 _MAX_CONTROL = 10.0  # m/s²
 _PUSH, _TWITCH = 0.15, 0.035  # m/s² and rad: the leaderboard's noise on throttle and steering
-_STANDING = 0.1  # m/s
+_STANDING, _STOOD = 0.1, 0.08  # m/s: being blocked, and safely below that
 _OVERRUN, _LOST = 1.0, 35.0  # m; a little beyond the scorer's limits, so that it sees them passed
 
 
@@ -82,6 +82,11 @@ def advance(
                 _reset(stage, path, state, b)
             else:
                 state.step[b] += 1
+            state.before[b, 0], state.before[b, 1], state.before[b, 2] = (
+                state.progress[b],
+                ego[AX],
+                ego[VX] * ego[YAW_RATE],
+            )
             box = _ego_box(stage, ego)
             seen = box, ego[VX], state.ego_z[b], state.progress[b], state.standing[b]
             advance_traffic(traffic, state.step[b], state.agents[b], state.drivers[b], state.signals[b], seen)
@@ -96,6 +101,8 @@ def advance(
             state.ego_z[b] = path.z[state.route_segment[b]]
             state.collision[b] = _collision(traffic, state.agents[b], box, state.ego_z[b])
             state.offroad[b] = _off_road(grid_at(addresses[b, GRID]), box)
+            if abs(ego[VX]) < _STOOD:
+                state.stood_at[b] = state.progress[b]
             state.ended[b] = _has_ended(stage, path, state, b)
             _disturb(stage, state, b)
             if state.ego_trace.shape[1]:
@@ -111,7 +118,7 @@ def _reset(stage: Stage, path: PathIndex, state: State, b: int) -> None:
     for i in range(state.agent_order.shape[1]):
         state.agent_order[b, i] = i
     state.progress[b] = follow(path, stage.first_segment, stage.ego[X], stage.ego[Y])[1]
-    state.ego_z[b], state.standing[b] = path.z[stage.first_segment], 0
+    state.ego_z[b], state.standing[b], state.stood_at[b] = path.z[stage.first_segment], 0, -math.inf
 
 
 @inline

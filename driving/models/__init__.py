@@ -1,0 +1,1 @@
+"""Networks and their checkpoints. Only `encoding` works without torch."""

@@ -1,0 +1,40 @@
+"""Checkpoints: safetensors, with their config as JSON in the metadata."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from driving.support.errors import InputError, one_line
+from driving.support.files import require_format, write_atomically
+
+FORMAT = 1
+SUFFIX = ".safetensors"
+POLICY = f"policy{SUFFIX}"  # in a training run's folder
+
+
+def write_checkpoint(path: Path, kind: str, config: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:
+    from safetensors.torch import save
+
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    write_atomically(path, save(copies, {"driving": json.dumps({"kind": kind, "format": FORMAT, **config})}))
+
+
+def read_checkpoint(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    from safetensors import safe_open
+
+    try:
+        with safe_open(str(path), "pt") as file:
+            config = json.loads((file.metadata() or {}).get("driving", "{}"))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except Exception as error:  # safetensors has its own
+        raise InputError(
+            f"{path} is not a readable checkpoint ({one_line(error)}). Name one that `driving train` wrote."
+        ) from error
+    if not isinstance(config, dict) or config.get("kind") != kind:
+        raise InputError(f"{path} is not a {kind} checkpoint. Name one that `driving train` wrote.")
+    require_format(path, config.get("format"), FORMAT)
+    return config, tensors

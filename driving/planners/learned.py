@@ -1,0 +1,50 @@
+"""A trained network as a planner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from driving.models.files import POLICY, SUFFIX
+from driving.scene.actions import NAVSIM_TIMES, Control, Plan
+from driving.scene.observation import Features, Observation
+from driving.support.errors import InputError
+from driving.support.files import PathLike
+from driving.support.plugins import require_extra
+
+SHIPPED = Path(__file__).with_name(f"learned{SUFFIX}")
+
+
+def checkpoint_of(spec: str) -> Path | None:
+    """The checkpoint that a PLANNER argument names, if it names one."""
+    path = Path(spec).expanduser()
+    if not (path.is_dir() or spec.lower().endswith(SUFFIX)):
+        return None
+    path = path / POLICY if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Name the --out folder of `driving train`, or its {POLICY}.")
+    return path.absolute()
+
+
+class Learned:
+    """`head` is "plan" or "control"; by default, the one that was trained last."""
+
+    def __init__(
+        self, checkpoint: PathLike = SHIPPED, head: str | None = None, network: Any = None, device: str = "cpu"
+    ) -> None:
+        require_extra("train", "a learned planner", "torch", "safetensors")
+        from driving.models.policy import load_policy
+
+        self._policy = load_policy(Path(checkpoint), network, device)
+        self._policy.use_head(head or self._policy.head)
+        self._policy.network.eval()
+        self.cameras = self._policy.cameras
+
+    def plan_batch(self, observations: Sequence[Observation]) -> list[Plan | Control]:
+        features = Features(*map(np.stack, zip(*(seen.features for seen in observations))))
+        images = {c.name: np.stack([seen.images[c.name] for seen in observations]) for c in self.cameras}
+        answers = self._policy.act_repeatably(features, images)
+        return [Control(*one) if self._policy.head == "control" else Plan(one, NAVSIM_TIMES) for one in answers]

@@ -1,0 +1,1 @@
+"""Reward terms over a simulator's telemetry, and presets that combine them."""

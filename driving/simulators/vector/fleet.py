@@ -1,0 +1,31 @@
+"""A vector simulator whose rows go on to new scenes, for training."""
+
+from __future__ import annotations
+
+import weakref
+
+from driving.scenarios.stream import SceneStream
+from driving.scene.scene import Scene
+from driving.simulators.vector.simulator import VectorSimulator
+from driving.simulators.vector.state import Staged
+from driving.support.arrays import Array
+
+
+class Fleet:
+    def __init__(self, stream: SceneStream, rows: int, *, traffic: str, threads: int | None) -> None:
+        self._stream, self._reactive = stream, traffic == "idm"
+        scenes = [stream.draw(fresh=True) for _ in range(rows)]
+        self.simulator = VectorSimulator(scenes, traffic=traffic, threads=threads, record=False)
+        self._staged: weakref.WeakKeyDictionary[Scene, Staged] = weakref.WeakKeyDictionary(
+            zip(scenes, self.simulator._staged)
+        )
+
+    def restart(self, rows: Array, *, fresh: bool = False) -> None:
+        """Give these rows (n,) their next scenes."""
+        if not len(rows):
+            return
+        scenes = [self._stream.draw(fresh=fresh) for _ in rows]
+        for scene in scenes:
+            if scene not in self._staged:
+                self._staged[scene] = Staged(scene, self._reactive)
+        self.simulator._replace(rows.tolist(), scenes, [self._staged[scene] for scene in scenes])

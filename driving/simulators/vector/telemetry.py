@@ -1,0 +1,158 @@
+"""What a simulator reports of its last step, for rewards."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from driving.compiled.jit import inline, kernel
+from driving.compiled.pack import Pack, array
+from driving.geometry import traffic as agent
+from driving.geometry.boxes import Box, overlap
+from driving.geometry.grid import DRIVABLE, JUNCTION, grid_at, roles_at
+from driving.geometry.poses import DT, LEVEL_GAP, cos_sin
+from driving.geometry.traffic import RED, Traffic, agent_box, traffic_at
+from driving.geometry.vehicle import AX, HEADING, VX, YAW_ACCELERATION, YAW_RATE, X, Y
+from driving.scene.crossings import route_lights, route_signs
+from driving.scene.scene import Scene
+from driving.scene.script import Script
+from driving.simulators.vector.sensing import HEADING_ERROR_COLUMN, LIMIT_COLUMN, OFFSET_COLUMN
+from driving.simulators.vector.simulator import VectorSimulator
+from driving.simulators.vector.state import GRID, STAGE, TRAFFIC, FeatureBuffers, State, stage_at
+from driving.support.arrays import Array
+
+LONGEST_TTC = 2.0  # s
+_TTC_STEP = 0.2  # s
+_LINE_CLEARED = 1.3  # m past a line at which the rear axle is when the tail crosses it
+_SIGN_ZONE = 4.0  # m either side of its line, within which the ego's centre must have stood
+_DETOUR_MARGIN = 25.0  # m before and after an obstacle
+
+
+class Telemetry(NamedTuple):
+    """Arrays (B,) of float64, in SI units. A flag is 0 or 1."""
+
+    progress: Array  # m gained along the route in this step
+    speed: Array
+    acceleration: Array
+    lateral_acceleration: Array
+    jerk: Array  # forward
+    lateral_jerk: Array
+    yaw_rate: Array
+    yaw_acceleration: Array
+    offset: Array  # m left of the route's centerline
+    heading_error: Array
+    speed_limit: Array  # 0 where the map has none
+    ttc: Array  # s until boxes at constant velocity touch, in steps of 0.2; infinite beyond 2 s, or at rest
+    collision: Array  # the ego overlaps an agent, whoever is at fault
+    offroad: Array  # a corner of the ego is off the drivable area
+    centre_offroad: Array
+    red_light: Array  # it ran a red light in this step
+    stop_sign: Array  # it left a stop sign behind in this step, without having stood
+    in_junction: Array
+    detour: Array  # a hazard here makes it leave its lane
+    standing: Array  # s since it last moved
+    route_length: Array  # m from the scene's start to its goal, or to the centerline's end
+
+
+_COLUMNS = len(Telemetry._fields)
+
+
+class _Rules(Pack):
+    lights = array(float, 2)  # (n, 2) arc and signal
+    signs = array(float, 1)
+    detours = array(float, 2)  # (n, 2) spans
+
+
+_rules_at = _Rules.opener()
+_rules: weakref.WeakKeyDictionary[Scene, _Rules] = weakref.WeakKeyDictionary()
+# By simulator: the tuple of scenes that it had, and the addresses of their rules.
+_seated: weakref.WeakKeyDictionary[VectorSimulator, tuple[object, Array]] = weakref.WeakKeyDictionary()
+
+
+def _rules_of(scene: Scene) -> _Rules:
+    if scene not in _rules:
+        script = scene.script or Script()
+        spans = script.detours[:, :2] + np.array([-_DETOUR_MARGIN, _DETOUR_MARGIN])
+        # What the ego must pass may ride on, to the end of its hazard's span.
+        for begin, end in script.blocking:
+            inside = (spans[:, 1] > begin) & (spans[:, 0] < end)
+            spans[inside, 1] = np.maximum(spans[inside, 1], end + _DETOUR_MARGIN / 2)
+        _rules[scene] = _Rules.build(lights=route_lights(scene), signs=route_signs(scene), detours=spans)
+    return _rules[scene]
+
+
+def measure(simulator: VectorSimulator) -> Telemetry:
+    """Of each row's last step."""
+    scenes, rules = _seated.get(simulator, (None, np.empty(0)))
+    if scenes is not simulator.scenes:
+        rules = np.array([_rules_of(scene).address for scene in simulator.scenes], np.int64)
+        _seated[simulator] = simulator.scenes, rules
+    out = np.empty((_COLUMNS, len(simulator)))
+    _measure(simulator._addresses, rules, simulator._state, simulator._features, out)
+    return Telemetry(*out)
+
+
+@kernel
+def _measure(addresses: Array, rules_by_row: Array, state: State, features: FeatureBuffers, out: Array) -> None:
+    for b in range(len(addresses)):
+        stage, grid, rules = stage_at(addresses[b, STAGE]), grid_at(addresses[b, GRID]), _rules_at(rules_by_row[b])
+        ego, seen, before, arc = state.ego[b], features.ego[b], state.before[b], state.progress[b]
+        cos, sin = cos_sin(ego[HEADING])
+        x, y = ego[X] + stage.centre_offset * cos, ego[Y] + stage.centre_offset * sin
+        box, sideways = (x, y, cos, sin, stage.half_length, stage.half_width), ego[VX] * ego[YAW_RATE]
+        roles = roles_at(grid, grid.roles, DRIVABLE | JUNCTION, x, y)
+        red = sign = detour = False
+        for n in range(len(rules.lights)):
+            crossed = before[0] < rules.lights[n, 0] + _LINE_CLEARED <= arc
+            red |= crossed and state.signals[b, int(rules.lights[n, 1])] == RED
+        for n in range(len(rules.signs)):
+            line = rules.signs[n] - stage.centre_offset
+            sign |= before[0] < line + _SIGN_ZONE <= arc and state.stood_at[b] < line - _SIGN_ZONE
+        for n in range(len(rules.detours)):
+            detour |= rules.detours[n, 0] <= arc <= rules.detours[n, 1]
+        values = (
+            arc - before[0],
+            ego[VX],
+            ego[AX],
+            sideways,
+            (ego[AX] - before[1]) / DT,
+            (sideways - before[2]) / DT,
+            ego[YAW_RATE],
+            ego[YAW_ACCELERATION],
+            np.float64(seen[OFFSET_COLUMN]),
+            np.float64(seen[HEADING_ERROR_COLUMN]),
+            np.float64(seen[LIMIT_COLUMN]),
+            _time_to_collision(traffic_at(addresses[b, TRAFFIC]), state.agents[b], box, ego[VX], state.ego_z[b]),
+            1.0 * (state.collision[b] >= 0),
+            1.0 * state.offroad[b],
+            1.0 * (roles & DRIVABLE == 0),
+            1.0 * red,
+            1.0 * sign,
+            1.0 * (roles & JUNCTION != 0),
+            1.0 * detour,
+            DT * state.standing[b],
+            stage.route_length,
+        )
+        for column in range(_COLUMNS):
+            out[column, b] = values[column]
+
+
+@inline
+def _time_to_collision(traffic: Traffic, agents: Array, ego: Box, speed: float, z: float) -> float:
+    first = math.inf
+    for i in range(len(traffic.halves) if abs(speed) > 0.1 else 0):
+        other = agent_box(traffic, agents, i)
+        vx, vy = agents[i, agent.VX] - speed * ego[2], agents[i, agent.VY] - speed * ego[3]
+        reach = ego[4] + ego[5] + other[4] + other[5] + LONGEST_TTC * (abs(vx) + abs(vy))
+        near = abs(other[0] - ego[0]) < reach and abs(other[1] - ego[1]) < reach
+        if not (near and agents[i, agent.PRESENT] and abs(agents[i, agent.Z] - z) <= LEVEL_GAP):
+            continue
+        for tick in range(1, round(LONGEST_TTC / _TTC_STEP) + 1):
+            time = tick * _TTC_STEP
+            if overlap(ego, (other[0] + time * vx, other[1] + time * vy, other[2], other[3], other[4], other[5])):
+                first = min(first, time)
+                break
+    return first

@@ -1,0 +1,1 @@
+"""Imitation, GRPO and PPO: one readable loop each."""

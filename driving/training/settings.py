@@ -1,0 +1,133 @@
+"""Each algorithm's settings, and reading them from TOML. docs/training.md explains them."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from driving.support.errors import InputError
+from driving.support.plugins import absolute_spec
+from driving.support.toml_files import read_toml
+
+_WEIGHT_TABLES = ("weights", "reward", "rewards")
+
+
+def _setting(default: Any, least: float = 0.0, most: float = 1e6) -> Any:
+    return field(default=default, metadata={"range": (least, most)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int = _setting(1, 1, 1e15)
+    learning_rate: float = _setting(1e-4, 1e-12)
+    batch_size: int = _setting(512, 1, 1 << 20)
+    rows: int = _setting(256, 1, 1 << 16)  # scenes that are driven at once
+    weight_decay: float = _setting(0.0)
+    max_gradient: float = _setting(1.0, 1e-6)
+    evaluations: int = _setting(4, 0, 1000)
+    checkpoint_seconds: float = _setting(20.0)
+
+
+@dataclass(frozen=True)
+class Imitation(Settings):
+    steps: int = _setting(60_000, 1, 1e15)  # updates
+    learning_rate: float = _setting(1.5e-3, 1e-12)
+    weight_decay: float = _setting(0.05)
+    reuse: float = _setting(8.0, 0.1)  # times that a sample is learned from, on average
+    memory_mb: int = _setting(1000, 1)
+    expert_share: float = _setting(0.1, 0, 1)  # of the drives; the network makes the others, as in DAgger
+    spatial_alignment: float = _setting(0.002)
+    global_alignment: float = _setting(0.001)
+
+
+@dataclass(frozen=True)
+class Reinforcement(Settings):
+    discount: float = _setting(0.99, 0, 1)
+    clip: float = _setting(0.2, 1e-6)
+    dual_clip: float = _setting(3.0, 1.000001)
+    kl: float = _setting(0.0)  # towards --init
+
+
+@dataclass(frozen=True)
+class Grpo(Reinforcement):
+    steps: int = _setting(60_000_000, 1, 1e15)  # simulated, in groups and in finding their states
+    batch_size: int = _setting(256, 1, 1 << 20)
+    kl: float = _setting(0.05)
+    groups: int = _setting(128, 1, 1 << 14)  # in an iteration
+    proposals: int = _setting(6, 1, 256)  # the best-scored ones that join a group
+    samples: int = _setting(2, 0, 256)  # noisy copies of the best that join it too
+    noise: float = _setting(0.3, 1e-3, 100)  # m/s, or as much turning
+    spread: float = _setting(2.0, 1e-3)  # the temperature of the proposals' weights
+    commit: int = _setting(5, 1, 1000)  # steps for which a member keeps its choice
+    horizon: int = _setting(50, 1, 1000)
+    scouting: int = _setting(128, 1, 10_000)  # steps driven to find each group's state
+    updates: int = _setting(16, 1, 10_000)  # in an iteration
+    kept: int = _setting(32, 1, 1000)  # iterations whose groups are learned from
+    floor: float = _setting(0.1, 1e-9)  # added to a group's deviation, in costs of a failure
+    median_baseline: bool = False
+    terms_apart: bool = False
+
+
+@dataclass(frozen=True)
+class Ppo(Reinforcement):
+    steps: int = _setting(10_000_000, 1, 1e15)  # simulated
+    batch_size: int = _setting(1024, 1, 1 << 20)
+    horizon: int = _setting(64, 1, 10_000)
+    epochs: int = _setting(2, 1, 100)
+    smoothing: float = _setting(0.95, 0, 1)  # GAE's lambda
+    value_weight: float = _setting(0.5)
+    entropy_weight: float = _setting(0.0)
+    warm_up: float = _setting(0.04, 0, 1)  # of the run, in which a pretrained policy is held and its value is learned
+
+
+ALGORITHMS: dict[str, type[Settings]] = {"il": Imitation, "grpo": Grpo, "ppo": Ppo}
+
+
+def make_settings(algorithm: str, values: Mapping[str, Any]) -> Any:
+    kind = ALGORITHMS[algorithm]
+    known, checked = {one.name: one for one in fields(kind)}, {}
+    for given, value in values.items():
+        key = given.lower().replace("-", "_")
+        if key not in known:
+            close = "".join(f"Did you mean {name}? " for name in difflib.get_close_matches(key, known, 1))
+            raise InputError(f"{algorithm} has no setting {given!r}. {close}It has {', '.join(known)}.")
+        checked[key] = _checked(key, value, type(known[key].default), known[key].metadata.get("range"))
+    return kind(**checked)
+
+
+def _checked(key: str, value: Any, kind: type, limits: Any) -> Any:
+    if kind is bool:
+        if not isinstance(value, bool):
+            raise InputError(f"{key} must be true or false, not {value!r}")
+        return value
+    number = isinstance(value, (int, float)) and not isinstance(value, bool) and limits[0] <= value <= limits[1]
+    if not number or (kind is int and value != math.floor(value)):
+        noun = "a whole number" if kind is int else "a number"
+        raise InputError(f"{key} must be {noun} from {limits[0]:g} to {limits[1]:g}, not {value!r}")
+    return kind(value)
+
+
+def read_config(path: Path) -> tuple[str | None, dict[str, Any], dict[str, Any]]:
+    """The preset, the weights and the settings in a TOML file."""
+    values = _without_case(path, read_toml(path))
+    weights: dict[str, Any] = {}
+    for name in _WEIGHT_TABLES:
+        table = values.pop(name, {})
+        if not isinstance(table, dict):
+            raise InputError(f"{path}: {name} must be a table, as in [weights], with a line such as comfort = 2")
+        weights.update(_without_case(path, table))
+    preset = values.pop("preset", weights.pop("preset", None))
+    return preset, {absolute_spec(key, path.parent): weight for key, weight in weights.items()}, values
+
+
+def _without_case(path: Path, table: Mapping[str, Any]) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key if ":" in key else key.lower()) in lowered:
+            raise InputError(f"{path} has {name} twice. Remove one.")
+        lowered[name] = value
+    return lowered

@@ -1,0 +1,94 @@
+"""Train a policy: check what was asked for, before torch is loaded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from driving.compiled.threads import worker_count
+from driving.planners.learned import SHIPPED, checkpoint_of
+from driving.rewards.reward import Reward
+from driving.scenarios.listing import Sources
+from driving.scene.scene import Scene
+from driving.simulators.vector.simulator import require_traffic
+from driving.support.errors import InputError
+from driving.support.files import PathLike
+from driving.support.plugins import require_extra
+from driving.training.job import Job
+from driving.training.settings import ALGORITHMS, make_settings, read_config
+
+_ENDLESS = 10**15  # steps
+
+
+def train(
+    algorithm: str,
+    scenes: Sources | Sequence[Scene] = "train",
+    *,
+    out: PathLike,
+    init: PathLike | None = None,
+    network: Any = None,
+    preset: str | None = None,
+    weights: Mapping[Any, float] | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    eval_scenes: Sources | Sequence[Scene] = "hazards",
+    traffic: str = "replay",
+    maps: PathLike | None = None,
+    only: str | None = None,
+    limit: int | None = None,
+    other_egos: bool = False,
+    seed: int = 0,
+    workers: int | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Train by "il", "grpo" or "ppo" into the folder `out`, which is then a planner. Repeating the call resumes.
+
+    Returns `folder`, `steps`, `seconds`, the last `evaluation`, and `stopped`: why it ended early, or None.
+    """
+    if algorithm not in ALGORITHMS:
+        raise InputError(f"unknown algorithm {algorithm!r}. Use {', '.join(ALGORITHMS)}.")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise InputError(f"--minutes must be a positive number, not {minutes}")
+    require_traffic(traffic)
+    filed_preset, filed_weights, values = (None, {}, {}) if config is None else read_config(Path(config).expanduser())
+    values = {**({} if minutes is None else {"steps": _ENDLESS}), **values, **(settings or {})}
+    preset, weights = preset or filed_preset, {**filed_weights, **(weights or {})}
+    reward = Reward(preset or "default", weights)
+    if algorithm == "il" and (preset or weights):
+        raise InputError("imitation has no reward, so weights would do nothing. Use them with grpo or ppo.")
+    if algorithm == "ppo" and reward.one_shot:
+        raise InputError(f"{reward.preset} scores a whole plan, and ppo trains controls. Use grpo, or another preset.")
+    job = Job(
+        algorithm=algorithm,
+        scenes=scenes,
+        selection={"maps": maps, "only": only, "limit": limit, "other_egos": other_egos, "seed": seed},
+        eval_scenes=eval_scenes,
+        folder=Path(out).expanduser(),
+        init=None if init is None else _checkpoint(str(init)),
+        network=network,
+        reward=reward,
+        settings=make_settings(algorithm, {**values, **({} if steps is None else {"steps": steps})}),
+        minutes=minutes,
+        traffic=traffic,
+        threads=worker_count(workers),
+        device=device,
+        overwrite=overwrite,
+        progress=progress,
+    )
+    require_extra("train", "training", "torch", "safetensors", "tensorboard")
+    from driving.training.launch import launch
+
+    return launch(job)
+
+
+def _checkpoint(init: str) -> Path:
+    path = SHIPPED if init == "learned" else checkpoint_of(init)
+    if path is None:
+        raise InputError(f"--init {init} is no checkpoint. Name a training run's folder, its .safetensors, or learned.")
+    return path
