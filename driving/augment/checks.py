@@ -108,6 +108,12 @@ def _within_reach(scene: Scene, tracks: Tracks) -> Array:
     return np.hypot(tracks.states[..., X] - ego[:, X], tracks.states[..., Y] - ego[:, Y]) <= reach
 
 
+def scored_fault(scores: Array) -> str | None:
+    """What a target's sub-scores hold against its safety."""
+    at_fault, astray = (scores[SCORE_NAMES.index(name)] < 1 for name in ("nc", "dac"))
+    return FAULTS[COLLISION if at_fault else OFFROAD if astray else CLEAR]
+
+
 @kernel
 def _first_faults(
     traffic: Traffic,

@@ -27,6 +27,8 @@ FORMAT = 1
 MARKER, JOURNAL = "_driving-dataset.json", "_journal.jsonl"
 CARD, SHEET = "_README.md", "_contact_sheet.png"
 TRAIN, VALIDATION = SPLITS = ("train", "validation")
+_NEEDED = {"horizon", "rate", "cameras", "image_history"}  # of the config, to read the shards
+_ENTRY = {"id", "stamp", "shards", "log", "split", "driver", "rows", "rejected"}
 _OURS = re.compile(r"[0-9a-f]{20}-\d{4,}\.parquet|\.[0-9a-f]{32}\.tmp")  # a shard, or the draft of any file
 
 
@@ -41,8 +43,8 @@ def read_header(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} is not a dataset: it has no {MARKER}. Give the --out of a `driving augment`.")
     header = read_json(folder / MARKER)
     require_format(folder / MARKER, header.get("format"), FORMAT)
-    if not isinstance(header.get("config"), dict):
-        raise InputError(f"{folder / MARKER} lacks its config. Make the dataset again, with --overwrite.")
+    if not isinstance(header.get("config"), dict) or not set(header["config"]) >= _NEEDED:
+        raise InputError(f"{folder / MARKER} lacks part of its config. Make the dataset again, with --overwrite.")
     return header
 
 
@@ -50,7 +52,7 @@ def finished_scenes(folder: Path) -> dict[str, dict[str, Any]]:
     """The journal's entries by scene id. `shards` maps each file's path in the folder to its size."""
     lines = read_journal(folder / JOURNAL)[0]
     for line in lines:
-        whole = isinstance(line, dict) and {"id", "stamp", "rows"} <= set(line) and isinstance(line.get("shards"), dict)
+        whole = isinstance(line, dict) and set(line) >= _ENTRY and isinstance(line["shards"], dict)
         if not whole or not all(map(_is_shard, line["shards"])):
             raise InputError(f"{folder / JOURNAL} is damaged. Make the dataset again, with --overwrite.")
     return {line["id"]: line for line in lines}

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from driving.logs import av2_sensor, nuplan_sensors
 from driving.logs.log import LONGEST_FUTURE, cuts
 from driving.logs.readers import READERS
-from driving.logs.rigs import load_sensor_log
 from driving.scenarios.listing import SceneRef
 from driving.scenarios.loading import Loader
 from driving.scene.scene import HISTORY_STEPS, Scene
 
-_WITH_IMAGES = ("av2-sensor",)
+_SENSORS = {"av2-sensor": av2_sensor.read_sensors, "nuplan": nuplan_sensors.read_sensors}
 
 
 class Origin(NamedTuple):
@@ -34,8 +34,8 @@ def origin_of(source: SceneRef | Scene, scene: Scene, loader: Loader, cameras: S
     log, _ = loader._last["log"][1]
     cut = next(cut for cut in cuts(log, other_egos=source.key != log.id) if cut.id == source.key)
     images = {}
-    if cameras and source.kind in _WITH_IMAGES:
-        sensors = load_sensor_log(source.path)
+    if cameras and source.kind in _SENSORS:
+        sensors = loader._remembered("sensors", source.path, lambda: _SENSORS[source.kind](Path(source.path)))
         names = [name for name in cameras if sensors.images.get(name)]
         if names and (times := sensors.times_of(scene)) is not None:
             images = {name: [sensors.image_at(name, time) for time in times] for name in names}

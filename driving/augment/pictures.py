@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -12,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
 from driving.augment.samples import Sample
 from driving.rasterizer.rasterizer import Rasterizer, require_palette
@@ -20,6 +18,7 @@ from driving.scene.camera import BirdsEye, Camera, View
 from driving.scene.scene import HISTORY_STEPS
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.support.png import encode_png
 
 IMAGE, REAL_IMAGE = "image_", "real_image_"  # a camera's name follows
 MAX_ROW_PIXELS = 100_000_000
@@ -104,7 +103,4 @@ def _calibration(camera: Camera) -> dict[str, Any]:
 
 def _png(view: View, image: Array) -> bytes:
     """CaRL's channels (10, H, W) become one grey picture, ten times as high."""
-    content = io.BytesIO()
-    stacked = isinstance(view, BirdsEye) and view.channels
-    Image.fromarray(image.reshape(-1, view.width) if stacked else image).save(content, "PNG", compress_level=1)
-    return content.getvalue()
+    return encode_png(image.reshape(-1, view.width) if isinstance(view, BirdsEye) and view.channels else image)

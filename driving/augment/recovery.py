@@ -8,7 +8,7 @@ from typing import Union
 
 import numpy as np
 
-from driving.augment.checks import CLEAR, COLLISION, FAULTS, OFFROAD, SCORE_NAMES, Judge
+from driving.augment.checks import CLEAR, COLLISION, FAULTS, OFFROAD, SCORE_NAMES, Judge, scored_fault
 from driving.augment.drives import Drive
 from driving.augment.samples import Sample, sample_at, spread
 from driving.augment.settings import Settings
@@ -33,7 +33,7 @@ _LOCK, _GRIP = 0.7, 6.0  # rad of steering, and m/s² sideways
 _DRAWS_A_ROW = 8  # at most, so that a hopeless scene ends
 _BATCH = 64
 _START_FAULTS = {COLLISION: "start_in_contact", OFFROAD: "start_offroad"}
-_NC, _DAC, _DDC, _TLC, _TTC, _LK, _HC = map(SCORE_NAMES.index, ("nc", "dac", "ddc", "tlc", "ttc", "lk", "hc"))
+_DDC, _TLC, _TTC, _LK, _HC = map(SCORE_NAMES.index, ("ddc", "tlc", "ttc", "lk", "hc"))
 
 _Outcome = Union[tuple[Array, Array], str]  # a future and its sub-scores, or why there is none
 
@@ -131,9 +131,8 @@ class Recoverer:
 
     def _flaw(self, step: int, tracked: Array, scores: Array) -> str | None:
         """What is wrong with a proposal once the tracker has driven it."""
-        fault = self._judge.faults(np.array([step]), tracked[None])[0]
-        if fault != CLEAR or min(scores[_NC], scores[_DAC]) < 1:
-            return FAULTS[fault or (COLLISION if scores[_NC] < 1 else OFFROAD)]
+        if fault := scored_fault(scores) or FAULTS[self._judge.faults(np.array([step]), tracked[None])[0]]:
+            return fault
         if self._settings.reach <= STEPS and not self._is_back(tracked[self._settings.reach, None])[0]:
             return _NO_RETURN
         if min(scores[_TLC], scores[_DDC]) < 1:  # as in EPDMS, what the drive itself does is forgiven

@@ -58,6 +58,8 @@ class Settings:
             raise InputError(f"--rate must be 1, 2, 5 or 10 Hz, not {self.rate:g}")
         if abs(self.horizon * self.rate - self.poses) > 1e-9:
             raise InputError(f"--horizon must be a multiple of {1 / self.rate:g} s at --rate {self.rate:g}")
+        if self.seed < 0:
+            raise InputError(f"--seed must be 0 or more, not {self.seed}")
         require_traffic(self.traffic)
 
     @property

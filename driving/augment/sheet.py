@@ -19,6 +19,7 @@ from driving.geometry.vehicle import Vehicle
 from driving.scene.tracks import AgentKind, SignalState
 from driving.simulators.vector.segments import CROSSWALK_EDGE, ROAD_EDGE, STOP_LINE
 from driving.support.arrays import Array
+from driving.support.png import encode_png
 
 _ACROSS = 4  # rows of each kind
 _WIDTH, _HEIGHT, _CAPTION, _GAP = 280, 150, 16, 4  # pixels
@@ -37,9 +38,7 @@ def contact_sheet(folder: Path, entries: Sequence[Mapping[str, Any]]) -> bytes:
     for y, line in enumerate(lines):
         for x, tile in enumerate(line):
             sheet.paste(tile, (x * (_WIDTH + _GAP), y * height))
-    content = io.BytesIO()
-    sheet.save(content, "PNG", compress_level=3)
-    return content.getvalue()
+    return encode_png(np.asarray(sheet))
 
 
 def _some_rows(folder: Path, entries: Sequence[Mapping[str, Any]], kind: str) -> list[dict[str, Any]]:
@@ -70,8 +69,11 @@ def _tile(row: Mapping[str, Any]) -> Image.Image:
     return tile
 
 
-def plan_view(row: Mapping[str, Any], size: tuple[int, int], scale: float) -> Image.Image:
-    """A row from above, with the ego heading right: its past in blue, its target in green, a rejected one in red."""
+def plan_view(row: Mapping[str, Any], size: tuple[int, int], scale: float, dots: Array | None = None) -> Image.Image:
+    """A row from above, with the ego heading right: its past in blue, its target in green, a rejected one in red.
+
+    `scale` is in pixels a metre, and `dots` (n, 2+) are points to mark, in the ego frame.
+    """
     image = Image.new("RGB", (size[0] * _SMOOTHING, size[1] * _SMOOTHING), _GROUND)
     pen = ImageDraw.Draw(image)
 
@@ -95,4 +97,6 @@ def plan_view(row: Mapping[str, Any], size: tuple[int, int], scale: float) -> Im
     for poses, colour in ((row["rejected_target"], _RED), (row["target"], _TARGET)):
         if poses is not None:
             line(np.array([[0.0, 0.0, 0.0], *poses]), colour, 2)
+    for x, y in np.reshape([] if dots is None else pixels(dots), (-1, 2)).tolist():
+        pen.ellipse((x - _SMOOTHING, y - _SMOOTHING, x + _SMOOTHING, y + _SMOOTHING), _INK)
     return image.reduce(_SMOOTHING)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from driving.augment.checks import CLEAR, Judge
+from driving.augment.checks import CLEAR, Judge, scored_fault
 from driving.augment.drives import EXPERT, Drive, as_logged, go_on, step_of
 from driving.augment.samples import Failure, Sample, sample_at
 from driving.augment.settings import Settings
@@ -54,10 +54,13 @@ def takeover_rows(
             if judge.faults(np.array([now]), drive.scene.ego[None, now:])[0] != CLEAR or _infractions(branch, step):
                 rejected["expert_fails_too"] += 1
                 continue
+            base, sample = base or branch, sample_at(drive, judge, now, settings.span)
+            if fault := scored_fault(sample.scores):  # tracking the expert's drive brakes later than the expert did
+                rejected[fault] += 1
+                continue
             own = sample_at(attempt.drive, failed, now, settings.span)
-            failure = Failure(attempt.cause, DT * (attempt.step - step), own.future, own.scores)
-            yield sample_at(drive, judge, now, settings.span)._replace(failure=failure)
-            base, count = base or branch, count - 1
+            yield sample._replace(failure=Failure(attempt.cause, DT * (attempt.step - step), own.future, own.scores))
+            count -= 1
             if not count:
                 return
 

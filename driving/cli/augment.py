@@ -8,6 +8,7 @@ from typer import Option
 import driving
 from driving.cli import options, printing
 from driving.support.errors import InputError
+from driving.support.imports import importing
 
 
 def augment(
@@ -62,7 +63,9 @@ def augment(
     workers: options.Workers = None,
 ) -> None:
     """Write a Parquet dataset of logged drives, recoveries from perturbed states, and takeovers."""
-    made = driving.augment_scenes(
+    with importing():
+        augment_scenes = driving.augment_scenes
+    made = augment_scenes(
         scenes or "demo",
         out,
         mix=_mix(mix or []),

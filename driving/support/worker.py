@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from typing import IO, Any, Callable
 
 from driving.support.errors import InputError
+from driving.support.imports import importing
 
 # What the parent watches: a count of guarded calls, and the seconds that the current one may take, or 0.
 WATCH = struct.Struct("qd")
@@ -73,7 +74,8 @@ def serve(watch_path: str) -> None:
         os.unlink(watch_path)
     tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
     try:
-        factory, arguments = pickle.load(inbox)
+        with importing():
+            factory, arguments = pickle.load(inbox)
         threading.Thread(target=_read_tasks, args=(inbox, tasks), daemon=True).start()
         handler = factory(link, *arguments)
         link.send("idle")
