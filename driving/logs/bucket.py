@@ -48,11 +48,7 @@ class Bucket:
         self._url = url.rstrip("/")
         # Sizes and ranges count the bytes as they are stored.
         self._client = httpx.Client(timeout=_TIMEOUT, headers={"Accept-Encoding": "identity"})
-        self._stopped = threading.Event()
-
-    def stop(self) -> None:
-        """Make the downloads that are under way give up."""
-        self._stopped.set()
+        self.stopped = threading.Event()  # makes the downloads that are under way give up
 
     def close(self) -> None:
         self._client.close()
@@ -84,9 +80,14 @@ class Bucket:
                 return attempt()
             except (Setback, httpx.RequestError) as error:
                 pause = next(pauses, None)
-                if pause is None or self._stopped.wait(max(pause, getattr(error, "pause", 0.0))):
+                if pause is None or self.stopped.wait(max(pause, getattr(error, "pause", 0.0))):
                     cause = str(error) if isinstance(error, Setback) else one_line(error, 160)
                     raise DownloadError(f"{url}: {cause}, after {len(PAUSES) + 1} tries") from error
+
+    def _go_on(self) -> None:
+        """Once stopped, a download must not touch its file, which a later call may be writing."""
+        if self.stopped.is_set():
+            raise Setback("stopped")
 
     def _page(self, query: dict[str, str]) -> bytes:
         with self._client.stream("GET", f"{self._url}/", params=query) as response:
@@ -102,6 +103,7 @@ class Bucket:
         have = draft.stat().st_size if draft.exists() else 0
         have = have if have < size else 0
         with self._client.stream("GET", url, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+            self._go_on()
             partial, span = response.status_code == 206, response.headers.get("Content-Range")
             if response.status_code == 416 or (partial and span != f"bytes {have}-{size - 1}/{size}"):
                 draft.unlink(missing_ok=True)
@@ -110,9 +112,8 @@ class Bucket:
             have = have if partial else 0
             with draft.open("ab" if partial else "wb") as file:
                 for chunk in response.iter_bytes():
+                    self._go_on()
                     have += file.write(chunk)
-                    if self._stopped.is_set():
-                        raise Setback("stopped")
                     if have > size:
                         break
         if have != size:

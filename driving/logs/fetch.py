@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import queue
 import re
+import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,26 +115,35 @@ def _missing(scene: _RemoteScene, folder: Path) -> Iterator[tuple[RemoteFile, Pa
 def _download(
     bucket: Bucket, scenes: list[_RemoteScene], folder: Path, workers: int, bar: Progress
 ) -> list[dict[str, str]]:
-    def bring(scene: _RemoteScene) -> None:
-        for file, target in _missing(scene, folder):
-            bucket.download(file, target)
+    waiting = iter(scenes)
+    outcomes: queue.SimpleQueue[tuple[str, Exception | None]] = queue.SimpleQueue()
 
-    failed, in_a_row, pool = {}, 0, ThreadPoolExecutor(workers)
-    try:
-        jobs = {pool.submit(bring, scene): scene.id for scene in scenes}
-        for job in as_completed(jobs):
+    def work() -> None:
+        for scene in takewhile(lambda _: not bucket.stopped.is_set(), waiting):
             try:
-                job.result()
-                in_a_row = 0
-            except DownloadError as error:
-                failed[jobs[job]], in_a_row = f"cannot download {error}", in_a_row + 1
-                if in_a_row == _MOST_FAILURES_IN_A_ROW:
-                    raise InputError(
-                        f"{in_a_row} scenes failed in a row, the last at {error}. Check the network and repeat the "
-                        "command; what has arrived is kept."
-                    ) from error
+                for file, target in _missing(scene, folder):
+                    bucket.download(file, target)
+                outcomes.put((scene.id, None))
+            except Exception as error:  # for the caller's thread to report or raise
+                outcomes.put((scene.id, error))
+
+    failed, in_a_row = {}, 0
+    try:
+        for _ in range(workers):  # as daemons, so that Ctrl-C does not wait for a server that has stalled
+            threading.Thread(target=work, daemon=True).start()
+        for _ in scenes:
+            name, error = outcomes.get()
+            in_a_row = 0 if error is None else in_a_row + 1
+            if isinstance(error, DownloadError):
+                failed[name] = f"cannot download {error}"
+            elif error is not None:
+                raise error
+            if in_a_row == _MOST_FAILURES_IN_A_ROW:
+                raise InputError(
+                    f"{in_a_row} scenes failed in a row, the last at {error}. Check the network and repeat the "
+                    "command; what has arrived is kept."
+                )
             bar.update(1)
     finally:
-        bucket.stop()
-        pool.shutdown(cancel_futures=True)
+        bucket.stopped.set()
     return [{"id": name, "status": "failed", "reason": reason} for name, reason in sorted(failed.items())]

@@ -39,7 +39,7 @@ _COLUMNS = {
     "stop_polygons": ("stop_polygon_type_fid", "lane_fids"),
     **{layer: () for layers in _AREAS.values() for layer in layers},
 }
-_MARKS = {0: LaneMark.DASHED_WHITE, 2: LaneMark.SOLID_WHITE}
+_MARKS: dict[int | None, LaneMark] = {0: LaneMark.DASHED_WHITE, 2: LaneMark.SOLID_WHITE}
 _BICYCLE_LANE = 1
 _STOP_SIGN, _STOP_LIGHT = 1, 2
 

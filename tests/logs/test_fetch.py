@@ -1,3 +1,7 @@
+import functools
+import signal
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -157,6 +161,20 @@ def test_a_later_call_finishes_what_failed(server, fetch, held, files, tmp_path)
     (tmp_path / "my data" / "s00" / "scenario_s00.parquet").write_bytes(b"cut short on the disk")
     assert fetch(5)["downloaded"] == 4 and held() == {key: files[key] for key in sorted(files)[:10]}
     assert ("scenario_s01.parquet", 600) in server.requests
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_an_interrupt_does_not_wait_for_a_stalled_server(server, fetch, tmp_path):
+    stalled, released = threading.Event(), threading.Event()
+    server.faults["scenario_s01.parquet"] = [lambda: stalled.set() or released.wait(20)]
+    command = [sys.executable, "-m", "driving", "data", "fetch", "av2", "--limit", "2", "--out", tmp_path / "my data"]
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, preexec_fn=heed) as process:
+        assert stalled.wait(20)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == 130
+    released.set()
+    assert fetch(2)["scenes"] == 2
 
 
 def test_it_gives_up_when_everything_fails(server, fetch):

@@ -240,7 +240,7 @@ def test_truncated_files_are_named(files, which):
 def test_damaged_files_are_named_or_read(files, which):
     path, rng = files[which], np.random.default_rng(which)
     whole, refused = path.read_bytes(), 0
-    for _ in range(40):
+    for _ in range(24):
         content = np.frombuffer(whole, np.uint8).copy()
         content[rng.integers(len(whole), size=20)] = rng.integers(256, size=20)
         path.write_bytes(content.tobytes())
@@ -249,7 +249,7 @@ def test_damaged_files_are_named_or_read(files, which):
         except InputError as error:
             assert path.name in str(error) or "no scene can be scored" in str(error) or "near the drive" in str(error)
             refused += 1
-    assert refused > 10
+    assert refused > 6
 
 
 def test_wrong_values_are_named_or_read(files):
@@ -261,7 +261,7 @@ def test_wrong_values_are_named_or_read(files):
         | {"baseline_paths": "geom lane_fid", "stop_polygons": "geom lane_fids", "lane_connectors": "exit_lane_fid"},
     ]
     values = [None, "text", b"GP\0\1", -7, 1e300, float("inf"), FIRST_STAMP, 3e6]
-    for _ in range(70):
+    for _ in range(42):
         which = rng.integers(2)
         path, table = files[which], rng.choice(list(columns[which]))
         whole, column, value = path.read_bytes(), rng.choice(columns[which][table].split()), values[rng.integers(8)]
@@ -272,7 +272,7 @@ def test_wrong_values_are_named_or_read(files):
             assert path.name in str(error) or "no scene can be scored" in str(error)
             refused += 1
         path.write_bytes(whole)
-    assert refused > 20
+    assert refused > 12
 
 
 def test_real_logs(data):

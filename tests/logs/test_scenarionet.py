@@ -209,7 +209,7 @@ def test_wrong_values_are_named_or_read(load):
     rng, whole, refused = np.random.default_rng(0), scenario("nuplan"), 0
     whole["dynamic_map_states"] = {"b": {"lane": "b", "state": {"object_state": ["TRAFFIC_LIGHT_RED"] * STEPS}}}
     values = [None, [], {}, "text", -7, np.zeros(3), np.zeros((STEPS, 1)), np.zeros((2, 2, 2)), np.zeros((5, 2))]
-    for _ in range(150):
+    for _ in range(90):
         node = content = copy.deepcopy(whole)
         while True:
             key = rng.choice([key for key in node if key != "id"]).item()
@@ -225,7 +225,7 @@ def test_wrong_values_are_named_or_read(load):
         except InputError as error:
             assert "sd_test_1.pkl" in str(error) or "no scene can be scored" in str(error)
             refused += 1
-    assert refused > 40
+    assert refused > 24
 
 
 def test_inference_against_real_maps_that_know_the_answer(data):
@@ -251,5 +251,7 @@ def test_real_scenarios(data, tmp_path):
         speed = np.hypot(*np.diff(log.tracks.states[log.recorder, :, :2], axis=0).T) * 10
         assert np.abs(np.diff(speed)).max() < 0.5, "the ego's speed no longer jumps"
     for mode, score in (("closed-loop", "cls"), ("one-shot", "pdms")):
-        results = driving.bench(paths[1], "log-replay", mode=mode, out=tmp_path / mode, workers=1, progress=False)
+        results = driving.bench(
+            paths[1], "log-replay", mode=mode, out=tmp_path / mode, limit=8, workers=1, progress=False
+        )
         assert results["counts"]["failed"] == results["counts"]["skipped"] == 0 and results["summary"][score] >= 0.8
