@@ -26,6 +26,14 @@ def bench(
     ] = "closed-loop",
     traffic: Annotated[str, Option(help="Whether other vehicles react.", metavar="replay|idm")] = "replay",
     maps: options.Maps = None,
+    images: Annotated[
+        str,
+        Option(
+            help="What cameras show. auto: the log's images in one shot, CARLA's on CARLA, else rasterized boxes. A "
+            "leaderboard agent gets boxes only by name.",
+            metavar="auto|real|boxes",
+        ),
+    ] = "auto",
     simulator: Annotated[str, Option(help="What moves the ego.", metavar="vector|carla")] = "vector",
     host: Annotated[
         Optional[str], Option("--host", help="The CARLA server's address.", show_default="127.0.0.1", metavar="HOST")
@@ -56,6 +64,7 @@ def bench(
         mode=mode,
         traffic=traffic,
         maps=maps,
+        images=images,
         simulator=simulator,
         host=host,
         port=port,

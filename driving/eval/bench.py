@@ -17,7 +17,7 @@ from driving import __version__
 from driving.compiled.threads import worker_count
 from driving.eval.dispatch import Dispatcher
 from driving.eval.leaderboard_files import write_leaderboard_files
-from driving.eval.notes import notes_on, versions_for
+from driving.eval.notes import image_sources, notes_on, versions_for
 from driving.eval.report import write_report
 from driving.eval.runner import MODES, Runner, problem_entry
 from driving.planners.loading import fingerprint
@@ -36,6 +36,7 @@ from driving.support.files import PathLike, claim_folder
 from driving.support.pool import run_here, run_in_workers
 from driving.support.progress import Progress
 
+IMAGES = ("auto", "real", "boxes")
 _LONGEST_SERVER_TIMEOUT = 86_400  # s
 
 
@@ -46,6 +47,7 @@ def bench(
     mode: str = "closed-loop",
     traffic: str = "replay",
     maps: PathLike | None = None,
+    images: str = "auto",
     simulator: str = "vector",
     host: str | None = None,
     port: int | None = None,
@@ -71,6 +73,7 @@ def bench(
     """
     began = time.monotonic()
     _check(mode, traffic, max_agents, batch_size, plan_timeout)
+    _check_images(images, mode, simulator)
     count, named, arguments = worker_count(workers), isinstance(planner, str), dict(planner_args or {})
     server = _server(simulator, host, port, server_timeout, mode, named)
     objects = as_scene_objects(scenes)
@@ -83,6 +86,7 @@ def bench(
         "mode": mode,
         "traffic": traffic,
         "simulator": simulator,
+        "images": images,
         "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
         "only": only,
         "limit": limit,
@@ -148,6 +152,17 @@ def _check(mode: str, traffic: str, max_agents: int | None, batch_size: int, pla
         raise InputError(f"--plan-timeout must be a positive number of seconds, not {plan_timeout}")
 
 
+def _check_images(images: str, mode: str, simulator: str) -> None:
+    if images not in IMAGES:
+        raise InputError(f"unknown --images {images!r}. Use {', '.join(IMAGES)}.")
+    if images != "auto" and simulator == "carla":
+        raise InputError("on CARLA the images are CARLA's. Drop --images or --simulator.")
+    if images == "real" and mode != "one-shot":
+        raise InputError(
+            "a log has real images only where its own vehicle drove. Add --mode one-shot, or drop --images."
+        )
+
+
 def _server(
     simulator: str, host: str | None, port: int | None, timeout: float, mode: str, named: bool
 ) -> Server | None:
@@ -201,6 +216,7 @@ def _results(config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher
         "config": config,
         **summarise(entries, mode.HEADLINE),
         "privileged": dispatcher.privileged,
+        "image_sources": image_sources(entries),
         "versions": versions_for(dict(zip(mode.HEADLINE, mode.VERSIONS)), entries),
         "notes": notes_on(config, entries, dispatcher.privileged),
         "scenes": entries,

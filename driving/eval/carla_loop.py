@@ -13,11 +13,11 @@ from typing import Any
 from driving.eval.closed_loop import ClosedLoop, drive, drive_agent
 from driving.metrics.outcome import Outcome
 from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.scene.camera import Camera
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.simulators.carla.server import Server
 from driving.simulators.carla.simulator import CarlaSimulator
-from driving.simulators.sensors import camera_sensor
 from driving.support.worker import Link
 
 SERVER_GONE = 75  # the exit status of a worker whose server hung up
@@ -42,7 +42,7 @@ class CarlaLoop(ClosedLoop):
                 if planner.is_agent:
                     answer = drive_agent(simulator, planner)
                 else:
-                    simulator.mount([camera_sensor(camera, scene.vehicle) for camera in planner.cameras])
+                    simulator.mount_cameras([view for view in planner.cameras if isinstance(view, Camera)])
                     (answer,) = drive(simulator, planner)
             except PlannerError as error:
                 answer = error

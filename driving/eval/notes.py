@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from driving.metrics.rules import RULES
 from driving.runs.statistics import Entry, is_unofficial
+
+_IMAGES = {"real": "the log's real images", "carla": "CARLA's images", "boxes": "rasterized boxes"}
+
+
+def image_sources(entries: Sequence[Entry]) -> dict[str, int]:
+    """In how many scenes the planner's cameras showed each source."""
+    return dict(sorted(Counter(entry["images"] for entry in entries if "images" in entry).items()))
 
 
 def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bool) -> list[str]:
@@ -30,6 +38,10 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
     if privileged:
         seen = ["the log's future"] * bool(logged) + ["the hazards' scripts"] * bool(others or is_unofficial(entries))
         notes.append(f"The planner is privileged: it sees {' and '.join(seen)}.")
+    sources = image_sources(entries)
+    if sources:
+        shown = [f"{_IMAGES[name]} in {count} {'scene' if count == 1 else 'scenes'}" for name, count in sources.items()]
+        notes.append(f"The planner's cameras showed {' and '.join(shown)}.")
     if config["max_agents"] is not None:
         notes.append(f"Only the {config['max_agents']} agents nearest the logged drive were kept.")
     guided = sum("note" in entry for entry in entries)

@@ -40,7 +40,7 @@ _LITTLE_PROGRESS = 0.5
 
 def judge(prepared: Prepared, plan: Plan, previous: Plan | None) -> Outcome:
     if previous is not None and not np.array_equal(plan.times, previous.times):
-        plan, previous = _dense(plan), _dense(previous)
+        plan, previous = at_every_step(plan), at_every_step(previous)
     earlier = None if previous is None else previous.poses[None, None]
     scores, causes = {}, []
     for metric, version in METRICS.items():
@@ -52,8 +52,7 @@ def judge(prepared: Prepared, plan: Plan, previous: Plan | None) -> Outcome:
     return Outcome(scores, [Event(cause) for cause in dict.fromkeys(causes)])
 
 
-def _dense(plan: Plan) -> Plan:
-    """The same plan at every step."""
+def at_every_step(plan: Plan) -> Plan:
     times, poses = plan.times, plan.poses.copy()
     if times[0] > 0:
         times, poses = np.append(0.0, times), np.vstack([np.zeros(3), poses])

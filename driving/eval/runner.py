@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from driving.compiled.cache import compile_listeners
 from driving.eval.carla_loop import CarlaLoop
 from driving.eval.closed_loop import ClosedLoop
 from driving.eval.one_shot import OneShot
+from driving.eval.real_images import RealImages
 from driving.metrics.outcome import Outcome
 from driving.planners.builtin import HumanPlan, LogReplay
 from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
@@ -17,11 +19,12 @@ from driving.planners.loading import load_planner
 from driving.runs.rollouts import rollout_path
 from driving.scenarios.listing import Problem, SceneRef
 from driving.scenarios.loading import Loader
+from driving.scene.camera import Camera
 from driving.scene.files import scene_hash
 from driving.scene.scene import Scene, nearest_agents_only
 from driving.simulators.carla.server import Server, ServerFault
 from driving.simulators.vector.simulator import scene_seed
-from driving.support.errors import InputError
+from driving.support.errors import InputError, UnscorableError
 from driving.support.worker import Link
 
 MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot}
@@ -83,7 +86,8 @@ class Runner:
             planner = load_planner(planner, arguments)
         if config["mode"] == "one-shot" and isinstance(planner, LogReplay):
             planner = HumanPlan()
-        self._planner = GuardedPlanner(planner, link, timeout)
+        self._planner = GuardedPlanner(planner, link, timeout, boxes_for_agents=config["images"] == "boxes")
+        self._real_images = RealImages(self._planner.cameras)
         _require_fit(self._planner, config)
         settings = folder, config["traffic"], config["seed"]
         self._mode = MODES[config["mode"]](*settings) if server is None else CarlaLoop(*settings, server, link)
@@ -103,6 +107,7 @@ class Runner:
                 scene = nearest_agents_only(scene, self._config["max_agents"])
             human: Outcome = self._mode.human(scene, job.previous)
             details = self._mode.failure_details(scene)
+            self._find_photos(job.ref, scene)
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
             self._link.send("entry", {**entry, "source": source})
@@ -110,9 +115,29 @@ class Runner:
         entry = {"id": scene.id, "status": "ok", "reason": None, "scores": {}, "events": []}
         if not scene.route.follows_lanes:
             details["note"] = "no lanes fit the logged drive, so it is the route itself"
+        details.update(self._image_source(scene))
         if scene.warnings:
             details["warnings"] = list(scene.warnings)
         return job, scene, {**entry, "human": human.scores, "human_events": _plain(human), **details, **origin}
+
+    def _find_photos(self, ref: SceneRef, scene: Scene) -> None:
+        """Only a one-shot ego stands where the log's cameras did."""
+        wish, has_lens = self._config["images"], any(isinstance(view, Camera) for view in self._planner.cameras)
+        if self._config["mode"] == "one-shot" and wish != "boxes" and has_lens:
+            with contextlib.suppress(*[UnscorableError] * (wish == "auto")):
+                self._planner.photos[scene] = self._real_images.of(ref, scene)
+
+    def _image_source(self, scene: Scene) -> dict[str, str]:
+        planner = self._planner
+        has_lens = planner.is_agent or any(isinstance(view, Camera) for view in planner.cameras)
+        source = (
+            "real"
+            if scene in planner.photos
+            else "carla"
+            if has_lens and self._config["simulator"] == "carla"
+            else "boxes"
+        )
+        return {"images": source} if planner.has_cameras else {}
 
     def _run(self, batch: list[tuple[Job, Scene, dict[str, Any]]]) -> None:
         if not batch:
@@ -134,6 +159,7 @@ class Runner:
             return
         self._link.send("timing", 1e3 * planner.seconds / max(planner.plans, 1))
         for (job, scene, entry), answer in zip(batch, answers):
+            entry.update(self._image_source(scene))
             if isinstance(answer, PlannerError):
                 self._link.send("entry", failed_entry(entry, str(answer), self._mode.HEADLINE))
                 continue
@@ -145,11 +171,8 @@ class Runner:
 def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
     if planner.is_agent and config["mode"] != "closed-loop":
         raise InputError("a leaderboard agent gives controls, and one-shot scoring needs a plan. Drop --mode.")
-    if planner.cameras and config["simulator"] != "carla":
-        names = ", ".join(repr(camera.name) for camera in planner.cameras)
-        raise InputError(
-            f"the planner asks for cameras ({names}), which the vector simulator lacks. Use --simulator carla."
-        )
+    if config["images"] == "real" and not any(isinstance(view, Camera) for view in planner.cameras):
+        raise InputError("--images real needs a planner that lists a driving.Camera in its `cameras`. Drop --images.")
 
 
 def _plain(outcome: Outcome) -> list[dict[str, Any]]:

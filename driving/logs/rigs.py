@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from driving.logs import av2_sensor
+from driving.logs import av2_sensor, nuplan_log, nuplan_sensors
 from driving.scene.camera import Camera, checked_views
 from driving.scene.sensor_log import SensorLog
 from driving.support.errors import InputError
@@ -16,6 +16,7 @@ from driving.support.files import PathLike
 from driving.support.toml_files import read_toml
 
 MAX_CAMERAS = 64
+WITH_SENSORS = ("av2-sensor", "nuplan")  # the readers whose logs `load_sensor_log` takes
 # RAP's lens at a quarter of its size.
 _FRONT = Camera("front", 480, 280, fov=2 * math.atan(960 / 1545))
 RIGS = {
@@ -47,6 +48,8 @@ def load_rig(rig: PathLike = "front") -> list[Camera]:
         if not inside and path.name.lower() != "calibration":
             raise InputError(f"{path} has no calibration folder. Download the log's, or give {_EXPECTED}.")
         cameras = av2_sensor.read_cameras(inside[0] if inside else path)
+    elif path.suffix.lower() == nuplan_log.SUFFIX:
+        cameras = nuplan_sensors.read_cameras(path)
     else:
         cameras = _read_rig_file(path)
     if not 1 <= len(cameras) <= MAX_CAMERAS:
@@ -55,11 +58,24 @@ def load_rig(rig: PathLike = "front") -> list[Camera]:
     return cameras
 
 
+def named_cameras(rig: list[Camera], names: Sequence[str]) -> list[Camera]:
+    """In any letter case. No names mean all."""
+    known = {camera.name.lower(): camera for camera in rig}
+    for name in names:
+        if name.lower() not in known:
+            raise InputError(f"the rig has no --camera {name!r}. Use {', '.join(camera.name for camera in rig)}.")
+    return [known[name] for name in dict.fromkeys(map(str.lower, names))] or rig
+
+
 def load_sensor_log(log: PathLike) -> SensorLog:
-    """The calibration, poses and files of an Argoverse 2 sensor log's folder."""
+    """The calibration, poses and files of an Argoverse 2 sensor log's folder, or of a nuPlan `.db` file."""
     path = Path(log).expanduser()
+    if path.suffix.lower() == nuplan_log.SUFFIX and not path.is_dir():
+        return nuplan_sensors.read_sensors(path)
     if not path.is_dir() or not av2_sensor.find(path, [child.name for child in path.iterdir()]):
-        raise InputError(f"{path} is not an Argoverse 2 sensor log. Give the folder with city_SE3_egovehicle.feather.")
+        raise InputError(
+            f"{path} is no sensor log. Give a folder with city_SE3_egovehicle.feather, or a nuPlan .db file."
+        )
     return av2_sensor.read_sensors(path)
 
 

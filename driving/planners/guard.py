@@ -5,19 +5,27 @@ from __future__ import annotations
 import random
 import sys
 import time
-from collections.abc import Sequence
-from typing import Any, Callable
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Callable, cast
 
 import numpy as np
 
 from driving.planners.leaderboard.agent import LeaderboardAgent
 from driving.planners.loading import describe
+from driving.rasterizer.rasterizer import Rasterizer
 from driving.scene.actions import Control, Plan, as_action
-from driving.scene.camera import Camera
+from driving.scene.camera import checked_views
+from driving.scene.observation import Observation
+from driving.scene.scene import Scene
 from driving.simulators.pedals import Pedals
 from driving.simulators.protocol import Simulator
-from driving.simulators.sensors import parse_sensors
-from driving.simulators.ticked import TickedSimulator
+from driving.simulators.sensors import CAMERA, parse_sensors
+from driving.simulators.ticked import PedalSimulator, TickedSimulator
+from driving.simulators.vector.simulator import VectorSimulator
+from driving.simulators.views import Views
+from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.worker import Link
 
@@ -29,12 +37,20 @@ class PlannerError(Exception):
 
 
 class GuardedPlanner:
-    def __init__(self, planner: Any, link: Link, timeout: float) -> None:
+    def __init__(self, planner: Any, link: Link, timeout: float, boxes_for_agents: bool = False) -> None:
+        self._boxes_for_agents = boxes_for_agents
         self._planner, self._link, self._timeout = planner, link, timeout
         self.privileged = callable(getattr(planner, "plan_privileged", None))
         self.batched = not self.privileged and callable(getattr(planner, "plan_batch", None))
         self.is_agent = isinstance(planner, LeaderboardAgent)
-        self.cameras = _cameras_of(planner)
+        self.cameras = checked_views(getattr(planner, "cameras", None) or (), "the planner's cameras")
+        self.cameras = () if self.privileged else self.cameras  # it gets no Observation
+        self._palette = getattr(planner, "palette", "rap") if self.cameras else "rap"
+        Rasterizer(
+            self.cameras, palette=self._palette, device="cpu"
+        )  # refuses a lens that it cannot draw, before any scene
+        self.has_cameras = bool(self.cameras)  # an agent names its own when it is set up
+        self.photos: weakref.WeakKeyDictionary[Scene, Mapping[str, Array]] = weakref.WeakKeyDictionary()  # real images
         self.seconds, self.plans = 0.0, 0
 
     def reset(self, seed: int) -> None:
@@ -52,19 +68,46 @@ class GuardedPlanner:
             calls = [("plan_privileged", simulator.scenes[row], simulator.rollout(row, copy=False)) for row in rows]
             answers = [self._call(*call) for call in calls]
         elif self.batched:
-            answers = self._call("plan_batch", [simulator.observe(row) for row in rows], finish=list)
+            answers = self._call("plan_batch", self._observe(simulator, rows), finish=list)
             if len(answers) != len(rows):
                 raise PlannerError(f"plan_batch returned {len(answers)} answers for {len(rows)} observations")
         else:
-            answers = [self._call("plan", simulator.observe(row)) for row in rows]
+            answers = [self._call("plan", observation) for observation in self._observe(simulator, rows)]
         self.plans += len(rows)
         return [_checked(answer) for answer in answers]
+
+    def _observe(self, simulator: Simulator, rows: Sequence[int]) -> list[Observation]:
+        """The rasterizer draws each view that neither the simulator nor the log has a picture for."""
+        observations = [simulator.observe(row) for row in rows]
+        if not self.cameras:
+            return observations
+        images = [
+            {**seen.images, **self.photos.get(simulator.scenes[row], {})} for row, seen in zip(rows, observations)
+        ]
+        world = simulator._world if isinstance(simulator, TickedSimulator) else cast(VectorSimulator, simulator)
+        for view in self.cameras:
+            lacking = [i for i, taken in enumerate(images) if view.name not in taken]
+            views = Views(world, Rasterizer(view, palette=self._palette, device="cpu", threads=1))
+            for i, image in zip(lacking, views.draw([rows[i] for i in lacking])[view.name] if lacking else ()):
+                images[i][view.name] = image
+        return [
+            replace(seen, images={view.name: taken[view.name] for view in self.cameras})
+            for seen, taken in zip(observations, images)
+        ]
 
     def set_up_agent(self, simulator: TickedSimulator) -> None:
         """A sensor that the simulator lacks would fail every scene, so it raises InputError."""
         descriptions = self._call("setup", simulator, timeout=max(LOAD_TIMEOUT, self._timeout))
         self.seconds = 0.0
-        simulator.mount(parse_sensors(descriptions), self._planner.noise)
+        wanted = parse_sensors(descriptions)
+        simulator.mount(wanted, self._planner.noise)
+        names = [repr(sensor.id) for sensor in wanted if sensor.type == CAMERA]
+        self.has_cameras = bool(names)
+        if names and isinstance(simulator, PedalSimulator) and not self._boxes_for_agents:
+            raise InputError(
+                f"the agent asks for the camera {', '.join(names)}, and expects CARLA's images. Use --simulator carla, "
+                "or add --images boxes to give it rasterized boxes, which it was not trained on."
+            )
 
     def run_agent(self, simulator: TickedSimulator) -> Pedals:
         self.plans += 1
@@ -90,15 +133,6 @@ class GuardedPlanner:
             raise PlannerError(f"{method} raised {describe(error)}") from error
         finally:
             self.seconds += time.perf_counter() - began
-
-
-def _cameras_of(planner: Any) -> list[Camera]:
-    cameras = getattr(planner, "cameras", None) or []
-    if not isinstance(cameras, (list, tuple)) or not all(isinstance(camera, Camera) for camera in cameras):
-        raise InputError(f"a planner's `cameras` must be a list of driving.Camera, not {cameras!r}")
-    if len({camera.name for camera in cameras}) < len(cameras):
-        raise InputError("two of the planner's cameras have the same name. Give each its own.")
-    return list(cameras)
 
 
 def _checked(answer: Any) -> Plan | Control | PlannerError:

@@ -110,14 +110,14 @@ def _on_device_of(image: Any) -> Iterator[_Shelf]:
         cuda.synchronize()
 
 
-def draw(lens: Lens, frames: Frames, image: Any, layers: list[Any], many: bool) -> None:
-    """As the CPU's `draw`, into arrays on the device. Without `many` they have no batch axis."""
+def draw(lens: Lens, frames: Frames, image: Any, layers: list[Any]) -> None:
+    """As the CPU's `draw`, into arrays on the device. Those of a single frame may lack the batch axis."""
     count = len(frames.poses)
     sights = np.empty((count, SIGHT_SIZE))
     aim_all(lens, frames.addresses, frames.poses, sights)
     with _on_device_of(image) as shelf:
         arrays = [part if hasattr(part, "copy_to_host") else cuda.as_cuda_array(part) for part in (image, *layers)]
-        arrays = arrays if many else [part.reshape(1, *part.shape) for part in arrays]
+        arrays = arrays if len(image.shape) == 4 else [part.reshape(1, *part.shape) for part in arrays]
         if lens not in shelf.optics:
             shelf.optics[lens] = _optics(lens, *(arrays[0].shape[2:] if lens.channels else arrays[0].shape[1:3]))
         places = shelf.places_of(frames)

@@ -76,16 +76,28 @@ def _lens(
     )
 
 
-def _canvas(camera: Camera) -> tuple[Array, tuple[int, int], Array]:
-    """The canvas's camera matrix and size, and each pixel's place in it."""
+def pixel_rays(camera: Camera) -> Array:
+    """(H, W, 3) where each pixel looks, in the ego's frame, with a depth of 1."""
+    x, y = _pinhole_places(camera)
+    return np.stack([x, y, np.ones_like(x)], axis=-1) @ camera.extrinsics[:3, :3].T
+
+
+def _pinhole_places(camera: Camera) -> list[Array]:
+    """(H, W) x and y of each pixel's ray (x, y, 1)."""
     matrix = camera.intrinsics
     knots = [np.linspace(0, side - 1, min(side, max(_KNOTS, side // 8))) for side in (camera.width, camera.height)]
-    wanted = np.meshgrid(*((knots[i] - matrix[i, 2]) / matrix[i, i] for i in range(2)))
     places = []
-    for i, rays in enumerate(_undistorted(camera, *wanted)):
+    for rays in _undistorted(camera, *np.meshgrid(*((knots[i] - matrix[i, 2]) / matrix[i, i] for i in range(2)))):
         rows = np.array([np.interp(np.arange(camera.width), knots[0], row) for row in rays])
-        pixels = np.array([np.interp(np.arange(camera.height), knots[1], column) for column in rows.T]).T
-        place = np.rint(pixels * matrix[i, i] + matrix[i, 2])
+        places.append(np.array([np.interp(np.arange(camera.height), knots[1], column) for column in rows.T]).T)
+    return places
+
+
+def _canvas(camera: Camera) -> tuple[Array, tuple[int, int], Array]:
+    """The canvas's camera matrix and size, and each pixel's place in it."""
+    matrix, places = camera.intrinsics, []
+    for i, rays in enumerate(_pinhole_places(camera)):
+        place = np.rint(rays * matrix[i, i] + matrix[i, 2])
         matrix[i, 2] -= place.min()
         places.append(place - place.min())
     width, height = (int(place.max()) + 1 for place in places)

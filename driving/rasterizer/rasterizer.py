@@ -103,24 +103,29 @@ class Rasterizer:
         stays = self._device == "cuda" if target is None else not isinstance(target, np.ndarray)
         if stays and self._device == "cpu":
             raise InputError(f"out[{view.name!r}] is on a GPU, but the rasterizer has device='cpu'. Drop that.")
-        if not (stays or self._device == "cuda" or (self._device == "auto" and pixels >= WORTH_A_GPU and has_gpu())):
-            image: Any = np.empty(shape, np.uint8) if target is None else target
-            layers = [np.empty(shape[:-1], kind) for kind in LAYER_TYPES] if layered else []
-            if count:
-                cpu.draw(lens, frames, image, layers, self._threads)
-            return [image, *layers]
-        require_gpu()
-        from driving.rasterizer import gpu
-
-        image = target if stays and target is not None else gpu.empty(shape, np.uint8)
-        layers = [gpu.empty(shape[:-1], kind) for kind in LAYER_TYPES] if layered else []
+        worth_it = self._device == "auto" and pixels >= WORTH_A_GPU
+        if stays or self._device == "cuda" or (worth_it and has_gpu()):
+            return _on_gpu(lens, frames, shape, layered, target, stays)
+        image = np.empty(shape, np.uint8) if target is None else target
+        layers = [np.empty(shape[:-1], kind) for kind in LAYER_TYPES] if layered else []
         if count:
-            gpu.draw(lens, frames, image, layers, many)
-        return [image, *layers] if stays else [image.copy_to_host(target), *(part.copy_to_host() for part in layers)]
+            cpu.draw(lens, frames, image, layers, self._threads)
+        return [image, *layers]
+
+
+def _on_gpu(lens: Lens, frames: Frames, shape: tuple[int, ...], layered: bool, target: Any, stays: bool) -> list[Any]:
+    require_gpu()
+    from driving.rasterizer import gpu
+
+    image = target if stays and target is not None else gpu.empty(shape, np.uint8)
+    layers = [gpu.empty(shape[:-1], kind) for kind in LAYER_TYPES] if layered else []
+    if len(frames.poses):
+        gpu.draw(lens, frames, image, layers)
+    return [image, *layers] if stays else [image.copy_to_host(target), *(layer.copy_to_host() for layer in layers)]
 
 
 def require_palette(palette: str) -> None:
-    if palette not in PALETTES:
+    if not isinstance(palette, str) or palette not in PALETTES:
         raise InputError(f"unknown palette {palette!r}. Use {' or '.join(PALETTES)}.")
 
 

@@ -62,8 +62,11 @@ class SensorLog:
             return None
         poses = self.poses_at(self.step_times)
         path = np.column_stack([poses[:, :2, 3], np.arctan2(poses[:, 1, 0], poses[:, 0, 0])])
-        errors = np.lib.stride_tricks.sliding_window_view(path, scene.ego[:, :3].shape)[:, 0] - scene.ego[:, :3]
+        starts = np.flatnonzero(
+            (np.abs(path[: len(path) - len(scene.ego) + 1] - scene.ego[0, :3]) < _SAME_POSE)[:, :2].all(1)
+        )
+        errors = path[starts[:, None] + np.arange(len(scene.ego))] - scene.ego[:, :3]
         errors[..., 2] = wrap_angles(errors[..., 2])
         misfit = (np.abs(errors) / _SAME_POSE).max(1)
-        first = int(misfit.sum(1).argmin())
-        return self.step_times[first : first + len(scene.ego)] if misfit[first].max() < 1 else None
+        fits = np.flatnonzero(misfit.max(1) < 1)
+        return self.step_times[starts[fits[misfit[fits].sum(1).argmin()]] :][: len(scene.ego)] if len(fits) else None

@@ -82,8 +82,16 @@ def _parse(description: Mapping[str, Any]) -> Sensor:
 
 def camera_sensor(camera: Camera, vehicle: ego.Vehicle) -> Sensor:
     settings = {"width": camera.width, "height": camera.height, "fov": math.degrees(camera.fov)}
-    angles = {"pitch": -math.degrees(camera.pitch), "yaw": -math.degrees(camera.yaw)}
+    angles = {"pitch": -math.degrees(camera.pitch), "yaw": -math.degrees(camera.yaw), "roll": math.degrees(camera.roll)}
     return Sensor(camera.name, CAMERA, settings, camera.x - vehicle.centre_offset, -camera.y, camera.z, **angles)
+
+
+def sensor_camera(sensor: Sensor, vehicle: ego.Vehicle) -> Camera:
+    """The inverse of `camera_sensor`."""
+    width, height, fov = (sensor.settings[key] for key in _SETTINGS[CAMERA])
+    place = sensor.x + vehicle.centre_offset, -sensor.y, sensor.z
+    angles = np.radians([-sensor.yaw, -sensor.pitch, sensor.roll])
+    return Camera(str(sensor.id), int(width), int(height), math.radians(fov), *place, *angles)
 
 
 def to_gps(scene: Scene, x: float, y: float) -> tuple[float, float]:

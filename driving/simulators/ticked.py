@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from driving.geometry.vehicle import VX
+from driving.rasterizer.rasterizer import Rasterizer
 from driving.scene.observation import Observation
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.simulators import sensors
-from driving.simulators.pedals import PedalModel, Pedals, disturbed
+from driving.simulators.pedals import TICK, PedalModel, Pedals, disturbed
 from driving.simulators.sensors import Sensor
 from driving.simulators.vector.simulator import VectorSimulator, scene_seed
+from driving.simulators.views import Views
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
@@ -86,11 +88,13 @@ class TickedSimulator(ABC):
 class PedalSimulator(TickedSimulator):
     """The vector simulator as a leaderboard agent meets it."""
 
-    SENSORS = (sensors.SPEEDOMETER, sensors.GNSS, sensors.IMU)
+    SENSORS = (sensors.SPEEDOMETER, sensors.GNSS, sensors.IMU, sensors.CAMERA)
 
     def __init__(self, scene: Scene, *, traffic: str = "replay", seed: int = 0) -> None:
         super().__init__(scene, traffic, seed)
         self._model = PedalModel(scene.vehicle.wheelbase, self.state)
+        self._views: Views | None = None
+        self._images: dict[str, Array] = {}  # of this tick
 
     def mount(self, wanted: Sequence[Sensor], noise: bool = True) -> None:
         lacking = [f"{sensor.id!r} ({sensor.type})" for sensor in wanted if sensor.type not in self.SENSORS]
@@ -100,6 +104,22 @@ class PedalSimulator(TickedSimulator):
                 f"{', '.join(self.SENSORS)}. Use --simulator carla."
             )
         super().mount(wanted, noise)
+        cameras = [sensors.sensor_camera(s, self.scenes[0].vehicle) for s in wanted if s.type == sensors.CAMERA]
+        if cameras:
+            self._views = Views(self._world, Rasterizer(cameras, palette="natural", device="cpu", threads=1))
+
+    def read(self) -> dict[str, Any]:
+        self._images = {} if self._views is None else self._views._between_steps(self.state, TICK * (self.ticks % 2))
+        return super().read()
+
+    def _read(self, sensor: Sensor) -> Any:
+        if sensor.type != sensors.CAMERA:
+            return super()._read(sensor)
+        image = self._images[str(sensor.id)]
+        bgra = np.full((*image.shape[:2], 4), 255, np.uint8)
+        for channel in range(3):
+            bgra[..., channel] = image[..., 2 - channel]
+        return bgra
 
     def _move(self, pedals: Pedals) -> Array:
         return self._model.move(self.state, pedals)

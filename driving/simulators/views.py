@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from driving.geometry.traffic import VX, VY, X, Y
 from driving.rasterizer.frames import Frames, on_road
 from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.scenery import Scenery, scenery_of
@@ -30,6 +31,18 @@ class Views:
 
     def draw(self, rows: Any = None, *, out: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """Each camera's images (B, ...) by name, of all rows or of some (indices or a mask)."""
+        return self._rasterizer._images(self._frames(rows), out)
+
+    def _between_steps(self, ego: Array, seconds: float) -> dict[str, Array]:
+        """The one row's images, with its ego in this state (11,) and the agents coasting on for a moment."""
+        frames = self._frames([0])
+        frames.agents[..., [X, Y]] += seconds * frames.agents[..., [VX, VY]]
+        progress = self._simulator.progress + np.hypot(*(ego[:2] - self._simulator.ego[0, :2]))
+        return self._rasterizer._images(
+            frames._replace(poses=on_road(frames.addresses, ego[None].copy(), progress)), many=False
+        )
+
+    def _frames(self, rows: Any) -> Frames:
         simulator, state = self._simulator, self._simulator._state
         if simulator.scenes is not self._scenes:
             self._scenes, self._sceneries = simulator.scenes, [scenery_of(scene) for scene in simulator.scenes]
@@ -39,5 +52,4 @@ class Views:
             chosen = np.arange(len(simulator))[rows].reshape(-1)
             sceneries, parts = [sceneries[row] for row in chosen], [part[chosen] for part in parts]
         addresses, ego, progress, agents, signals = parts
-        frames = Frames(sceneries, addresses, on_road(addresses, ego, progress), agents, signals)
-        return self._rasterizer._images(frames, out)
+        return Frames(sceneries, addresses, on_road(addresses, ego, progress), agents, signals)

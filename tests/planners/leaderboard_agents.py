@@ -98,6 +98,13 @@ class Second(Driver):
         pass
 
 
+class Watcher(Second):
+    def extras(self, data):
+        blue, _, red, alpha = data["right"][1].astype(int).transpose(2, 0, 1)
+        side = (blue > 2 * red) & (alpha == 255)
+        return {"shape": data["right"][1].shape, "last_blue": int(np.flatnonzero(side.any(0))[-1])}
+
+
 class Bench2Drive(Driver):
     def __init__(self, carla_host, carla_port, debug=False):
         self.get_hero()

@@ -11,7 +11,7 @@ from driving import InputError
 from driving.geometry.vehicle import VX
 from driving.simulators.pedals import PedalModel, Pedals
 from driving.simulators.sensors import parse_sensors
-from tests.builders import straight_scene
+from tests.builders import mover, straight_scene
 from tests.carla_files import LEFT_TURN, route_xml, write_routes, write_town
 
 pytest.importorskip("carla")
@@ -107,8 +107,23 @@ def test_a_failing_agent_fails_its_route_and_is_destroyed(turn, fault, reason):
     assert reason in scene["reason"] and "at 0.45 s" in scene["reason"]
 
 
+def test_an_agent_gets_boxes_in_carlas_frame_when_they_are_asked_for():
+    to_the_right = {**CAMERA, "id": "right", "width": 320, "height": 180, "yaw": 45, "z": 1}
+    scene = straight_scene([mover(20.0, -10.0, vx=4.0)], steps=12)
+    (entry,), (notes,) = run([scene], ":Watcher", {"sensors": [to_the_right]}, images="boxes", noise=False)
+    assert entry["images"] == "boxes" and notes["ticks"][0]["shape"] == [180, 320, 4]
+    # The side's rear edge is 9 m to the right, and 18 m less the camera's 2.46 ahead.
+    assert notes["ticks"][0]["last_blue"] == pytest.approx(
+        159.5 + 160 * math.tan(math.atan2(9, 15.54) - math.pi / 4), abs=1
+    )
+    moves = np.diff(column(notes, "last_blue"))
+    assert (moves >= 0).all() and moves[0::2].sum() > 2 and moves[1::2].sum() > 2, "it moves at every tick"
+
+
 def test_what_the_vector_simulator_lacks_stops_the_run():
-    with pytest.raises(InputError, match=r"'rgb' \(sensor.camera.rgb\).*--simulator carla"):
+    with pytest.raises(InputError, match=r"'lidar' \(sensor.lidar.ray_cast\).*--simulator carla"):
+        run([straight_scene()], "", {"sensors": RENDERED}, out="run", images="boxes")
+    with pytest.raises(InputError, match=r"'rgb'.*--simulator carla.*--images boxes"):
         run([straight_scene()], "", {"sensors": [CAMERA]}, out="run")
     assert not Path("run").exists()
     with pytest.raises(InputError, match="one-shot scoring needs a plan"):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import driving
-from driving.scene.camera import Camera
+from driving.scene.camera import BirdsEye, Camera
 
 
 class Steady:
@@ -31,6 +31,17 @@ class Steady:
             os.kill(int(Path("server").read_text()), signal.SIGSTOP)
             raise RuntimeError("time-out while waiting for the simulator")
         return np.outer(0.5 * np.arange(1, 9), [self._speed, 0.0, 0.0])
+
+
+class Lenses:
+    cameras = (Camera("whole", 100, 20), Camera("cropped", 100, 20).cropped(10, 0, 50, 20), BirdsEye(channels=True))
+
+    def plan(self, observation):
+        images = observation.images
+        red = {name: np.flatnonzero(images[name][-1, :, 0] > 240).tolist() for name in ("whole", "cropped")}
+        with open("steady.jsonl", "a") as file:
+            print(json.dumps({**red, "vehicles_from_above": int(images["birds_eye"][3].max())}), file=file)
+        return driving.Control(0.0, 0.0)
 
 
 class Weaving:

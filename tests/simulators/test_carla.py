@@ -191,8 +191,17 @@ def test_what_a_server_cannot_run_is_named(maps, server, road):
         on_carla([replace(road, carla=replace(road.carla, town="Town12"))], "Steady", server.port)
     with pytest.raises(InputError, match="straight is not in a CARLA town"):
         on_carla([straight_scene()], "Steady", server.port)
-    with pytest.raises(InputError, match=r"cameras \('front', 'left'\).*--simulator carla"):
-        driving.bench([road], f"{PLANNERS}:Steady", progress=False)
+    with pytest.raises(InputError, match="on CARLA the images are CARLA's"):
+        on_carla([road], "Steady", server.port, images="boxes")
+
+
+def test_other_lenses_are_cut_from_carlas_and_the_view_from_above_is_drawn(server, road):
+    beside = driving.Tracks(np.tile([-80.0, 4.0, 0.0, 0.0, 0.0], (1, 120, 1)), [(4.0, 2.0, 1.5)])
+    results = on_carla([replace(road, tracks=beside, steps=10)], "Lenses", server.port)
+    assert results["image_sources"] == {"carla": 1} and results["scenes"][0]["status"] == "ok"
+    first = notes()[0]
+    assert first["whole"] and [column + 10 for column in first["cropped"]] == first["whole"]
+    assert first["vehicles_from_above"] > 0
 
 
 def test_the_benchmark_script_does_not_hide_the_client():

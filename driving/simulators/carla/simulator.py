@@ -13,7 +13,9 @@ import numpy as np
 
 from driving.geometry import vehicle as ego
 from driving.geometry.poses import DT, directions, shifted, to_local, wrap_angles
+from driving.rasterizer.photos import enclosing_pinhole, retaken
 from driving.scene.actions import Control, as_action
+from driving.scene.camera import Camera
 from driving.scene.observation import Observation
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
@@ -66,6 +68,7 @@ class CarlaSimulator(TickedSimulator):
         if scene.route.goal is not None:
             self._span = np.array([self._world.progress[0], scene.route.goal])
         self._devices: dict[str, Device] = {}
+        self._cameras: list[tuple[Camera, Camera, Sensor]] = []  # a planner's, and what CARLA takes for it
         self._listeners: list[Any] = []
         self._collisions: list[tuple[int, int, str]] = []  # a frame, and the other actor's id and type
         self._step_at: dict[int, int] = {}  # by frame: the step that it follows
@@ -135,6 +138,13 @@ class CarlaSimulator(TickedSimulator):
                 self._run_frame(_PARKED, 0.0)
             self._run_frame(_PARKED, 0.0)
 
+    def mount_cameras(self, cameras: Sequence[Camera]) -> None:
+        """For `observe`. CARLA's are plain pinholes, so any other lens is cut from a wider one."""
+        for camera in cameras:
+            pinhole = enclosing_pinhole(camera)
+            self._cameras.append((camera, pinhole, sensors.camera_sensor(pinhole, self.scenes[0].vehicle)))
+        self.mount([sensor for _, _, sensor in self._cameras])
+
     def require_alive(self) -> None:
         """Raises ServerFault unless the server still runs this route."""
         with as_faults("checking on it"):
@@ -143,8 +153,10 @@ class CarlaSimulator(TickedSimulator):
                 raise ServerFault("it restarted, or another client loaded a town")
 
     def observe(self, row: int = 0) -> Observation:
-        cameras = [sensor for sensor in self._sensors if sensor.type == sensors.CAMERA]
-        images = {camera.id: np.ascontiguousarray(self._read(camera)[..., 2::-1]) for camera in cameras}
+        images = {
+            camera.name: retaken(self._read(sensor)[..., 2::-1], pinhole, camera)
+            for camera, pinhole, sensor in self._cameras
+        }
         return replace(super().observe(row), images=images)
 
     def step(self, actions: Sequence[Any]) -> None:
