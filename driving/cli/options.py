@@ -20,12 +20,15 @@ Scenes = Annotated[
     Optional[list[str]],
     Argument(
         metavar="SCENES",
-        help="A suite (demo, hazards, val, train), or a log, CARLA route file, scenario TOML file, scene file, store, "
-        "run or folder of them.",
+        help="A suite (demo, hazards, val, train), a fetched dataset (av2, av2-train), or a log, CARLA route file, "
+        "scenario TOML file, scene file, store, run or folder of them.",
         show_default="demo",
     ),
 ]
-Maps = Annotated[Optional[str], Option(help="The folder of the OpenDRIVE towns that route files name.", metavar="DIR")]
+Maps = Annotated[
+    Optional[str],
+    Option(help="The folder of nuPlan's maps, or of the OpenDRIVE towns that route files name.", metavar="DIR"),
+]
 Seed = Annotated[int, Option(min=0, help="Seeds generated scenes and the planner.", metavar="N")]
 Limit = Annotated[Optional[int], Option(min=1, help="Take the first N scenes. demo and train generate N.", metavar="N")]
 Only = Annotated[

@@ -122,8 +122,9 @@ class CameraNetwork(nn.Module):
         self.cameras = cameras
         sizes = [(3, 16, 4, 4, 0), (16, 32, 3, 2, 1), (32, 48, 3, 2, 1), (48, 32, 3, 1, 1)]
         self.image = nn.Sequential(*(part for size in sizes for part in (nn.Conv2d(*size), nn.ReLU(inplace=True))))
-        for layer in self.image[::2]:
-            nn.init.kaiming_uniform_(layer.weight, a=0.5)
+        for weight in self.image.parameters():
+            if weight.ndim > 1:
+                nn.init.kaiming_uniform_(weight, a=0.5)
         self.status = _layers(8, 64)
         self.trunk = _layers(32 * 4 * 8 * len(cameras) + 64, _WIDTH, _WIDTH)
         self.heads = Heads()

@@ -36,11 +36,6 @@ class SceneStream:
         self._queue: list[int] = []
         self._problems: dict[int, Problem] = {}
 
-    def reseed(self, rng: np.random.Generator) -> None:
-        """Start again, as a new stream would."""
-        self._rng, self._queue = rng, []
-        self._kept.clear()
-
     def draw(self, *, fresh: bool = False) -> Scene:
         """With `fresh` it is the next of a shuffled pass over all sources."""
         if not fresh and self._kept and len(self._kept) < len(self._sources) and self._rng.random() > _FRESH:

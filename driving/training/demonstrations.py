@@ -62,7 +62,7 @@ def demonstrations(fleet: Fleet, policy: Policy, expert_share: float, rng: np.ra
         astray |= simulator._state.standing > np.where(drivers == _TEACHER, np.inf, _LONGEST_WAIT)
         ended = np.flatnonzero(simulator.done | np.where(logged, ~known, astray))
         fleet.restart(ended)
-        logged[ended] = [simulator.scenes[row]._has_human for row in ended]
+        logged[ended] = [simulator.scenes[row]._has_human for row in ended.tolist()]
         taught = logged[ended] | (rng.random(len(ended)) < expert_share)
         drivers[ended] = np.where(taught, _TEACHER, rng.choice(heads, len(ended)))
 

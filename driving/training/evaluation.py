@@ -42,7 +42,7 @@ class Evaluation:
             stream = SceneStream(self._sources, np.random.default_rng(0))
             self._scenes = list(dict.fromkeys(stream.draw(fresh=True) for _ in self._sources))
         policy.network.eval()
-        rows = []
+        rows: list[dict[str, float]] = []
         for first in range(0, len(self._scenes), _BATCH):
             scenes = self._scenes[first : first + _BATCH]
             rows += map(_figures, scenes, drive(policy, scenes, self._traffic, self._threads))

@@ -47,8 +47,8 @@ def imitate(run: Run, settings: Imitation, samples: Iterator[Mapping[str, Array]
     policy, memory, learned = run.policy, Memory(settings.memory_mb), 0
     for _ in run:
         wanted = min(_HEAD_START, settings.steps) * settings.batch_size + learned / settings.reuse
-        while memory.added < wanted and (rows := next(samples, None)) is not None:
-            memory.add(rows)
+        while memory.added < wanted and (more := next(samples, None)) is not None:
+            memory.add(more)
         batch = policy.tensors(memory.sample(settings.batch_size, run.rng))
         target, control = batch.pop(TARGET), batch.pop(CONTROL)
         real = {name: batch.pop(name) for name in list(batch) if name.startswith("real.")}
@@ -58,7 +58,8 @@ def imitate(run: Run, settings: Imitation, samples: Iterator[Mapping[str, Array]
         if real and (rows := real.pop("real.present")).any():
             photos = {name.replace("real.", "image."): image for name, image in real.items()}
             seen = policy({name: part[rows] for name, part in {**batch, **photos}.items()}, "plans", "control")
-            losses["real"] = sum(imitation_losses(seen, target[rows], control[rows]).values()) * rows.float().mean()
+            on_photos = imitation_losses(seen, target[rows], control[rows])
+            losses["real"] = torch.stack(list(on_photos.values())).sum() * rows.float().mean()
             if "image_features" in seen:
                 paired = seen["image_features"], answer["image_features"][rows]
                 spatial, overall = alignment_losses(*paired, run.extras, run.done)

@@ -20,11 +20,11 @@ class Fleet:
             zip(scenes, self.simulator._staged)
         )
 
-    def restart(self, rows: Array, *, fresh: bool = False) -> None:
+    def restart(self, rows: Array) -> None:
         """Give these rows (n,) their next scenes."""
         if not len(rows):
             return
-        scenes = [self._stream.draw(fresh=fresh) for _ in rows]
+        scenes = [self._stream.draw() for _ in rows]
         for scene in scenes:
             if scene not in self._staged:
                 self._staged[scene] = Staged(scene, self._reactive)

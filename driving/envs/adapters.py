@@ -1,0 +1,39 @@
+"""To Stable-Baselines3, and from an environment's agent back to a planner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import numpy as np
+
+from driving.envs.spaces import Senses, as_controls
+from driving.scene.actions import Control
+from driving.scene.camera import View
+from driving.scene.observation import Features, Observation
+from driving.support.arrays import Array, checked
+from driving.support.plugins import require_extra
+
+
+def make_vec_env(num_envs: int, scenes: Any = "train", **options: Any) -> Any:
+    """A Stable-Baselines3 VecEnv with all rows in one simulator. The options are DriveEnv's."""
+    require_extra("train", "make_vec_env", "stable_baselines3")
+    from driving.envs.sb3 import DriveVecEnv
+
+    return DriveVecEnv(num_envs, scenes, **options)
+
+
+class _AgentPlanner:
+    def __init__(self, act: Callable[[dict[str, Array]], Any], senses: Senses) -> None:
+        self._act, self._senses, self.cameras = act, senses, senses.views
+
+    def plan_batch(self, observations: Sequence[Observation]) -> list[Control]:
+        features = Features(*map(np.stack, zip(*(seen.features for seen in observations))))
+        images = {view.name: np.stack([seen.images[view.name] for seen in observations]) for view in self.cameras}
+        actions = checked("the actions", self._act(self._senses(features, images)), float, (len(observations), 2))
+        return [Control(*control) for control in as_controls(actions)]
+
+
+def as_planner(act: Callable[[dict[str, Array]], Any], observation: str | Sequence[View] = "vector") -> Any:
+    """A planner from a function of an environment's batched observations, which gives actions (B, 2)."""
+    return _AgentPlanner(act, Senses(observation))

@@ -1,0 +1,53 @@
+"""What an agent sees, and what its actions mean."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from driving.rasterizer.lenses import image_shape
+from driving.scene.camera import BirdsEye, Camera, View, checked_views
+from driving.scene.observation import Features
+from driving.support.arrays import Array
+from driving.support.errors import InputError
+
+_THROTTLE, _BRAKE, _LOCK = 3.0, 8.0, 0.8  # m/s², m/s² and rad at an action of 1
+_VECTORS = {"ego": (8,), "agents": (32, 10), "segments": (128, 8), "route": (16, 2)}
+_BOUND = 1e4
+_NAMED: dict[str, list[View]] = {
+    "vector": [],
+    "birdseye": [BirdsEye("birdseye", channels=True)],
+    "camera": [Camera("front", 128, 64, fov=2.0, z=2.2, pitch=0.15)],
+}
+
+
+class Senses:
+    """`observation` is "vector", "birdseye", "camera", or a list of views. Pictures replace agents and map."""
+
+    def __init__(self, observation: str | Sequence[View]) -> None:
+        if isinstance(observation, str) and observation not in _NAMED:
+            raise InputError(f"unknown observation {observation!r}. Use {', '.join(_NAMED)}, or a list of cameras.")
+        named = isinstance(observation, str)
+        self.views = _NAMED[str(observation)] if named else list(checked_views(observation, "observation"))
+        self._vectors = ("ego", "route") if self.views else tuple(_VECTORS)
+        if any(view.name in self._vectors for view in self.views):
+            raise InputError("a camera cannot be named ego or route here. Rename it.")
+        boxes = {name: spaces.Box(-_BOUND, _BOUND, _VECTORS[name], np.float32) for name in self._vectors}
+        pictures = {view.name: spaces.Box(0, 255, image_shape(view), np.uint8) for view in self.views}
+        self.space = spaces.Dict({**boxes, **pictures})
+
+    def __call__(self, features: Features, images: Mapping[str, Array]) -> dict[str, Array]:
+        return {**{name: getattr(features, name).copy() for name in self._vectors}, **images}
+
+
+def action_space() -> spaces.Box:
+    return spaces.Box(-1.0, 1.0, (2,), np.float32)
+
+
+def as_controls(actions: Any) -> Array:
+    """(..., 2) m/s² and rad. Steering is squared, since most driving needs a small part of the lock."""
+    pedal, wheel = np.moveaxis(np.clip(actions, -1.0, 1.0), -1, 0)
+    return np.stack([pedal * np.where(pedal > 0, _THROTTLE, _BRAKE), _LOCK * wheel * np.abs(wheel)], axis=-1)

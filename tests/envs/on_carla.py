@@ -1,0 +1,17 @@
+"""Runs in a child process, because CARLA's client can abort the one that it is in."""
+
+import driving.envs
+
+
+def two_episodes(folder, port):
+    options = {"maps": folder, "simulator": "carla", "host": "127.0.0.1", "port": port, "observation": "camera"}
+    endings = []
+    with driving.envs.DriveEnv(folder / "short.xml", **options) as env:
+        for _ in range(2):
+            env.reset()
+            total, terminated, truncated = 0.0, False, False
+            while not (terminated or truncated):
+                seen, reward, terminated, truncated, _ = env.step([0.6, 0.0])
+                total += reward
+            endings.append((total, truncated, seen["front"].shape))
+    return endings

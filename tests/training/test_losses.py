@@ -1,0 +1,103 @@
+"""Each loss against values worked out by hand."""
+
+import math
+
+import pytest
+import torch
+
+import driving
+from driving.models.profiles import to_poses, to_profile
+from driving.training.alignment import alignment_losses
+from driving.training.groups import movement, nudged
+from driving.training.grpo import grpo_losses
+from driving.training.imitation import imitation_losses
+from driving.training.objectives import generalised_advantages
+from driving.training.settings import Grpo
+
+T = torch.tensor
+
+
+def straight(speed):
+    return to_poses(torch.full((8,), speed / 2), torch.zeros(8))
+
+
+def test_group_advantages():
+    rewards = T([[0.0, 0.0, 1.0, 3.0], [1e6, 1e6, 1e6, 1e6]])
+    deviation = math.sqrt(1.5)
+    assert torch.allclose(driving.group_advantages(rewards), T([[-1, -1, 0, 2.0], [0, 0, 0, 0]]) / deviation, atol=1e-4)
+    by_median = driving.group_advantages(rewards, baseline="median", floor=1.0)[0]
+    assert torch.allclose(by_median, T([-0.5, -0.5, 0.5, 2.5]) / (deviation + 1))
+    weighted = driving.group_advantages(T([0.0, 10.0]), weights=T([0.9, 0.1]))
+    assert torch.allclose(weighted, T([-1 / 3, 3.0]), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "slope"),
+    [
+        (1.1, 2, -2.2, -2.2),
+        (1.5, 2, -2.4, 0),
+        (0.5, 2, -1, -1),
+        (0.5, -2, 1.6, 0),
+        (2, -2, 4, 4),
+        (5, -2, 6, 0),
+        (1e38, -2, 6, 0),
+    ],
+)
+def test_dual_clip(ratio, advantage, loss, slope):
+    log_prob = T([math.log(ratio)], requires_grad=True)
+    value = driving.dual_clip_loss(log_prob, T([0.0]), T([float(advantage)]))
+    value.backward()
+    assert (value.item(), log_prob.grad.item()) == pytest.approx((loss, slope))
+
+
+def test_dual_clip_refuses_shapes_that_would_broadcast():
+    with pytest.raises(driving.InputError, match="one shape"):
+        driving.dual_clip_loss(torch.zeros(4), torch.zeros(4), torch.zeros(4, 1))
+
+
+def test_gae_bootstraps_at_a_time_limit_but_not_at_a_failure():
+    rewards, values, ended = torch.ones(3, 2), torch.full((3, 2), 2.0), T([[0, 0], [1, 1], [0, 0]]).bool()
+    following = T([[2.0, 2.0], [0.0, 6.0], [4.0, 4.0]])
+    advantages = generalised_advantages(rewards, values, following, ended, 0.5, 0.5)
+    assert advantages.tolist() == [[-0.25, 0.5], [-1.0, 2.0], [1.0, 1.0]]
+
+
+def test_profiles_round_trip_and_nudges_are_seen_as_such():
+    torch.manual_seed(0)
+    distances, turns, nudges = 1 + 4 * torch.rand(50, 8), 0.5 * torch.randn(50, 8), 0.3 * torch.randn(50, 2)
+    plans = to_poses(distances, turns)
+    assert torch.allclose(torch.stack(to_profile(plans)), torch.stack([distances, turns]), atol=1e-4)
+    assert torch.allclose(movement(nudged(plans, nudges), plans), nudges[:, None].expand(-1, 8, -1), atol=1e-3)
+
+
+def test_imitation_moves_only_the_nearest_proposal():
+    plans = torch.stack([straight(2.0), straight(9.0)])[None].requires_grad_()
+    answer = {"plans": plans, "scores": T([[0.0, math.log(3)]]), "control": T([[1.0, 0.01]])}
+    losses = imitation_losses(answer, straight(10.0)[None], T([[0.0, 0.0]]))
+    # 1 m/s too slow, and so 2.25 m behind on average in one of two coordinates.
+    expected = {"plan": 1 + 0.02 * 2.25 / 2, "score": -0.5 * math.log(0.75), "control": 0.5 + 0.01 / 0.01}
+    assert {key: loss.item() for key, loss in losses.items()} == pytest.approx(expected)
+    losses["plan"].backward()
+    assert not plans.grad[0, 0].any() and plans.grad[0, 1].any()
+
+
+def test_grpo_by_hand():
+    answer = {"plans": torch.stack([straight(5.03), straight(1.0)])[None], "scores": T([[0.55, 0.45]]).log()}
+    halves = T([[0.5, 0.5]])
+    group = {"modes": T([[0, 1]]), "weights": halves, "log_probs": halves.log(), "advantages": T([[1.0, -1.0]])}
+    group.update(plan=straight(5.0)[None], nudges=T([[[0.3, 0.0], [-0.3, 0.0]]]), nudge_advantages=T([[1.0, -1.0]]))
+    group.update(first_plan=straight(5.0)[None], first_log_probs=halves.log())
+    losses = {key: loss.item() for key, loss in grpo_losses(answer, group, Grpo(noise=0.3, kl=2.0)).items()}
+    kl = 0.55 * math.log(1.1) + 0.45 * math.log(0.9) + 0.005
+    expected = {"scores": -0.1, "plans": -(math.exp(0.095) - math.exp(-0.105)) / 2, "kl_to_init": 2 * kl}
+    assert losses == pytest.approx(expected, abs=1e-4)
+
+
+def test_alignment_moves_the_real_features_alone_and_reverses_the_classifier():
+    real, raster = torch.full((1, 1, 2, 2), 1.0, requires_grad=True), torch.full((1, 1, 2, 2), -1.0, requires_grad=True)
+    spatial, overall = alignment_losses(real, raster, torch.nn.Identity(), progress=0.1)
+    assert (spatial.item(), overall.item()) == pytest.approx((4.0, math.log(1 + math.exp(-1))))
+    overall.backward()
+    assert real.grad.sum().item() == pytest.approx(math.tanh(0.5) * 0.5 / (1 + math.e))
+    spatial.backward()
+    assert raster.grad is None
