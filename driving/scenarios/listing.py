@@ -209,11 +209,19 @@ def _of_routes(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
 def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
     scenario, stamp, base = read_scenario(path), _stamp([path]), None
     if scenario.log is not None:
+        refs: list[SceneRef] = []
+        errors = []
         try:
             sources = [source for source in discover(str(scenario.log)) if source.kind in (*READERS, "file", "store")]
-            refs = [ref for source in sources for ref in _of_source(source, scenario.scene is not None, wishes.maps)]
         except InputError as error:
-            raise InputError(f"{path} names a log that cannot be used: {error}") from error
+            sources, errors = [], [error]
+        for source in sources:
+            try:
+                refs += _of_source(source, scenario.scene is not None, wishes.maps)
+            except InputError as error:  # another log of the folder may be the one that is meant
+                errors.append(error)
+        if errors and not refs:
+            raise InputError(f"{path} names a log that cannot be used: {errors[0]}")
         base = next((ref for ref in refs if scenario.scene in (None, ref.key)), None)
         if base is None:
             raise InputError(f"{path}: {scenario.log} has no scene {scenario.scene!r}. `driving data info` lists them.")

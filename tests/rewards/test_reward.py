@@ -30,7 +30,9 @@ def coast(scene, steps, push=0.0):
 
 
 def test_telemetry_of_a_drive_into_a_parked_car():
-    seen = coast(straight_scene([mover(41.0)], road_map=straight_road(8.0)), 60)
+    plain, junction = straight_road(8.0), np.array([[50, -3.0], [70, -3.0], [70, 6.0], [50, 6.0]])
+    road_map = driving.RoadMap(plain.lanes, [plain.areas[0], junction], [0, driving.AreaKind.JUNCTION])
+    seen = coast(straight_scene([mover(41.0)], road_map=road_map), 60)
     assert np.allclose(seen.progress, 1.0) and np.allclose(seen.speed_limit, 8.0) and not seen.offroad.any()
     # The nose is 4.049 m ahead of the axle, and the car's tail is at 39 m.
     assert np.argmax(seen.collision) == 34 and seen.ttc[13] == np.inf and seen.ttc[24] == pytest.approx(1.0)

@@ -46,7 +46,7 @@ def test_the_road_is_as_asked(tmp_path):
 def test_a_hazard_on_a_real_log(data, tmp_path):
     (logged,) = driving.load_scenes(data / "av2/motion-forecasting/val")
     hazard = '[[hazard]]\ntype = "DynamicObjectCrossing"\nat = 0\ndistance = 30'
-    text = f"log = '{data / 'av2/motion-forecasting/val'}'\nscene = '{logged.id}'\n{hazard}"
+    text = f"log = '{data / 'av2/motion-forecasting'}'\nscene = '{logged.id}'\n{hazard}"
     (scene,) = load(tmp_path, text)
     assert len(scene.tracks) == len(logged.tracks) + 2
     runs = {
