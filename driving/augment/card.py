@@ -103,8 +103,9 @@ def card(config: Mapping[str, Any], summary: Mapping[str, Any], terms: Iterable[
     ]
     if summary["expert_scenes"]:
         parts.append(
-            f"In {summary['expert_scenes']:,} of the scenes no logged human met what happens. There the drive of the "
-            "rule-based `expert` takes the log's place, among the simulated agents of that drive, and `driver` says so."
+            f"In {summary['expert_scenes']:,} of the scenes there is no logged human, or there are hazards that the "
+            "human never met. There the drive of the rule-based `expert` takes the log's place, among the simulated "
+            "agents of that drive. The column `driver` tells these rows from logged ones."
         )
     if config["cameras"]:
         parts.append("The images are rasterized boxes and map. A real image is only ever named, by its path.")

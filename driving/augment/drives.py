@@ -10,7 +10,7 @@ import numpy as np
 from driving.compiled.jit import kernel
 from driving.geometry.path import PathIndex, follow
 from driving.geometry.poses import DT
-from driving.geometry.vehicle import STEERING, X, Y
+from driving.geometry.vehicle import X, Y
 from driving.planners.expert.planner import Expert
 from driving.scene.observation import Features
 from driving.scene.perturbation import Trail
@@ -52,10 +52,7 @@ class Drive:
         seats = self.simulator.fork([0] * len(steps))
         seats._state.step[:] = steps - self.scene.start - 1
         seats._state.route_segment[:], seats._state.ended[:] = self.route_segments[steps], False
-        features = seats._place(states)
-        controls = seats._track(slice(None), targets, times)
-        controls[:, 1] = states[:, STEERING] + DT * controls[:, 1]
-        return features, controls
+        return seats._place(states), seats._as_controls(np.arange(len(steps)), targets, times)
 
 
 @kernel

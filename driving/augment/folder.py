@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -79,7 +80,6 @@ class DatasetWriter:
             if changed:
                 fix = "Use a new --out, or add --overwrite."
                 raise InputError(f"{folder} holds a dataset that differs in {', '.join(changed)}. {fix}")
-        self._fresh = not self.entries
         self.entries = {scene_id: entry for scene_id, entry in self.entries.items() if self._is_intact(entry)}
 
     def _is_intact(self, entry: Mapping[str, Any]) -> bool:
@@ -91,15 +91,16 @@ class DatasetWriter:
         if self._journal is not None:
             return
         folder = self._folder
-        for name in (*([JOURNAL] if self._fresh else []), CARD, SHEET):
-            (folder / name).unlink(missing_ok=True)
+        if (folder / JOURNAL).exists():  # before the marker, so that old entries never stand under new settings
+            write_atomically(folder / JOURNAL, "".join(json.dumps(entry) + "\n" for entry in self.entries.values()))
         write_json(folder / MARKER, {"format": FORMAT, "config": self._config})
+        for name in (CARD, SHEET):
+            (folder / name).unlink(missing_ok=True)
         kept = {folder / name for entry in self.entries.values() for name in entry["shards"]}
         for path in [*folder.glob(".*.tmp"), *(path for split in SPLITS for path in (folder / split).glob("*"))]:
             if _OURS.fullmatch(path.name) and path not in kept:
                 path.unlink()
         self._journal = Journal(folder / JOURNAL)
-        self._journal.entries.clear()
 
     def add(self, scene_id: str, split: str, shard: bytes) -> None:
         shards = self._open.setdefault(scene_id, {})
@@ -136,7 +137,7 @@ class DatasetWriter:
 
 
 def remove_if_empty(folder: Path) -> None:
-    """Work that could not start leaves nothing behind."""
+    """For a folder that was made for work which could not start."""
     with contextlib.suppress(OSError):
         if [path.name for path in folder.iterdir()] == [LOCK_FILE]:
             (folder / LOCK_FILE).unlink()

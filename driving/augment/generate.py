@@ -87,8 +87,10 @@ def augment_scenes(
         raise InputError(
             "only and limit choose among named scenes. Drop them, and give just the Scene objects you want."
         )
+    is_new = not folder.exists()
     with claim_folder(folder, files.MARKER, "a dataset"), contextlib.ExitStack() as stack:
-        stack.callback(files.remove_if_empty, folder)
+        if is_new:
+            stack.callback(files.remove_if_empty, folder)
         sources: Sequence[Any] = objects
         problems: list[Problem] = []
         if not objects:

@@ -49,7 +49,7 @@ class Pictures:
     def __post_init__(self) -> None:
         require_palette(self.palette)
         most = HISTORY_STEPS // self.stride + 1
-        if self.frames not in range(1, most + 1):
+        if not isinstance(self.frames, int) or not 1 <= self.frames <= most:
             raise InputError(f"--image-history must be from 1 to {most} at this --rate, not {self.frames!r}")
         if self.frames > 1 and not self.views:
             raise InputError("--image-history needs images. Add --rig, or drop it.")

@@ -96,7 +96,7 @@ def test_without_a_human_the_rows_are_the_experts_live_drive(made, rows, hazard)
             assert rows["agents"][n, :, -1].any()
         simulator.step([expert.plan_privileged(hazard, simulator.rollout())])
         step += 1
-    assert not by_step and "In 1 of the scenes no logged human" in Path(made[1]["card"]).read_text(encoding="utf-8")
+    assert not by_step and "In 1 of the scenes there is no" in Path(made[1]["card"]).read_text(encoding="utf-8")
 
 
 def test_sub_scores_are_the_scorers(rows, hazard):
