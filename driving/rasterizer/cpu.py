@@ -11,7 +11,7 @@ import numpy as np
 
 from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.threads import run_ranges
-from driving.compiled.wide import floor, scratch
+from driving.compiled.wide import floor, scratch, where
 from driving.rasterizer import shapes as s
 from driving.rasterizer.frames import LAYER_TYPES, Frames
 from driving.rasterizer.lenses import Lens, aim
@@ -30,7 +30,7 @@ _NO_LAYERS = tuple(np.zeros((0, 0), kind) for kind in LAYER_TYPES)
 
 _workspace = threading.local()
 
-_Bounds = tuple[float, float, float, float]
+_Bounds = tuple[float, float, float]
 
 
 def draw(lens: Lens, frames: Frames, image: Array, layers: Sequence[Array], threads: int) -> None:
@@ -81,22 +81,34 @@ def _chunk_shows(lens: Lens, scenery: Scenery, sight: Array, chunk: int) -> bool
 
 @inline
 def _limit(shape: Array, edge: int) -> _Bounds:
-    """An edge as the least and the greatest column that it allows, each a slope and an offset over rows."""
+    """An edge as columns a row, and the least and the greatest column that it allows in row 0."""
     across, down, offset = np.float64(shape[edge]), np.float64(shape[edge + 1]), np.float64(shape[edge + 2])
-    factor = -1.0 / (across if across else 1e-30)
-    if factor > 0.0:
-        return 0.0, -math.inf, down * factor, offset * factor
-    return down * factor, (offset * factor if down or offset else -math.inf), 0.0, math.inf
+    # Without branches, which would be mispredicted half of the time. An edge of no length allows everything.
+    factor = -1.0 / where(across != 0.0, across, 1e-30)
+    start = offset * factor
+    no_least = (factor > 0.0) | ((across == 0.0) & (down == 0.0) & (offset == 0.0))
+    return down * factor, where(no_least, -math.inf, start), where(factor > 0.0, start, math.inf)
+
+
+@inline
+def _over(value: float, least: float) -> float:
+    """`max` as one instruction. A NaN gives `least`, so no span can leave the image."""
+    return where(value > least, value, least)
+
+
+@inline
+def _under(value: float, most: float) -> float:
+    return where(value < most, value, most)
 
 
 @inline
 def _span(shape: Array, a: _Bounds, b: _Bounds, c: _Bounds, d: _Bounds, row: int) -> tuple[int, int]:
     """A shape's first column in a row, and how many it has."""
-    low = max(max(a[0] * row + a[1], b[0] * row + b[1]), max(c[0] * row + c[1], d[0] * row + d[1]))
-    high = min(min(a[2] * row + a[3], b[2] * row + b[3]), min(c[2] * row + c[3], d[2] * row + d[3]))
-    low, high = max(low, np.float64(shape[s.FIRST_COLUMN])), min(high, np.float64(shape[s.END_COLUMN]) - 1.0)
-    # Without a branch, which thin shapes would mispredict.
-    first, last = -floor(-min(low, np.float64(shape[s.END_COLUMN]))), floor(max(high, -1.0))
+    at_a, at_b, at_c, at_d = a[0] * row, b[0] * row, c[0] * row, d[0] * row
+    low = _over(_over(at_a + a[1], at_b + b[1]), _over(at_c + c[1], at_d + d[1]))
+    high = _under(_under(at_a + a[2], at_b + b[2]), _under(at_c + c[2], at_d + d[2]))
+    left, end = np.float64(shape[s.FIRST_COLUMN]), np.float64(shape[s.END_COLUMN])
+    first, last = -floor(-_under(_over(low, left), end)), floor(_over(_under(high, end - 1.0), -1.0))
     return int(first), max(int(last - first) + 1, 0)
 
 

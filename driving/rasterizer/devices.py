@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 from typing import Any
 
 from driving.support.errors import InputError, one_line
@@ -14,7 +15,8 @@ WORTH_A_GPU = 4_000_000
 
 
 @functools.cache
-def _obstacle() -> str | None:
+def _obstacle(process_id: int) -> str | None:
+    # Keyed by process, because a forked child cannot use the CUDA that its parent started.
     if importlib.util.find_spec("numba_cuda") is None:
         return "numba-cuda is not installed. Run: pip install 'driving[cuda]'"
     try:
@@ -26,12 +28,12 @@ def _obstacle() -> str | None:
 
 
 def has_gpu() -> bool:
-    return _obstacle() is None
+    return _obstacle(os.getpid()) is None
 
 
 def require_gpu() -> None:
     if not has_gpu():
-        raise InputError(f"cannot draw with CUDA: {_obstacle()}")
+        raise InputError(f"cannot draw with CUDA: {_obstacle(os.getpid())}")
 
 
 def is_on_gpu(array: Any) -> bool:

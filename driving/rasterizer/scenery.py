@@ -11,7 +11,7 @@ import shapely
 
 from driving.compiled.pack import Pack, array, number
 from driving.geometry.polylines import Polylines, arc_lengths, interpolate
-from driving.geometry.poses import directions
+from driving.geometry.poses import LEVEL_GAP, directions
 from driving.rasterizer import materials as m
 from driving.rasterizer.meshing import TOLERANCE, dashes, draped, joined, select, short_segments, simplified, triangles
 from driving.scene.road_map import AreaKind, LaneKind, LaneMark, Lanes, RoadMap
@@ -74,7 +74,9 @@ def scenery_of(scene: Scene) -> Scenery:
 
 def _build(scene: Scene) -> Scenery:
     road_map, vehicle, tracks = scene.road_map, scene.vehicle, scene.tracks
-    origin = np.append(np.concatenate([road_map._polygons.points[:1], scene.ego[:1, :2]])[0], 0.0)
+    origin = np.append(
+        np.concatenate([road_map._polygons.points[:1], road_map.stop_lines[:1, 0, :2], scene.ego[:1, :2]])[0], 0.0
+    )
     mesh = _map_meshes.get(road_map)
     if mesh is None:
         mesh = _map_meshes[road_map] = _chunked([*_surfaces(road_map), *_lines(road_map), *_stops(road_map)], origin)
@@ -126,19 +128,30 @@ def _surfaces(road_map: RoadMap) -> Iterator[_Faces]:
     shapes = shapely.buffer(shapely.make_valid(road_map._shapes[len(lanes) :]), TOLERANCE, join_style="mitre")
     parking = shapely.buffer(shapely.make_valid(road_map._shapes[: len(lanes)][lanes.kind == LaneKind.PARKING]), 0.0)
     crosswalks = shapes[kind == AreaKind.CROSSWALK]
-    # Some maps' junctions only name a part of their roads.
-    roads, junctions = shapes[kind == AreaKind.ROAD], shapes[kind == AreaKind.JUNCTION]
-    covered = shapely.STRtree(junctions).query(roads, "covers")[1]
+    roads = _merged(shapes[kind <= AreaKind.JUNCTION])
+    edges = shapely.get_rings(_merged(np.concatenate([roads, shapes[kind == AreaKind.CAR_PARK]])))
+    # Merged roads make far fewer triangles, but would join a bridge to the road under it.
+    if len(guides.points) and np.ptp(guides.points[:, 2]) > LEVEL_GAP:
+        roads, junctions = shapes[kind == AreaKind.ROAD], shapes[kind == AreaKind.JUNCTION]
+        roads = np.concatenate([roads, np.delete(junctions, shapely.STRtree(junctions).query(roads, "covers")[1])])
     for material, polygons in (
-        (m.ROAD, np.concatenate([roads, np.delete(junctions, covered)])),
+        (m.ROAD, roads),
         (m.SHOULDER, np.concatenate([shapes[kind == AreaKind.CAR_PARK], parking])),
         (m.CROSSWALK, crosswalks),
     ):
         yield _Faces(material, triangles(polygons, guides)[:, [0, 1, 2, 2]])
     yield _traced(m.CROSSWALK_EDGE, draped(shapely.get_rings(shapely.get_parts(crosswalks)), guides))
-    edges = shapely.get_rings(shapely.get_parts(shapely.union_all(shapes[kind != AreaKind.CROSSWALK])))
-    wide = 2 * shapely.area(shapely.polygons(edges)) > _NARROWEST_ISLAND * shapely.length(edges) if len(edges) else []
-    yield _traced(m.ROAD_EDGE, draped(edges[wide], guides))
+    yield _traced(m.ROAD_EDGE, draped(edges, guides))
+
+
+def _merged(shapes: Array) -> Array:
+    """The polygons of their union, without the slivers that are left between lanes."""
+    parts = [part for part in shapely.get_parts(shapely.union_all(shapes)) if part.area]
+    islands = [
+        [ring for ring in part.interiors if 2 * shapely.Polygon(ring).area > _NARROWEST_ISLAND * ring.length]
+        for part in parts
+    ]
+    return np.array([shapely.Polygon(part.exterior, holes) for part, holes in zip(parts, islands)], object)
 
 
 def _lines(road_map: RoadMap) -> Iterator[_Faces]:

@@ -48,6 +48,8 @@ def _nearer_vector(
         new = builder.fadd(builder.fmul(columns, step), base)
         places = [_vector_at(context, builder, signature.args[i], args[i], args[2], _LANES) for i in range(2)]
         old, old_values = (builder.load(place, align=1) for place in places)
+        # This emits nothing, but keeps LLVM from making masked stores, which are many times slower on AMD's processors.
+        builder.fence("acq_rel", "singlethread")
         wins = builder.and_(builder.fcmp_ordered(">", new, old), builder.fcmp_ordered("<=", new, limit))
         wins = builder.and_(wins, _first_lanes(builder, args[3], cgutils.int32_t, _LANES))
         builder.store(builder.select(wins, _spread(builder, args[5], _LANES), old_values), places[1], align=1)

@@ -228,6 +228,32 @@ def test_in_colour_the_ego_heads_up_and_left_is_left():
     assert body.argmax() == 1 and (nose > body).all() and other.argmax() == 2 and drawn[98, 136].max() < 40
 
 
+@pytest.mark.parametrize("seed", range(15))
+def test_a_tangled_map_is_drawn_where_shapely_has_it(seed):
+    """Polygons that cross themselves or have no area, lanes without lines, repeated points, and wild heights."""
+    random = np.random.default_rng(seed)
+
+    def lines(count, sizes):
+        return [np.rint(random.uniform(-4, 4, (random.choice(sizes), 3))) * (9, 9, seed % 2) for _ in range(count)]
+
+    centre, left, right = (lines(4, [0, 2, 5]) for _ in range(3))
+    marks, kinds = random.integers(5, size=(4, 2)), random.integers(4, size=4)
+    lanes = driving.Lanes(
+        centre, left, right, lines(4, [3, 4]), [(0, 1), (2, 3)], marks=marks, kind=kinds, speed_limit=[5, 9, np.nan, 9]
+    )
+    areas = [*lines(4, [3, 4, 9]), np.zeros((3, 2)), np.array([[0, 0], [5, 5], [9, 9]])]
+    road = driving.RoadMap(lanes, areas, random.integers(4, size=6), lines(3, [2]), [True, False, True])
+    route, signals = driving.Route([[0, 0, 0], [0, 0, 0], [99, 0, 0]], [0]), driving.Signals(range(4), [[1]] * 4)
+    scene = driving.Scene("tangled", mover(0.0, vx=5.0)[:, :3], road, route, signals=signals)
+    assert layers(scene).depth.min() >= 0.1
+    drawn = Rasterizer(BirdsEye(width=80, height=80, scale=1, behind=0.5, channels=True)).draw(scene)["birds_eye"][0]
+    paved = shapely.union_all(shapely.make_valid(road._shapes[4:][road.area_kind <= driving.AreaKind.JUNCTION]))
+    y, x = np.meshgrid(39.5 - np.arange(80), 39.5 - np.arange(80))
+    assert (shapely.distance(paved, shapely.points(x, y)[drawn > 0]) < 0.5).all()
+    # From above, what is on another level is left out.
+    assert seed % 2 or drawn[shapely.contains_xy(paved.buffer(-0.1), x, y)].all()
+
+
 def test_a_scene_with_nothing_in_it():
     road = driving.RoadMap(driving.Lanes([]))
     scene = driving.Scene("bare", mover(0.0, vx=5.0)[:, :3], road, driving.Route([[0, 0, 0], [99, 0, 0]], []))

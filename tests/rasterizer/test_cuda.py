@@ -36,7 +36,7 @@ def test_cuda_draws_what_the_cpu_does():
 
 
 def test_without_a_gpu_large_batches_fall_back_and_cuda_is_refused(monkeypatch):
-    monkeypatch.setattr(devices, "_obstacle", lambda: "there is none")
+    monkeypatch.setattr(devices, "_obstacle", lambda _: "there is none")
     camera = driving.Camera("front", 2000, 1000)
     assert driving.Rasterizer(camera).draw(straight_scene(), [20, 21])["front"].any()
     with pytest.raises(driving.InputError, match="cannot draw with CUDA: there is none"):
