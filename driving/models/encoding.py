@@ -129,11 +129,11 @@ def _encode_road(segments: Array, pieces: Array, out: Array) -> None:
 
 @inline
 def _encode_controls(segments: Array, pieces: Array, speed: float, out: Array) -> None:
-    """The next signal's line, stop sign and junction on the route."""
+    """The next signal's line, owed stop sign and junction on the route."""
     light = sign = junction = _FAR
     state = 0
     for row in segments:
-        if row[4] == STOP_SIGN_LINE:
+        if row[4] == STOP_SIGN_LINE and row[7] != _GREEN:
             arc, left, i = _project(pieces, row[0] + 0.5 * row[2], row[1] + 0.5 * row[3])
             leftwards = row[3] * pieces[i, _COS] - row[2] * pieces[i, _SIN]
             if abs(left) < -0.5 * leftwards + 0.3 and arc > -2.0:  # a line runs from the left to the right

@@ -62,7 +62,14 @@ class Forks:
         for step in range(steps):
             if step % _EVERY == 0:
                 self._past.append(_Moment(simulator.fork(), episodes.memory.copy(), self._numbers.copy()))
-            simulator._follow(everyone, policy.act(policy.tensors(self._sight()), "plan"))
+            answer = policy(policy.tensors(self._sight()), "plans")
+            if step % _EVERY == 0:  # a good policy seldom fails by itself
+                members = choose_members(answer["scores"], self._settings)
+                daring = torch.rand(len(everyone), device=policy.device) < self._settings.daring
+                picks = torch.randint(members.modes.shape[1], daring.shape, device=policy.device)
+                modes, nudges = members.modes[everyone, picks], members.nudges[everyone, picks] * daring[:, None]
+            plans = answer["plans"][everyone, torch.where(daring, modes, answer["scores"].argmax(1))]
+            simulator._follow(everyone, finite(nudged(plans, nudges)))
             failed, now = episodes.earn().failed, episodes.telemetry
             for row in np.flatnonzero(failed | (now.red_light + now.stop_sign > 0)).tolist():
                 recent = range(max(len(self._past) - _REWIND, 0), len(self._past))

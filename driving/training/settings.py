@@ -34,7 +34,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Imitation(Settings):
-    steps: int = _setting(60_000, 1, 1e15)  # updates
+    steps: int = _setting(30_000, 1, 1e15)  # updates
     learning_rate: float = _setting(1.5e-3, 1e-12)
     weight_decay: float = _setting(0.05)
     reuse: float = _setting(8.0, 0.1)  # times that a sample is learned from, on average
@@ -54,7 +54,7 @@ class Reinforcement(Settings):
 
 @dataclass(frozen=True)
 class Grpo(Reinforcement):
-    steps: int = _setting(60_000_000, 1, 1e15)  # simulated, in groups and in finding their states
+    steps: int = _setting(20_000_000, 1, 1e15)  # simulated, in groups and in finding their states
     batch_size: int = _setting(256, 1, 1 << 20)
     kl: float = _setting(0.05)
     groups: int = _setting(128, 1, 1 << 14)  # in an iteration
@@ -65,6 +65,7 @@ class Grpo(Reinforcement):
     commit: int = _setting(5, 1, 1000)  # steps for which a member keeps its choice
     horizon: int = _setting(50, 1, 1000)
     scouting: int = _setting(128, 1, 10_000)  # steps driven to find each group's state
+    daring: float = _setting(0.15, 0, 1)  # the share of those steps in which a group's other member drives
     updates: int = _setting(16, 1, 10_000)  # in an iteration
     kept: int = _setting(32, 1, 1000)  # iterations whose groups are learned from
     floor: float = _setting(0.1, 1e-9)  # added to a group's deviation, in costs of a failure

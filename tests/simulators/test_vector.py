@@ -9,7 +9,7 @@ import driving
 from driving import AgentKind, Control, InputError, SignalState, VectorSimulator
 from driving.geometry.boxes import corners
 from driving.simulators.vector.segments import segments_of
-from tests.builders import COAST, STEPS, TIME, drive, mover, straight_scene
+from tests.builders import COAST, STEPS, TIME, drive, mover, straight_road, straight_scene
 
 
 def wander(simulator, first, last):
@@ -191,3 +191,14 @@ def test_bad_use():
     for call in (simulator.observe, lambda: simulator.step(np.full((1, 2), np.nan)), lambda: simulator.step([])):
         with pytest.raises(InputError):
             call()
+
+
+def test_a_stop_sign_shows_green_once_the_ego_has_stood_at_it():
+    road_map = straight_road(stop_lines=[[[x, 1.75, 0], [x, -1.75, 0]] for x in (6.0, 30.0)], stop_sign=[True, True])
+    simulator, shown = driving.VectorSimulator([straight_scene(road_map=road_map, speed=4.0)]), []
+    for push in (0.0, -3.0, 1.0):
+        for _ in range(20 if push else 1):
+            segments = simulator.step(np.array([[push, 0.0]])).segments[0]
+        signs = segments[segments[:, 4] == 6]
+        shown.append(signs[np.argsort(signs[:, 0]), 7].tolist())
+    assert shown == [[0, 0], [1, 0], [1, 0]]
