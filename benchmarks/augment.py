@@ -116,11 +116,12 @@ def peak_megabytes(folder: Path, scenes: int) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scenes", nargs="+")
-    parser.add_argument("--memory", type=int, nargs="*", default=[20, 200], metavar="N", help="sizes of `train`")
+    parser.add_argument("--memory", type=int, nargs="*", default=[10, 100], metavar="N", help="sizes of `train`")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         folder = Path(scratch, "dataset")
+        peak_megabytes(folder, 1)  # compiling takes memory too
         # First, since a child starts with the peak of its parent.
         result = {"peak_mb": {size: peak_megabytes(folder, size) for size in args.memory}}
         result["camera_rows_per_s"] = rows_per_second(args.scenes, folder, "--rig", "front")

@@ -36,9 +36,11 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     try:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
         os.replace(draft, path)
-    except BaseException:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             draft.unlink()
+        if isinstance(error, OSError) and error.errno and error.filename is None:  # as when the disk is full
+            error.filename = str(path)
         raise
 
 
@@ -123,7 +125,7 @@ def claim_folder(folder: Path, marker: str, what: str) -> Iterator[None]:
         raise InputError(f"{folder} holds other files, and is not {what}. Give --out a new or empty folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / LOCK_FILE).open("w")
+        lock = (folder / LOCK_FILE).open("a")
     except OSError as error:
         raise InputError(f"cannot write to {folder} ({error.strerror}). Give --out a writable folder.") from error
     with lock:

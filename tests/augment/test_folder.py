@@ -116,7 +116,7 @@ def test_a_write_that_fails_midway_leaves_only_whole_shards(here, tmp_path):
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, ((least + most) // 2, limits[1]))
     try:
-        with pytest.raises(OSError):
+        with pytest.raises(OSError, match=r"full.*\.parquet"):
             driving.augment_scenes(scenes, tmp_path / "full", progress=False)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
