@@ -20,6 +20,8 @@ from driving.support.errors import InputError
 
 _MOST_CANVAS = 64_000_000  # pixels
 _KNOTS = 129  # rays along each side of a distorted image that are solved for; those between are interpolated
+# Pixels. From above, a map of round numbers puts whole edges on pixel centres, where the back ends round differently.
+_NUDGE = 0.002
 _MARGIN = 0.01  # of the focal length, so that culling spares a stroke whose spread is in view
 
 
@@ -46,7 +48,7 @@ def image_shape(view: View) -> tuple[int, int, int]:
 @functools.lru_cache(64)
 def lens_of(view: View, palette: str) -> Lens:
     if isinstance(view, BirdsEye):
-        column, row = (view.width - 1) / 2, view.height * (1 - view.behind) - 0.5
+        column, row = (view.width - 1) / 2 + _NUDGE, view.height * (1 - view.behind) - 0.5 + _NUDGE
         projection = np.array([[0, -view.scale, 0, column], [-view.scale, 0, 0, row], [0, 0, 0, 1]])
         looks = carl_channels() if view.channels else colours_from_above()
         return _lens(view, looks, projection, (view.width, view.height), view.scale, np.zeros(3), np.zeros(0))

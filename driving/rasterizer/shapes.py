@@ -31,6 +31,7 @@ SHAPE_SIZE = 24
 EYE, UP, ORIGIN, FLOOR, WIDTH, HEIGHT, FOCAL, SIDES, EGO_STATE = 12, 15, 18, 21, 22, 23, 24, 25, 41
 SIGHT_SIZE = EGO_STATE + AGENT_COLUMNS
 
+_HORIZON = 20_000.0  # m; short of infinity, which would fall exactly on the middle row of a level camera
 _STEEPEST = 0.1  # a road's slope, which puts far things at other heights
 _LEAST_HALF = 0.51  # pixels: a line thinner than twice this would have gaps
 _SLOWEST, _FASTEST = -2.67, 33.33  # m/s at the ends of CaRL's scale of brightness
@@ -186,7 +187,9 @@ def ground_shape(sight: Array, styles: Array, shape: Array) -> bool:
         return False
     weight = np.float64(priority(GROUND))
     for first in range(0, PLANE, 3):
-        shape[first], shape[first + 1], shape[first + 2] = _times(1.0 / volume, normal)
+        shape[first], shape[first + 1], shape[first + 2] = _plus(
+            _times(1.0 / volume, normal), -1.0 / _HORIZON, (0.0, 0.0, 1.0)
+        )
     shape[PLANE], shape[PLANE + 1], shape[PLANE + 2] = _times(weight / volume, normal)
     shape[LIMIT], shape[PAINT], shape[MATERIAL], shape[OWNER] = weight / NEAR, styles[GROUND, COLOUR], GROUND, -1
     return _set_bounds(sight, (0.0, 1e30, 0.0, 1e30), 0.0, shape)

@@ -15,7 +15,10 @@ from tests.builders import mover, straight_scene
 
 def compare(size):
     signals = driving.Signals([1], [[driving.SignalState.RED]])
-    near = straight_scene([mover(48, 2.2, vx=3), mover(55, -2), mover(52, 0.5)], [0, 1, 3], signals=signals)
+    # From above, the crowd makes more shapes than a block sifts at once.
+    crowd = [mover(x, y) for x in np.linspace(40.1, 59.3, 28) for y in np.linspace(-10.2, -5.1, 5)]
+    agents, kinds = [mover(48, 2.2, vx=3), mover(55, -2), mover(52, 0.5), *crowd], [0, 1, 3] + [1] * len(crowd)
+    near = straight_scene(agents, kinds, signals=signals)
     scenes = [driving.load_scenes("demo", limit=1)[0], replace(near, start=65, steps=50)]
     simulator, shares = driving.VectorSimulator(scenes, record=False), {}
     camera = driving.Camera("plain", 2 * size - 3, size - 1, fov=1.2)
@@ -37,7 +40,8 @@ def compare(size):
     on_cpu, on_gpu = both(camera)
     record("rap", Views(simulator, on_cpu).draw()["plain"], Views(simulator, on_gpu).draw()["plain"].copy_to_host(), -1)
     gpu._LIST_BYTES = 1 << 28
-    above = BirdsEye("above", size - 1, size + 3, size / 24)
+    # At these scales the edges of the straight road's lines fall on pixel centres.
+    above = BirdsEye("above", size | 1, size + 3, 4 / 3 * round(size / 32))
     expected = Views(simulator, both(above)[0]).draw()["above"]
     out = {"above": gpu.empty(expected.shape, np.uint8)}
     assert Views(simulator, driving.Rasterizer(above)).draw(out=out)["above"] is out["above"]
