@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from driving.eval.scorer import Scorer, Scores
     from driving.geometry.vehicle import Vehicle
     from driving.logs.fetch import fetch
+    from driving.logs.rigs import load_rig, load_sensor_log
     from driving.rasterizer.rasterizer import Rasterizer
-    from driving.rasterizer.rigs import load_rig
     from driving.runs.compare import compare
     from driving.scenarios.info import info
     from driving.scenarios.loading import load_scenes
     from driving.scene.actions import Control, Plan
-    from driving.scene.camera import Camera
+    from driving.scene.camera import BirdsEye, Camera
     from driving.scene.files import save_scene
     from driving.scene.observation import Command, Features, Observation
     from driving.scene.road_map import AreaKind, LaneKind, LaneMark, Lanes, RoadMap
@@ -36,9 +36,10 @@ if TYPE_CHECKING:
     from driving.scene.routing import derive_route
     from driving.scene.scene import Scene
     from driving.scene.sensor_log import SensorLog
-    from driving.scene.tracks import AgentKind, SignalState, Signals, Tracks
+    from driving.scene.tracks import AgentKind, Signals, SignalState, Tracks
     from driving.simulators.vector.simulator import VectorSimulator
     from driving.simulators.vector.telemetry import Telemetry
+    from driving.simulators.views import Views
     from driving.support.errors import InputError
     from driving.training.objectives import dual_clip_loss, group_advantages
     from driving.training.train import train
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "AgentKind": "scene.tracks",
     "AreaKind": "scene.road_map",
+    "BirdsEye": "scene.camera",
     "Camera": "scene.camera",
     "Command": "scene.observation",
     "Control": "scene.actions",
@@ -70,6 +72,7 @@ _MODULES = {
     "Tracks": "scene.tracks",
     "VectorSimulator": "simulators.vector.simulator",
     "Vehicle": "geometry.vehicle",
+    "Views": "simulators.views",
     "augment_scenes": "augment.generate",
     "bench": "eval.bench",
     "compare": "runs.compare",
@@ -80,8 +83,9 @@ _MODULES = {
     "fetch": "logs.fetch",
     "group_advantages": "training.objectives",
     "info": "scenarios.info",
-    "load_rig": "rasterizer.rigs",
+    "load_rig": "logs.rigs",
     "load_scenes": "scenarios.loading",
+    "load_sensor_log": "logs.rigs",
     "render": "eval.render",
     "rescore": "eval.rescore",
     "save_scene": "scene.files",
@@ -92,6 +96,7 @@ _MODULES = {
 __all__ = [
     "AgentKind",
     "AreaKind",
+    "BirdsEye",
     "Camera",
     "Command",
     "Control",
@@ -116,6 +121,7 @@ __all__ = [
     "Tracks",
     "VectorSimulator",
     "Vehicle",
+    "Views",
     "augment_scenes",
     "bench",
     "compare",
@@ -128,6 +134,7 @@ __all__ = [
     "info",
     "load_rig",
     "load_scenes",
+    "load_sensor_log",
     "render",
     "rescore",
     "save_scene",

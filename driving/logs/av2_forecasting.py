@@ -67,7 +67,7 @@ def read_log(path: Path) -> Log:
     states, valid = np.zeros((len(ids), step.max() + 1, 5)), np.zeros((len(ids), step.max() + 1), bool)
     states[track, step], valid[track, step] = np.column_stack([table[name] for name in _STATE]), True
     for row in range(len(ids)):
-        _mend_ends(states[row], np.flatnonzero(valid[row]))
+        mend_ends(states[row], np.flatnonzero(valid[row]))
     kinds, sizes = zip(*(_TYPES.get(name.lower(), _OTHER) for name in table["object_type"][first_row].tolist()))
     recorder, size = ids.tolist().index("AV"), np.array(sizes)
     # The recording vehicle is logged at its rear axle, and all others at their centres.
@@ -76,7 +76,7 @@ def read_log(path: Path) -> Log:
     return Log(log_id(path), Tracks(states, size, np.array(kinds), valid, ids=ids), recorder, FORD_FUSION)
 
 
-def _mend_ends(states: Array, steps: Array) -> None:
+def mend_ends(states: Array, steps: Array) -> None:
     """The dataset's smoothing halves a track's speed over its first and last second. Its velocities are unharmed,
     but for the outermost two samples, so there the positions are integrated from them."""
     if len(steps) < 2 * _PADDED_STEPS + 1 or steps[-1] - steps[0] != len(steps) - 1:

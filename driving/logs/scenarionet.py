@@ -15,7 +15,7 @@ import shapely
 from driving.geometry.poses import DT, shifted, wrap_angles
 from driving.geometry.savgol import smooth
 from driving.geometry.vehicle import Vehicle
-from driving.logs.av2_forecasting import FORD_FUSION, _mend_ends
+from driving.logs.av2_forecasting import FORD_FUSION, mend_ends
 from driving.logs.can_poses import retimed
 from driving.logs.log import Log
 from driving.logs.pickles import read_pickle
@@ -149,7 +149,7 @@ def _log(name: str, scenario: Scenario) -> Log:
         states[recorder, :, :3] = retimed(states[recorder, :, :3])
     for row in range(len(states)):
         if dataset == "av2":
-            _mend_ends(states[row], np.flatnonzero(valid[row]))
+            mend_ends(states[row], np.flatnonzero(valid[row]))
         elif dataset == "nuscenes":
             _differentiate(states[row], valid[row])  # The converter leaves each track's last velocity at zero.
     vehicle = _LOGGED_AT_AXLE.get(dataset) or _vehicle(dataset, size[recorder])
