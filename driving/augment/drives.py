@@ -10,7 +10,7 @@ import numpy as np
 from driving.compiled.jit import kernel
 from driving.geometry.path import PathIndex, follow
 from driving.geometry.poses import DT
-from driving.geometry.vehicle import X, Y
+from driving.geometry.vehicle import VX, X, Y
 from driving.planners.expert.planner import Expert
 from driving.scene.observation import Features
 from driving.scene.perturbation import Trail
@@ -18,6 +18,7 @@ from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.simulator import VectorSimulator
+from driving.simulators.vector.stepping import STOOD
 from driving.support.arrays import Array, for_kernel, unchecked
 from driving.support.errors import UnscorableError
 
@@ -52,6 +53,8 @@ class Drive:
         seats = self.simulator.fork([0] * len(steps))
         seats._state.step[:] = steps - self.scene.start - 1
         seats._state.route_segment[:], seats._state.ended[:] = self.route_segments[steps], False
+        stood = np.where(np.abs(self.scene.ego[:, VX]) < STOOD, self.scene.route._arcs[self.route_segments], -np.inf)
+        seats._state.stood_at[:] = [stood[self.scene.start : step].max(initial=-np.inf) for step in steps]
         return seats._place(states), seats._as_controls(np.arange(len(steps)), targets, times)
 
 

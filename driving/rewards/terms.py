@@ -9,7 +9,7 @@ from driving.simulators.vector.telemetry import Telemetry
 from driving.support.arrays import Array
 
 _USUAL_LIMIT = 50 / 3.6  # m/s, where the map has none
-_HALF_LANE = 1.75  # m
+_HALF_LANE, _ROOM = 1.75, 0.7  # m
 
 
 def _excess_speed(step: Telemetry) -> Array:
@@ -20,7 +20,7 @@ def _ran_a_line(step: Telemetry) -> Array:
     return np.maximum(step.red_light, step.stop_sign)
 
 
-# Ours, which are added up. 100 m of progress is worth one collision.
+# Ours, which are added up. A collision costs 500 m of progress.
 
 
 def progress(step: Telemetry) -> Array:
@@ -28,15 +28,17 @@ def progress(step: Telemetry) -> Array:
 
 
 def collision(step: Telemetry) -> Array:
-    return -10.0 * step.collision
+    """Near misses count a little: a good policy collides too seldom to learn from that alone."""
+    near = np.maximum(1.0 - step.clearance / _ROOM, 0.0) * np.minimum(np.abs(step.speed), 1.0)
+    return -50.0 * step.collision - near * (1.0 - step.collision)
 
 
 def offroad(step: Telemetry) -> Array:
-    return -0.2 * step.offroad - 5.0 * step.centre_offroad
+    return -0.2 * step.offroad - 30.0 * step.centre_offroad
 
 
 def red_light(step: Telemetry) -> Array:
-    return -8.0 * _ran_a_line(step)
+    return -30.0 * _ran_a_line(step)
 
 
 def ttc(step: Telemetry) -> Array:

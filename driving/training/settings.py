@@ -56,7 +56,8 @@ class Reinforcement(Settings):
 class Grpo(Reinforcement):
     steps: int = _setting(20_000_000, 1, 1e15)  # simulated, in groups and in finding their states
     batch_size: int = _setting(256, 1, 1 << 20)
-    kl: float = _setting(0.05)
+    kl: float = _setting(0.02)
+    learning_rate: float = _setting(5e-5, 1e-12)
     groups: int = _setting(128, 1, 1 << 14)  # in an iteration
     proposals: int = _setting(6, 1, 256)  # the best-scored ones that join a group
     samples: int = _setting(2, 0, 256)  # noisy copies of the best that join it too
@@ -64,11 +65,11 @@ class Grpo(Reinforcement):
     spread: float = _setting(2.0, 1e-3)  # the temperature of the proposals' weights
     commit: int = _setting(5, 1, 1000)  # steps for which a member keeps its choice
     horizon: int = _setting(50, 1, 1000)
-    scouting: int = _setting(128, 1, 10_000)  # steps driven to find each group's state
-    daring: float = _setting(0.15, 0, 1)  # the share of those steps in which a group's other member drives
+    scouting: int = _setting(96, 1, 10_000)  # steps driven to find each group's state
+    daring: float = _setting(0.4, 0, 1)  # the share of those steps in which a group's other member drives
     updates: int = _setting(16, 1, 10_000)  # in an iteration
     kept: int = _setting(32, 1, 1000)  # iterations whose groups are learned from
-    floor: float = _setting(0.1, 1e-9)  # added to a group's deviation, in costs of a failure
+    floor: float = _setting(0.3, 1e-9)  # added to a group's deviation, in costs of a failure
     median_baseline: bool = False
     terms_apart: bool = False
 

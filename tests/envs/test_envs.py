@@ -40,7 +40,7 @@ def test_a_crash_terminates_and_the_end_truncates(roads):
     blocked = int(envs.reset(seed=0)[0]["agents"][:, 0, 9].argmax())
     seen, rewards, terminated, truncated, _ = zip(*(envs.step(COAST) for _ in range(100)))
     assert np.argmax(terminated, axis=0)[blocked] == 34 and np.argmax(truncated, axis=0)[1 - blocked] == 99
-    assert np.array(rewards)[33:37, blocked] == pytest.approx([0.1, -19.9, 0.0, 0.1], abs=1e-6)
+    assert np.array(rewards)[33:37, blocked] == pytest.approx([0.1, -99.9, 0.0, 0.1], abs=1e-6)
     assert all(one in envs.observation_space for one in seen[::9]) and seen[34]["agents"][
         blocked, 0, 0
     ] == pytest.approx(6)

@@ -13,7 +13,14 @@ from tests.builders import STEPS, mover, straight_road, straight_scene
 
 
 def step(**values):
-    calm = {"progress": 1.0, "speed": 10.0, "speed_limit": 10.0, "ttc": np.inf, "route_length": 200.0}
+    calm = {
+        "progress": 1.0,
+        "speed": 10.0,
+        "speed_limit": 10.0,
+        "ttc": np.inf,
+        "clearance": np.inf,
+        "route_length": 200.0,
+    }
     return driving.Telemetry(*(np.array([{**calm, **values}.get(name, 0.0)]) for name in driving.Telemetry._fields))
 
 
@@ -36,6 +43,7 @@ def test_telemetry_of_a_drive_into_a_parked_car():
     assert np.allclose(seen.progress, 1.0) and np.allclose(seen.speed_limit, 8.0) and not seen.offroad.any()
     # The nose is 4.049 m ahead of the axle, and the car's tail is at 39 m.
     assert np.argmax(seen.collision) == 34 and seen.ttc[13] == np.inf and seen.ttc[24] == pytest.approx(1.0)
+    assert seen.clearance[31:35] == pytest.approx([np.inf, 1.951, 0.951, 0.0])
     assert np.argmax(seen.in_junction) == 48
 
 
@@ -58,9 +66,9 @@ def test_a_stop_sign_counts_unless_the_ego_stood():
 
 
 def test_default_by_hand():
-    assert total(Reward()) == pytest.approx(0.1)
+    assert total(Reward()) == pytest.approx(0.1) and total(Reward(), clearance=0.35) == pytest.approx(-0.4)
     assert total(Reward(weights={"Progress": 2, "collision": 3}), collision=1, speed=12) == pytest.approx(
-        0.2 - 30 - 0.08
+        0.2 - 150 - 0.08
     )
 
 

@@ -46,7 +46,7 @@ MAX_PLAN_STEPS = 100
 _DENSE_COLUMNS = MAX_PLAN_STEPS + 1
 _MAX_CONTROL = 10.0  # m/s²
 _PUSH, _TWITCH = 0.15, 0.035  # m/s² and rad: the leaderboard's noise on throttle and steering
-_STANDING, _STOOD = 0.1, 0.08  # m/s: being blocked, and safely below that
+_STANDING, STOOD = 0.1, 0.08  # m/s: being blocked, and safely below that
 _OVERRUN, _LOST = 1.0, 35.0  # m; a little beyond the scorer's limits, so that it sees them passed
 
 
@@ -101,7 +101,7 @@ def advance(
             state.ego_z[b] = path.z[state.route_segment[b]]
             state.collision[b] = _collision(traffic, state.agents[b], box, state.ego_z[b])
             state.offroad[b] = _off_road(grid_at(addresses[b, GRID]), box)
-            if abs(ego[VX]) < _STOOD:
+            if abs(ego[VX]) < STOOD:
                 state.stood_at[b] = state.progress[b]
             state.ended[b] = _has_ended(stage, path, state, b)
             _disturb(stage, state, b)

@@ -11,7 +11,7 @@ import numpy as np
 from driving.compiled.jit import inline, kernel
 from driving.compiled.pack import Pack, array
 from driving.geometry import traffic as agent
-from driving.geometry.boxes import Box, overlap
+from driving.geometry.boxes import Box, distance, overlap
 from driving.geometry.grid import DRIVABLE, JUNCTION, grid_at, roles_at
 from driving.geometry.poses import DT, LEVEL_GAP, cos_sin
 from driving.geometry.traffic import RED, Traffic, agent_box, traffic_at
@@ -25,6 +25,7 @@ from driving.simulators.vector.state import GRID, STAGE, TRAFFIC, FeatureBuffers
 from driving.support.arrays import Array
 
 LONGEST_TTC = 2.0  # s
+_WIDEST_CLEARANCE = 2.0  # m
 _TTC_STEP = 0.2  # s
 _LINE_CLEARED = 1.3  # m past a line at which the rear axle is when the tail crosses it
 _SIGN_ZONE = 4.0  # m either side of its line, within which the ego's centre must have stood
@@ -46,6 +47,7 @@ class Telemetry(NamedTuple):
     heading_error: Array
     speed_limit: Array  # 0 where the map has none
     ttc: Array  # s until boxes at constant velocity touch, in steps of 0.2; infinite beyond 2 s, or at rest
+    clearance: Array  # m to the nearest agent's box; infinite beyond 2 m
     collision: Array  # the ego overlaps an agent, whoever is at fault
     offroad: Array  # a corner of the ego is off the drivable area
     centre_offroad: Array
@@ -126,6 +128,7 @@ def _measure(addresses: Array, rules_by_row: Array, state: State, features: Feat
             np.float64(seen[HEADING_ERROR_COLUMN]),
             np.float64(seen[LIMIT_COLUMN]),
             _time_to_collision(traffic_at(addresses[b, TRAFFIC]), state.agents[b], box, ego[VX], state.ego_z[b]),
+            _clearance(traffic_at(addresses[b, TRAFFIC]), state.agents[b], box, state.ego_z[b]),
             1.0 * (state.collision[b] >= 0),
             1.0 * state.offroad[b],
             1.0 * (roles & DRIVABLE == 0),
@@ -138,6 +141,18 @@ def _measure(addresses: Array, rules_by_row: Array, state: State, features: Feat
         )
         for column in range(_COLUMNS):
             out[column, b] = values[column]
+
+
+@inline
+def _clearance(traffic: Traffic, agents: Array, ego: Box, z: float) -> float:
+    nearest = math.inf
+    for i in range(len(traffic.halves)):
+        other = agent_box(traffic, agents, i)
+        reach = ego[4] + ego[5] + other[4] + other[5] + _WIDEST_CLEARANCE
+        near = abs(other[0] - ego[0]) < reach and abs(other[1] - ego[1]) < reach
+        if near and agents[i, agent.PRESENT] and abs(agents[i, agent.Z] - z) <= LEVEL_GAP:
+            nearest = min(nearest, distance(ego, other))
+    return nearest if nearest <= _WIDEST_CLEARANCE else math.inf
 
 
 @inline
