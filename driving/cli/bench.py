@@ -22,9 +22,15 @@ def bench(
         Optional[list[str]], Option(help="An argument for the planner's class or factory.", metavar="KEY=VALUE")
     ] = None,
     mode: Annotated[
-        str, Option(help="CLS and Driving Score, or PDMS and EPDMS.", metavar="closed-loop|one-shot")
+        str,
+        Option(
+            help="CLS and Driving Score; PDMS and EPDMS; or EPDMS in two stages.", metavar="closed-loop|one-shot|pseudo"
+        ),
     ] = "closed-loop",
-    traffic: Annotated[str, Option(help="Whether other vehicles react.", metavar="replay|idm")] = "replay",
+    traffic: Annotated[
+        Optional[str],
+        Option(help="Whether other vehicles react.", show_default="replay; idm in pseudo", metavar="replay|idm"),
+    ] = None,
     maps: options.Maps = None,
     images: Annotated[
         str,
@@ -52,7 +58,7 @@ def bench(
     max_agents: Annotated[Optional[int], Option(min=0, help="Keep the N agents nearest the ego.", metavar="N")] = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
-    batch_size: Annotated[int, Option(min=1, help="Scenes in one call of plan_batch.", metavar="N")] = 32,
+    batch_size: Annotated[int, Option(min=1, help="Observations in one call of plan_batch.", metavar="N")] = 32,
     plan_timeout: Annotated[
         float, Option(help="A planner call that takes longer fails its scene.", metavar="SECONDS")
     ] = 30.0,

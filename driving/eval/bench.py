@@ -45,7 +45,7 @@ def bench(
     planner: Any = "pdm-closed",
     *,
     mode: str = "closed-loop",
-    traffic: str = "replay",
+    traffic: str | None = None,
     maps: PathLike | None = None,
     images: str = "auto",
     simulator: str = "vector",
@@ -70,8 +70,10 @@ def bench(
     A planner given by name runs in worker processes, which survive its hangs and crashes. One given as an object,
     class or factory runs in this process, without a time limit, and is never resumed: we cannot tell if it changed.
     On CARLA the planner must be given by name, and each route has a process of its own.
+    `traffic` is by default "idm" in pseudo-simulation, and else "replay".
     """
     began = time.monotonic()
+    traffic = _usual_traffic(mode) if traffic is None else traffic
     _check(mode, traffic, max_agents, batch_size, plan_timeout)
     _check_images(images, mode, simulator)
     count, named, arguments = worker_count(workers), isinstance(planner, str), dict(planner_args or {})
@@ -110,7 +112,7 @@ def bench(
     )
     listing = None if objects else find(scenes)  # type: ignore[arg-type]
     folder = run_folder.default_folder(_run_name(config), config) if out is None else Path(out).expanduser()
-    setup = folder.absolute(), config, planner, arguments, plan_timeout, server
+    setup = folder.absolute(), config, planner, arguments, plan_timeout, server, batch_size
     start = functools.partial(run_in_workers, count=count, fresh=server is not None) if named else run_here
     with claim_folder(folder, run_folder.MARKER, "a run folder"):
         journal = run_folder.RunJournal(folder, config, overwrite)
@@ -136,6 +138,10 @@ def bench(
             write_report(folder, results)
             run_folder.write_results(folder, results)
     return {"format": run_folder.FORMAT, **results, "folder": str(folder)}
+
+
+def _usual_traffic(mode: str) -> str:
+    return "idm" if mode == "pseudo" else "replay"
 
 
 def _check(mode: str, traffic: str, max_agents: int | None, batch_size: int, plan_timeout: float) -> None:
@@ -195,7 +201,8 @@ def _save_objects(scenes: list[Scene], folder: Path) -> list[Path]:
 def _run_name(config: Mapping[str, Any]) -> str:
     parts = [Path(config["scenes"][0]).name[:24], Path(config["planner"].rpartition(":")[2]).name]
     parts += ["carla"] * (config["simulator"] == "carla")
-    parts += [config["mode"]] * (config["mode"] != "closed-loop") + ["idm-traffic"] * (config["traffic"] == "idm")
+    parts += [config["mode"]] * (config["mode"] != "closed-loop")
+    parts += [f"{config['traffic']}-traffic"] * (config["traffic"] != _usual_traffic(config["mode"]))
     return re.sub(r"[^\w.-]", "_", "-".join(parts))
 
 

@@ -25,6 +25,8 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
         notes.append(
             "NAVSIM's formulas on these scenes, with their own ego vehicle: not comparable with navtest scores."
         )
+    elif config["mode"] == "pseudo":
+        notes.append("NAVSIM's two stages with our own start states and traffic: not comparable with navhard scores.")
     else:
         if logged:
             notes.append(
@@ -34,7 +36,8 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
             notes.append(f"CLS and the human's scores are over the {len(logged)} scenes that have a logged human.")
         notes += _route_notes(config, entries)
     if config["traffic"] == "idm" and logged:
-        notes.append("Traffic follows its logged paths by IDM. That is not nuPlan's CLS-R.")
+        unlike = "NAVSIM's reactive traffic" if config["mode"] == "pseudo" else "nuPlan's CLS-R"
+        notes.append(f"Traffic follows its logged paths by IDM. That is not {unlike}.")
     if privileged:
         seen = ["the log's future"] * bool(logged) + ["the hazards' scripts"] * bool(others or is_unofficial(entries))
         notes.append(f"The planner is privileged: it sees {' and '.join(seen)}.")

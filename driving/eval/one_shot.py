@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,12 @@ _CAUSES = {
 _LITTLE_PROGRESS = 0.5
 
 
+def causes_of(parts: Mapping[str, float], enough: float = 1.0) -> list[str]:
+    """What the sub-scores that fall short stand for."""
+    causes = [cause for name, cause in _CAUSES.items() if parts.get(name, 1.0) < enough]
+    return causes + ["little progress"] * bool(parts["ep"] < _LITTLE_PROGRESS)
+
+
 def judge(prepared: Prepared, plan: Plan, previous: Plan | None) -> Outcome:
     if previous is not None and not np.array_equal(plan.times, previous.times):
         plan, previous = at_every_step(plan), at_every_step(previous)
@@ -47,8 +53,7 @@ def judge(prepared: Prepared, plan: Plan, previous: Plan | None) -> Outcome:
         rows = score([prepared], plan.poses[None, None], plan.times, version, HUMAN_FILTER, earlier)[:, 0, 0].tolist()
         parts = {name: rows[row] for name, row in SUB_SCORES[metric].items() if not math.isnan(rows[row])}
         scores.update({metric: rows[TOTAL], **{f"{metric}_{name}": value for name, value in parts.items()}})
-        causes += [cause for name, cause in _CAUSES.items() if parts.get(name, 1.0) < 1.0]
-    causes += ["little progress"] * (scores["epdms_ep"] < _LITTLE_PROGRESS)
+        causes += causes_of(parts if metric == "epdms" else {**parts, "ep": 1.0})  # PDMS's is 0 after any crash
     return Outcome(scores, [Event(cause) for cause in dict.fromkeys(causes)])
 
 

@@ -87,7 +87,7 @@ def _replays(folder: Path, config: Mapping[str, Any], worst_first: Sequence[Mapp
             scene = loader.load(ref)
             if config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, config["max_agents"])
-            replays.append({"scene": entry, "data": replay_of(folder, scene, entry, config["mode"] == "one-shot")})
+            replays.append({"scene": entry, "data": replay_of(folder, scene, entry, config["mode"] != "closed-loop")})
         except InputError as error:
             replays.append({"scene": entry, "error": str(error)})
         if len(replays) == _REPLAYS:

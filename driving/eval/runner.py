@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from driving.compiled.cache import compile_listeners
 from driving.eval.carla_loop import CarlaLoop
 from driving.eval.closed_loop import ClosedLoop
 from driving.eval.one_shot import OneShot
+from driving.eval.pseudo.mode import Pseudo
 from driving.eval.real_images import RealImages
 from driving.metrics.outcome import Outcome
 from driving.planners.builtin import HumanPlan, LogReplay
@@ -27,7 +29,7 @@ from driving.simulators.vector.simulator import scene_seed
 from driving.support.errors import InputError, UnscorableError
 from driving.support.worker import Link
 
-MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot}
+MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot, "pseudo": Pseudo}
 _WITHOUT_HUMAN = ("driving_score",)  # the other scores measure progress against the logged drive
 _COMPILE_ALLOWANCE = 300.0  # s; compiling our kernels is not the planner's time
 
@@ -79,19 +81,22 @@ class Runner:
         arguments: Mapping[str, Any],
         timeout: float,
         server: Server | None,
+        batch_size: int,
     ) -> None:
         self._link, self._folder, self._config, self._loader = link, folder, config, Loader()
         report_compiling(link)
         with link.limit(LOAD_TIMEOUT):
             planner = load_planner(planner, arguments)
-        if config["mode"] == "one-shot" and isinstance(planner, LogReplay):
+        if config["mode"] != "closed-loop" and isinstance(planner, LogReplay):
             planner = HumanPlan()
         self._planner = GuardedPlanner(planner, link, timeout, boxes_for_agents=config["images"] == "boxes")
         self._real_images = RealImages(self._planner.cameras)
         _require_fit(self._planner, config)
         settings = folder, config["traffic"], config["seed"]
-        self._mode = MODES[config["mode"]](*settings) if server is None else CarlaLoop(*settings, server, link)
-        link.send("planner", {"privileged": self._planner.privileged, "batched": self._planner.batched})
+        pseudo = config["mode"] == "pseudo"  # there a batch is made of one scene's frames
+        mode = functools.partial(Pseudo, batch_size=batch_size) if pseudo else MODES[config["mode"]]
+        self._mode: Any = mode(*settings) if server is None else CarlaLoop(*settings, server, link)
+        link.send("planner", {"privileged": self._planner.privileged, "batched": self._planner.batched and not pseudo})
 
     def __call__(self, task: Task) -> None:
         for first in range(0, len(task.jobs), task.batch_size):
@@ -170,7 +175,7 @@ class Runner:
 
 def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
     if planner.is_agent and config["mode"] != "closed-loop":
-        raise InputError("a leaderboard agent gives controls, and one-shot scoring needs a plan. Drop --mode.")
+        raise InputError(f"a leaderboard agent gives controls, and {config['mode']} scoring needs a plan. Drop --mode.")
     if config["images"] == "real" and not any(isinstance(view, Camera) for view in planner.cameras):
         raise InputError("--images real needs a planner that lists a driving.Camera in its `cameras`. Drop --images.")
 

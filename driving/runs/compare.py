@@ -78,6 +78,8 @@ def _against(
         for key in _CONDITIONS
         if before.get(key) != after.get(key)
     ]
+    earlier, later = (results.get("versions", {}).get(metric) for results in (first, second))
+    notes += [f"{metric}'s version differs: {earlier} and {later}"] if earlier and later and earlier != later else []
     changed = [a["id"] for a, b in pairs if "hash" in a and "hash" in b and a["hash"] != b["hash"]]
     notes += [f"{len(changed)} scenes differ in content, such as {changed[0]}"] if changed else []
     notes += [f"{name} is privileged" for name, r in ((baseline, first), (run, second)) if r.get("privileged")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-PREFIXES = {"cls": "cls_", "driving_score": "ds_", "pdms": "pdms_", "epdms": "epdms_"}
+PREFIXES = {"cls": "cls_", "driving_score": "ds_", "pdms": "pdms_", "epdms": "epdms_", "pseudo_epdms": "pseudo_epdms_"}
 
 _PDM_PARTS = {
     "nc": "No at-fault collision",
@@ -48,7 +48,10 @@ LABELS = {
     "comfort": "Comfort, %",
     "pdms": "PDMS",
     "epdms": "EPDMS",
-    **{f"{metric}_{part}": label for metric in ("pdms", "epdms") for part, label in _PDM_PARTS.items()},
+    "pseudo_epdms": "Pseudo-EPDMS",
+    "pseudo_epdms_stage_one": "Stage 1",
+    "pseudo_epdms_stage_two": "Stage 2, weighted",
+    **{f"{metric}_{part}": label for metric in ("pdms", "epdms", "pseudo_epdms") for part, label in _PDM_PARTS.items()},
     "pdms_ddc": "Direction (weight 0)",
 }
 # The leaderboard's names for its infractions, in plain words.

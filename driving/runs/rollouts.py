@@ -71,12 +71,18 @@ def load_rollout(folder: Path, scene: Scene) -> Rollout:
     return Rollout(arrays["ego"], arrays["ego_z"], agents, Signals(scene.signals.lane, arrays["signals"]))
 
 
-def save_plan(folder: Path, scene_id: str, origin: Mapping[str, Any], plan: Plan) -> None:
-    """A one-shot rollout follows from its plan."""
+def save_plan(folder: Path, scene_id: str, origin: Mapping[str, Any], plan: Plan, **more: Array) -> None:
+    """A one-shot rollout follows from its plan. Pseudo-simulation adds the plans of its other frames."""
     header = {"kind": "plan", "format": FORMAT, **origin}
-    write_npz(rollout_path(folder, scene_id), header, {"poses": plan.poses, "times": plan.times})
+    write_npz(rollout_path(folder, scene_id), header, {"poses": plan.poses, "times": plan.times, **more})
 
 
 def load_plan(folder: Path, scene_id: str) -> Plan | None:
-    path = rollout_path(folder, scene_id)
-    return Plan(**read_npz(path, "plan", FORMAT)[1]) if path.exists() else None
+    if not rollout_path(folder, scene_id).exists():
+        return None
+    arrays = load_plan_arrays(folder, scene_id)
+    return Plan(arrays["poses"], arrays["times"])
+
+
+def load_plan_arrays(folder: Path, scene_id: str) -> dict[str, Array]:
+    return read_npz(rollout_path(folder, scene_id), "plan", FORMAT)[1]

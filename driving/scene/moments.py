@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from driving.geometry.path import project_points
+from driving.scene.route import Route
 from driving.scene.routing import derive_route
 from driving.scene.scene import Scene
 from driving.support.errors import UnscorableError
@@ -29,16 +30,21 @@ def moment_id(scene_id: str, moment: int) -> str:
     return f"{scene_id}@{moment * STRIDE / 10:.1f}" if moment else scene_id
 
 
+def route_from(scene: Scene, step: int) -> Route:
+    """After a lane change, NAVSIM's centerline starts from the new lane."""
+    route = scene.route
+    moved = project_points(route._path, scene.ego[step : step + 1])[1][0] > _OFF_CENTERLINE
+    if step > scene.start and moved and route.follows_lanes and len(scene.road_map.lanes.centre.points):
+        fresh = derive_route(scene.road_map, scene.ego[step:])
+        return fresh if fresh.follows_lanes else route
+    return route
+
+
 def at_moment(scene: Scene, moment: int) -> Scene:
     if scene.navsim is not None:
         return scene
     if moment >= moment_count(scene):
         raise UnscorableError("no future: the drive has left the map 5 s after this moment")
-    start, route = scene.start + moment * STRIDE, scene.route
-    # After a lane change, NAVSIM's centerline starts from the new lane.
-    moved = project_points(route._path, scene.ego[start : start + 1])[1][0] > _OFF_CENTERLINE
-    if moment and moved and route.follows_lanes and len(scene.road_map.lanes.centre.points):
-        fresh = derive_route(scene.road_map, scene.ego[start:])
-        route = fresh if fresh.follows_lanes else route
-    ego = scene.ego[: start + FUTURE + 1]
+    start = scene.start + moment * STRIDE
+    ego, route = scene.ego[: start + FUTURE + 1], route_from(scene, start)
     return replace(scene, id=moment_id(scene.id, moment), ego=ego, route=route, start=start, steps=len(ego) - 1 - start)

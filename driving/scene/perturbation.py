@@ -82,10 +82,10 @@ class Trail:
         """(n,) metres that the drive gains in `count` steps from each of `steps`."""
         return self.table[np.minimum(steps + count, len(self.table) - 1), _ARC] - self.table[steps, _ARC]
 
-    def histories(self, steps: Array, perturbations: Array) -> Array:
-        """(n, 21, 11) the 2 s that end in each perturbed state."""
+    def histories(self, steps: Array, perturbations: Array, count: int = HISTORY_STEPS) -> Array:
+        """(n, count + 1, 11) the steps that end in each perturbed state."""
         lengths = np.maximum(_DRIFT_TIME * np.abs(self.table[steps, VX]), _SHORTEST_DRIFT)
-        paces = np.repeat(1.0 + perturbations[:, 2:3], HISTORY_STEPS + 1, axis=1)
+        paces = np.repeat(1.0 + perturbations[:, 2:3], count + 1, axis=1)
         return self._displaced(steps, perturbations, lengths, paces, 0.0, -1.0)[:, ::-1]
 
     def futures(self, steps: Array, perturbations: Array, lengths: Array, paces: Array, aim: float = 0.0) -> Array:

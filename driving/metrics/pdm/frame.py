@@ -86,6 +86,13 @@ def make_frame(
     return frame
 
 
+def with_agents(frame: Frame, states: Array, valid: Array) -> Frame:
+    """A copy in which the same agents move otherwise."""
+    copy = Frame(frame.buffer.copy())
+    _place_agents(copy, for_kernel(states), for_kernel(valid, bool))
+    return copy
+
+
 @kernel
 def _place_agents(frame: Frame, states: Array, valid: Array) -> None:
     origin_x, origin_y, cos0, sin0 = frame.ego[X], frame.ego[Y], frame.cos, frame.sin

@@ -16,15 +16,15 @@ from driving.metrics.pdm.pdm_closed import DENSE_TIMES, Forecast, route_roles
 from driving.metrics.pdm.scoring import DAC, DDC, LK, MULTIPLIER, NC, PROGRESS, SCORE_ROWS, TLC, TTC, Prepared, score
 from driving.scene.actions import NAVSIM_TIMES
 from driving.scene.scene import Scene
-from driving.scene.tracks import Signals, SignalState
-from driving.support.arrays import Array
+from driving.scene.tracks import Signals, SignalState, Tracks
+from driving.support.arrays import Array, unchecked
 from driving.support.errors import UnscorableError
 
 # Stores keep prepared frames. Raise this whenever a pack's layout or the way it is filled changes: older stores are
 # then prepared afresh from their scenes.
 PREPARED_VERSION = 1
 
-_FORGIVABLE = [NC, DAC, DDC, TLC, TTC, LK]
+FORGIVABLE = [NC, DAC, DDC, TLC, TTC, LK]
 _STEP_US = 100_000
 
 
@@ -44,15 +44,17 @@ def forecast(scene: Scene) -> Forecast:
     return Forecast(_state(scene, scene.start), scene.vehicle, agents, signals, scene.road_map, scene.route)
 
 
-def prepare(scene: Scene) -> Prepared:
-    if scene.script is not None:
-        raise UnscorableError("no future: hazards play only in closed loop")
-    start, route, human = scene.start, scene.route, human_plan(scene)
-    ego = _state(scene, start)
-    tracks = scene.tracks._padded(start + AGENT_STEPS).select(steps=slice(start, None))
+def agents_in_play(scene: Scene, steps: int = AGENT_STEPS) -> Tracks:
+    """From the scene's start on, those that the scorer could meet. One is absent while it is on another level."""
+    tracks = scene.tracks.select(steps=slice(scene.start, None))._padded(steps)
     valid = tracks.valid.copy()
-    valid[tracks.valid] = route._on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
-    present = valid.any(1)
+    valid[tracks.valid] = scene.route._on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
+    return unchecked(Tracks, **{**vars(tracks), "valid": valid}).select(valid[:, :AGENT_STEPS].any(1))
+
+
+def lay_out(scene: Scene, tracks: Tracks) -> Prepared:
+    """With `agents_in_play`, but as yet with no reference plan and no human filter."""
+    start, route, ego, tracks = scene.start, scene.route, _state(scene, scene.start), tracks._padded(AGENT_STEPS)
     roles = route_roles(scene.road_map, route)
     red = scene.signals._during(start, STATES) == SignalState.RED
     lights = red.any(1) & (roles[scene.signals.lane] & ON_ROUTE != 0)
@@ -63,10 +65,10 @@ def prepare(scene: Scene) -> Prepared:
     frame = make_frame(
         ego,
         scene.vehicle,
-        tracks.states[present],
-        valid[present],
-        tracks.size[present],
-        tracks.kind[present],
+        tracks.states,
+        tracks.valid,
+        tracks.size,
+        tracks.kind,
         previous_ego=_state(scene, start - EC_GAP) if start >= EC_GAP else (0,),
         history=_history(scene),
         forgiven=(SCORE_ROWS,),
@@ -74,16 +76,23 @@ def prepare(scene: Scene) -> Prepared:
         red_polygons=scene.signals.lane[lights],
         red_active=red[lights],
     )
-    prepared = Prepared(frame, scene.road_map._grid, route._path)
+    return Prepared(frame, scene.road_map._grid, route._path)
+
+
+def prepare(scene: Scene) -> Prepared:
+    if scene.script is not None:
+        raise UnscorableError("no future: hazards play only in closed loop")
+    human, prepared = human_plan(scene), lay_out(scene, agents_in_play(scene))
+    frame = prepared.frame
     if scene.navsim is None:
         expected = forecast(scene)
         references = [expected.best(version) for version in (V1, V2)]
     else:
-        references = [to_local(scene.navsim.reference_plan, ego)] * 2
+        references = [to_local(scene.navsim.reference_plan, frame.ego)] * 2
     for version, reference in zip((V1, V2), references):
         rows = score([prepared], reference[None, None], DENSE_TIMES, version)[:, 0, 0]
         frame.reference[version] = rows[PROGRESS] * rows[MULTIPLIER]
-    frame.forgiven[_FORGIVABLE] = score([prepared], human[None, None], NAVSIM_TIMES, V2)[_FORGIVABLE, 0, 0] == 0
+    frame.forgiven[FORGIVABLE] = score([prepared], human[None, None], NAVSIM_TIMES, V2)[FORGIVABLE, 0, 0] == 0
     return prepared
 
 
