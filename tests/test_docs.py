@@ -22,7 +22,9 @@ def test_the_readme_runs(cli, tmp_path, monkeypatch):
             Path("planners.py").write_text(code)
         elif language == "python":
             exec(code, names)
-        for line in re.findall(r"^driving (.*)", code, re.MULTILINE):
+        # Fetching needs the internet; tests/logs/test_fetch.py runs it against a server of its own.
+        for line in re.findall(r"^driving (?!data fetch)(.*)", code, re.MULTILINE):
+            line = re.sub(r"--minutes \d+", "--steps 2000 --set evaluations=0", line)
             done = cli(*shlex.split(line, comments=True), *([] if line.startswith("compare") else ["--limit", 2]))
             assert done.returncode == 0, done.stderr
     assert names["rewards"].shape == (4, 64) and names["rewards"].std() > 0
@@ -34,6 +36,10 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys):
     assert "'driving_score': 100.0" in capsys.readouterr().out
     names = {}
     exec(blocks("docs/simulator.md")[0][1], names)
+    exec(blocks("docs/environments.md")[0][1], names)
+    assert "reward_comfort" in names["info"] and names["envs"].num_envs == 8
+    Path("a.scenario.toml").write_text(blocks("docs/hazards.md")[0][1])
+    assert len(driving.load_scenes("a.scenario.toml")) == 4
     assert names["group"].done.all() and len(set(names["group"].progress)) == 8
 
 

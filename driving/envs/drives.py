@@ -20,7 +20,6 @@ from driving.scene.observation import Features
 from driving.scene.scene import Scene
 from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, Server
 from driving.simulators.carla.simulator import CarlaSimulator
-from driving.simulators.sensors import camera_sensor
 from driving.simulators.vector.fleet import Fleet
 from driving.simulators.vector.simulator import VectorSimulator, require_traffic
 from driving.simulators.vector.telemetry import measure
@@ -105,7 +104,7 @@ class Drives:
             self._open.close()
             self._carla, scene = None, self._stream.draw(fresh=True)
             self._carla = self._open.enter_context(CarlaSimulator(scene, self._server, traffic=self._traffic))
-            self._carla.mount([camera_sensor(v, scene.vehicle) for v in self.senses.views if isinstance(v, Camera)])
+            self._carla.mount_cameras([view for view in self.senses.views if isinstance(view, Camera)])
         self._views = Views(self.world, Rasterizer(self._drawn, threads=self._threads)) if self._drawn else None
 
     def observe(self, rows: Array | None = None) -> dict[str, Array]:

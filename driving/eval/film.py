@@ -31,7 +31,9 @@ def require_writable(path: Path) -> None:
 
             imageio_ffmpeg.get_ffmpeg_exe()
         except (ImportError, RuntimeError) as error:
-            raise InputError("MP4 needs ffmpeg. Run: pip install 'driving[video]', or write a .gif.") from error
+            raise InputError(
+                "MP4 needs ffmpeg. Run pip install '.[video]' in driving's folder, or write a .gif."
+            ) from error
 
 
 def tiled(images: Sequence[Array], columns: int) -> Array:

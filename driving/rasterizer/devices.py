@@ -18,7 +18,7 @@ WORTH_A_GPU = 4_000_000
 def _obstacle(process_id: int) -> str | None:
     # Keyed by process, because a forked child cannot use the CUDA that its parent started.
     if importlib.util.find_spec("numba_cuda") is None:
-        return "numba-cuda is not installed. Run: pip install 'driving[cuda]'"
+        return "numba-cuda is not installed. Run pip install '.[cuda]' in driving's folder"
     try:
         from numba import cuda
 

@@ -92,7 +92,7 @@ def improve(
         count = min(settings.groups, max(run.steps_left // cost, 8))
         groups, figures = make_groups(count, run.rng)
         samples = _samples(groups, reward, settings, reference if settings.kl else None)
-        memory.add({name: part.cpu().numpy() for name, part in samples.items()})
+        memory.add({name: part.detach().cpu().numpy() for name, part in samples.items()})
         policy.network.train()
         for _ in range(settings.updates):
             inputs = policy.tensors(memory.sample(settings.batch_size, run.rng))

@@ -181,7 +181,7 @@ def test_an_unreachable_server_is_named(cli):
     assert done.returncode == 2 and f"Error: cannot reach the CARLA server at 127.0.0.1:{port}" in done.stderr
     assert "Traceback" not in done.stderr and not os.listdir()
     Path("carla.py").write_text("raise ImportError('no wheel')\n")
-    assert "pip install 'driving[carla]'" in cli("bench", "--simulator", "carla", "--port", port).stderr
+    assert "pip install '.[carla]'" in cli("bench", "--simulator", "carla", "--port", port).stderr
 
 
 def test_what_a_server_cannot_run_is_named(maps, server, road):

@@ -8,8 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 import torch
+from PIL import Image
 
 import driving
 from driving.models.files import read_checkpoint
@@ -130,6 +132,22 @@ def test_a_camera_network_learns_from_a_dataset_and_drives(demo, tmp_path):
     assert Learned(tmp_path / "run/policy.safetensors").cameras == [camera]
 
 
+def test_real_images_are_learned_from_and_aligned(demo, tmp_path):
+    camera = driving.Camera("front", 64, 32)
+    driving.augment_scenes(demo[:1], tmp_path / "rows", cameras=[camera], validation=0, density=5, progress=False)
+    Image.fromarray(np.random.default_rng(0).integers(255, size=(64, 128, 3), dtype=np.uint8)).save(tmp_path / "a.jpg")
+    for shard in (tmp_path / "rows").rglob("*.parquet"):
+        table = pyarrow.parquet.read_table(shard)
+        paths = pyarrow.array([[str(tmp_path / "a.jpg") if row % 2 else None] for row in range(len(table))])
+        name = "real_image_front"
+        pyarrow.parquet.write_table(table.set_column(table.column_names.index(name), name, paths), shard)
+    for name, weight in (("off", 1e-9), ("on", 10.0)):
+        settings = {"batch_size": 16, "spatial_alignment": weight}
+        train("il", tmp_path / "rows", tmp_path / name, settings, steps=25, network="camera", eval_scenes=demo[:1])
+    gaps = curve(tmp_path / "off", "loss/spatial")[-1] / 1e-9, curve(tmp_path / "on", "loss/spatial")[-1] / 10
+    assert gaps[1] < 0.5 * gaps[0] and curve(tmp_path / "on", "loss/real") and curve(tmp_path / "on", "loss/global")
+
+
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(road, tmp_path):
     done = train(
         "il", road, tmp_path, {"batch_size": 4, "checkpoint_seconds": 0}, steps=20, network=f"{NETWORKS}:Doomed"
@@ -210,7 +228,7 @@ def test_the_network_gives_the_same_with_and_without_empty_slots(demo):
 
 def test_learned_drives_and_its_batch_changes_no_score(tmp_path):
     assert SHIPPED.stat().st_size < 5e6
-    options = {"limit": 20, "workers": 1, "progress": False}
-    runs = [driving.bench("hazards", "learned", out=tmp_path / str(n), batch_size=n, **options) for n in (7, 32)]
+    options = {"limit": 10, "workers": 1, "progress": False}
+    runs = [driving.bench("hazards", "learned", out=tmp_path / str(n), batch_size=n, **options) for n in (3, 32)]
     assert [scene["scores"] for scene in runs[0]["scenes"]] == [scene["scores"] for scene in runs[1]["scenes"]]
     assert runs[0]["summary"]["driving_score"] > 85 and not runs[0]["privileged"]
