@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
 
+from driving.eval.pseudo.stages import Stages
+from driving.metrics.pdm.frame import STATES, STEPS
 from driving.metrics.pdm.motion import box_poses
+from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.metrics.pdm.prepare import prepare
 from driving.metrics.route_walk import follow_route
 from driving.metrics.rules import MIN_SPEED
-from driving.runs.rollouts import load_plan, load_rollout, logged_agents
+from driving.runs.rollouts import load_plan, load_plan_arrays, load_rollout, logged_agents
+from driving.scene.moments import STRIDE
 from driving.scene.road_map import LaneMark
 from driving.scene.scene import Scene
+from driving.scene.tracks import Tracks
 from driving.support.arrays import Array
 
 _MARGIN = 65.0  # m around the ego's path
@@ -33,7 +39,6 @@ def _steps_shown(ego: Array, events: Sequence[Mapping[str, Any]]) -> slice:
 
 
 def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bool) -> dict[str, Any]:
-    """Lengths are whole centimetres from the ego's start, and angles hundredths of a radian."""
     plan = load_plan(folder, scene.id) if one_shot else None
     if plan is None:
         rollout = load_rollout(folder, scene)
@@ -41,7 +46,47 @@ def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bo
     else:
         ego = box_poses(prepare(scene).frame, plan.poses, plan.times)
         agents, signals = logged_agents(scene, len(ego)), scene.signals._during(scene.start, len(ego))
-    shown = _steps_shown(ego, entry["events"])
+    return _drawn(scene, ego, agents, signals, entry["events"])
+
+
+def two_stage_replay(folder: Path, scene: Scene, entry: Mapping[str, Any], reactive: bool) -> dict[str, Any]:
+    """Of the side with the lower score: its first stage, and then its second from the start state that weighs most."""
+    stages, plans = Stages(scene, reactive), load_plan_arrays(folder, scene.id)["plans"]
+    group = stages.judge(plans)
+    worse = int(np.argmin(group.stage_one[:, -1] * group.stage_two[:, -1]))
+    side, weights, plans = stages.sides[worse], group.weights[worse], plans[worse]
+    heaviest = int(np.lexsort((group.frames[worse, 1:, -1], -weights))[0])  # of equals, the one that went worst
+    drives, casts = [], []
+    for frame, first, count in ((0, 0, STEPS), (1 + heaviest, STEPS, STATES)):
+        boxes, tracks = (
+            box_poses(side.frames[frame].prepared.frame, plans[frame], DENSE_TIMES),
+            side.traffic[frame].tracks,
+        )
+        states, valid = np.zeros((len(tracks), STEPS + STATES, 5)), np.zeros((len(tracks), STEPS + STATES), bool)
+        states[:, first : first + count], valid[:, first : first + count] = (
+            part[:, :count] for part in side.traffic[frame](boxes)
+        )
+        drives.append(boxes[:count])
+        casts.append((states, tracks.size, tracks.kind, valid))
+    real, ego = replace(side.scenes[0], steps=2 * STEPS), np.concatenate(drives)
+    signals = real.signals._during(real.start, len(ego))
+    data = _drawn(real, ego, Tracks(*map(np.concatenate, zip(*casts))), signals, entry["events"])
+    points = np.rint(100 * (np.vstack([side.ends(plans[0]), side.poses[1:, :2]]) - ego[0, :2])).astype(int).tolist()
+    return {
+        **data,
+        "from": -worse * STRIDE / 10,
+        "jump": STEPS,
+        "end": points[0],
+        "starts": [[*point, weight] for point, weight in zip(points[1:], weights.round(3).tolist())],
+        "side": worse,
+    }
+
+
+def _drawn(
+    scene: Scene, ego: Array, agents: Tracks, signals: Array, events: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    """Lengths are whole centimetres from the ego's start, and angles hundredths of a radian."""
+    shown = _steps_shown(ego, events)
     arcs = follow_route(scene.route, ego)[shown]
     route = scene.route.poses_at(np.arange(arcs.min() - _MARGIN, arcs.max() + _MARGIN))
     human = scene.vehicle.centres(scene.human[: len(ego)][shown]) if scene._has_human else np.zeros((0, 3))
@@ -57,7 +102,7 @@ def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bo
 
     visible = shapely.distance(shapely.multipoints(ego[::5, :2]), road_map._shapes) <= _MARGIN
     seen = agents.valid & (np.abs(agents.states[..., :2] - ego[:, :2]) < _MARGIN).all(-1)
-    blamed = {event.get("agent") for event in entry["events"]}
+    blamed = {event.get("agent") for event in events}
     return {
         "from": shown.start / 10,
         "seconds": stride / 10,

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from driving.eval.notes import versions_for
-from driving.eval.replay import replay_of
+from driving.eval.replay import replay_of, two_stage_replay
 from driving.runs.folder import REPORT
 from driving.runs.labels import CAUSES, LABELS, PREFIXES, ROUTE_FIGURES, ability_rows, number
 from driving.scenarios.listing import SceneRef
@@ -87,7 +87,11 @@ def _replays(folder: Path, config: Mapping[str, Any], worst_first: Sequence[Mapp
             scene = loader.load(ref)
             if config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, config["max_agents"])
-            replays.append({"scene": entry, "data": replay_of(folder, scene, entry, config["mode"] != "closed-loop")})
+            if config["mode"] == "pseudo":
+                data = two_stage_replay(folder, scene, entry, config["traffic"] == "idm")
+            else:
+                data = replay_of(folder, scene, entry, config["mode"] == "one-shot")
+            replays.append({"scene": entry, "data": data})
         except InputError as error:
             replays.append({"scene": entry, "error": str(error)})
         if len(replays) == _REPLAYS:

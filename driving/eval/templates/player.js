@@ -43,6 +43,17 @@ function play(figure) {
     pen.restore();
   }
 
+  function startStates() {
+    pen.fillStyle = "#ffd23f";
+    for (const [x, y, weight] of data.starts) {
+      pen.beginPath();
+      pen.arc(x, y, 22 + 58 * Math.sqrt(weight), 0, 2 * Math.PI);
+      pen.fill();
+    }
+    const [x, y] = data.end;
+    for (const tilt of [-70, 70]) stroke(outline([x - 70, y - tilt, x + 70, y + tilt]), "#fff", 20);
+  }
+
   function draw() {
     const frame = Number(slider.value);
     const scale = canvas.width / VIEW_WIDTH;
@@ -60,13 +71,15 @@ function play(figure) {
       stroke(path, kind === 0 ? "#ffffff20" : kind > 2 ? "#d9b84a" : "#c8cdd4", 12, kind % 2 ? [200, 300] : []);
     }
     for (const [points, states] of data.signals) stroke(outline(points), SIGNAL_COLOURS[states[frame]], 50);
-    stroke(outline(data.ego.slice(0, 3 * frame + 3).filter((_, i) => i % 3 < 2)), "#3b9dff", 16);
+    const since = frame >= data.jump ? data.jump : 0;
+    stroke(outline(data.ego.slice(3 * since, 3 * frame + 3).filter((_, i) => i % 3 < 2)), "#3b9dff", 16);
     for (const agent of data.agents) {
       const colour = agent.blamed ? "#ff7a2f" : agent.kind === 0 ? "#b9c0ca" : agent.kind < 3 ? "#e58ad8" : "#8d8568";
       if (agent.present[frame] === "1") box(agent.poses, frame, agent.size, colour);
     }
     box(data.ego, frame, data.size, "#3b9dff");
     box(data.human, frame, data.size, null, "#34c77b");
+    if (data.starts) startStates();
     clock.textContent = (data.from + frame * data.seconds).toFixed(1) + " s";
   }
 
