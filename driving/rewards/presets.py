@@ -24,7 +24,8 @@ class Term(NamedTuple):
 class Preset(NamedTuple):
     terms: Mapping[str, Term]
     endings: tuple[str, ...] = ("collision", "centre_offroad")  # flags of Telemetry that end an episode
-    one_shot: bool = False
+    one_shot: bool = False  # it judges whole plans
+    two_stages: bool = False
 
 
 _PDMS = {
@@ -68,4 +69,5 @@ PRESETS = {
     ),
     "pdms": Preset(_PDMS, one_shot=True),
     "epdms": Preset(_EPDMS, one_shot=True),
+    "pseudo": Preset(_EPDMS, one_shot=True, two_stages=True),
 }

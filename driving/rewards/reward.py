@@ -33,7 +33,8 @@ class Reward:
         if self.preset not in PRESETS:
             raise InputError(f"unknown reward preset {preset!r}. Use {', '.join(PRESETS)}.")
         chosen = PRESETS[self.preset]
-        self.one_shot, self._endings, self._terms = chosen.one_shot, chosen.endings, dict(chosen.terms)
+        self.one_shot, self.two_stages = chosen.one_shot, chosen.two_stages
+        self._endings, self._terms = chosen.endings, dict(chosen.terms)
         for key, weight in (weights or {}).items():
             name = self._add(key) if callable(key) or ":" in key else self._known(key)
             self._terms[name] = self._terms[name]._replace(weight=_checked_weight(name, weight))

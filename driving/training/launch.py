@@ -35,6 +35,7 @@ from driving.training.imitation import imitate
 from driving.training.job import MARKER, Job, open_folder
 from driving.training.run import Run
 from driving.training.shots import Shots
+from driving.training.two_stages import TwoStages
 
 _TRAIN_SCENES = 46_000  # of the unbounded suite, unless --limit says otherwise
 _STEPS_A_ROW = {"il": 1, "grpo": 2000, "ppo": 100}  # a short run needs no more rows than this leaves it
@@ -73,6 +74,8 @@ def launch(job: Job) -> dict[str, Any]:
 
 def _learn_by_driving(job: Job, run: Run, stream: SceneStream, reference: Policy | None) -> None:
     settings, policy, reward = job.settings, run.policy, job.reward
+    if reward.two_stages:
+        return grpo.improve(run, settings, reward, TwoStages(stream, policy, reward, settings), reference)
     if reward.one_shot:
         return grpo.improve(run, settings, reward, Shots(stream, policy, reward, settings, job.threads), reference)
     rows = min(settings.rows, max(run.steps_left // _STEPS_A_ROW[job.algorithm], 16))
@@ -110,9 +113,10 @@ def _policy(job: Job, datasets: list[Any]) -> Policy:
 
 
 def _sources(job: Job) -> Any:
-    selection = {**job.selection, "one_shot": job.reward.one_shot, "progress": job.progress}
+    moments = job.reward.one_shot and not job.reward.two_stages  # a one-shot scene ends before the second stage
+    selection = {**job.selection, "one_shot": moments, "progress": job.progress}
     objects = as_scene_objects(job.scenes)
-    if objects and job.reward.one_shot:
+    if objects and moments:
         return [at_moment(scene, moment) for scene in objects for moment in range(moment_count(scene))]
     if not objects and absolute_names(job.scenes) == ["train"] and not selection["limit"]:
         if job.reward.one_shot:

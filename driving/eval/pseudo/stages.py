@@ -14,14 +14,15 @@ from driving.metrics.pdm.frame import STEPS, V2
 from driving.metrics.pdm.prepare import FORGIVABLE, forecast, human_plan, lay_out
 from driving.metrics.pdm.reactive import ReactiveFrame
 from driving.metrics.pdm.scoring import EC, SUB_SCORES
-from driving.metrics.pdm.two_stage import Group, aggregate
+from driving.metrics.pdm.two_stage import Group, aggregate, start_weights
 from driving.scene.actions import Plan
-from driving.scene.moments import STRIDE
-from driving.scene.scene import Scene
+from driving.scene.moments import STRIDE, route_from
+from driving.scene.scene import MAX_ID_LENGTH, Scene
 from driving.support.arrays import Array
 from driving.support.errors import UnscorableError
 
 _ROWS = [row for row in SUB_SCORES["epdms"].values() if row != EC]
+_LONGEST_ID = MAX_ID_LENGTH - len("@-0.5#12")
 
 
 class Side:
@@ -43,6 +44,10 @@ class Side:
         """(..., 2) the world points at which plans (..., T, 3) for the real frame end."""
         return to_world(plans[..., -1, :2], self.poses[0])
 
+    def weights(self, plans: Array) -> Array:
+        """(..., n) that those plans give the start states."""
+        return start_weights(self.ends(plans), self.poses[1:, :2])
+
 
 class Stages:
     """Both sides of a scene: now, and 0.5 s earlier."""
@@ -62,6 +67,11 @@ class Stages:
         return aggregate(rows[..., _ROWS], rows[0, :, EC], ends, np.array([side.poses[1:, :2] for side in self.sides]))
 
 
+def delay_count(scene: Scene) -> int:
+    """How many real frames, 0.5 s apart, the scene has room for; at least one, which `real_frame` may refuse."""
+    return max(min(scene.steps - 1, len(scene.ego) - 1 - 2 * STEPS - scene.start), 0) // STRIDE + 1
+
+
 def real_frame(scene: Scene, delay: int = 0) -> Scene:
     """The scene at its start, or `delay` steps on; but never before it has 0.5 s of history."""
     if scene.script is not None:
@@ -69,4 +79,5 @@ def real_frame(scene: Scene, delay: int = 0) -> Scene:
     start = max(scene.start + delay, STRIDE)
     if len(scene.ego) <= start + 2 * STEPS:
         raise UnscorableError("no future: pseudo-simulation needs 8 s of logged drive after the start")
-    return replace(scene, start=start, steps=STEPS, navsim=None)
+    route = route_from(scene, start)
+    return replace(scene, id=scene.id[:_LONGEST_ID], route=route, start=start, steps=STEPS, navsim=None)
