@@ -11,7 +11,8 @@ import numpy as np
 from driving.eval.pseudo.grid import ROW_SPACING, Grid, distances
 from driving.geometry.polylines import arc_lengths, interpolate
 from driving.geometry.poses import to_local
-from driving.geometry.vehicle import VX
+from driving.geometry.vehicle import AX, AY, VX
+from driving.metrics import comfort_bounds as bounds
 from driving.metrics.pdm.frame import OVERLAPS_AT_START, STATES, STEPS, V2
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.metrics.pdm.prepare import agents_in_play, lay_out
@@ -77,7 +78,9 @@ def find_starts(scene: Scene, second: Scene) -> Starts:
 def _generate(scene: Scene, second: Scene) -> Starts:
     """The human's own point comes first. Each next is the least like those before, and rather near than far."""
     grid, real = Grid(scene), lay_out(scene, agents_in_play(scene))
-    allowed = _multipliers(real, grid.drive(0.0, 0.0)[None, :STATES])[0]
+    human = grid.drive(0.0, 0.0)[:STATES]
+    # What the human does on the way there is allowed, since it may be a fault of the map or of the labels.
+    least, most_effort = _multipliers(real, human[None])[0], np.maximum(_effort(human), 1.0)
     tracks = [agents_in_play(side) for side in sides(second)]
     closeness = np.exp(-0.5 * np.square(grid.points / _SPREAD).sum(1))
     unlikeness = np.full(len(grid.points), np.ptp(grid.points / _UNITS, axis=0).sum())
@@ -86,7 +89,7 @@ def _generate(scene: Scene, second: Scene) -> Starts:
     while len(chosen) < MOST and unlikeness.any():
         index = int(np.argmax(np.where(unlikeness > 0, closeness * unlikeness, -1.0)))
         unlikeness[index], drive = 0.0, grid.drive(*grid.points[index])
-        if (_multipliers(real, drive[None, :STATES])[0] < allowed).any():
+        if (_effort(drive[:STATES]) > most_effort).any() or (_multipliers(real, drive[None, :STATES]) < least).any():
             continue
         drive = drive[STEPS - HISTORY_STEPS :]
         if all(map(_has_a_way_on, sides(replace(second, ego=drive)), tracks)):
@@ -94,6 +97,12 @@ def _generate(scene: Scene, second: Scene) -> Starts:
             drives.append(drive)
             unlikeness = np.minimum(unlikeness, np.hypot(*((grid.points - grid.points[index]) / _UNITS).T))
     return Starts(grid.points[chosen], np.array(drives))
+
+
+def _effort(states: Array) -> Array:
+    """(3,) the hardest braking, speeding up and cornering, as shares of nuPlan's bounds on comfort."""
+    limits = [*bounds.LONGITUDINAL_ACCELERATION, bounds.LATERAL_ACCELERATION[1]]
+    return np.array([states[:, AX].min(), states[:, AX].max(), np.abs(states[:, AY]).max()]) / limits
 
 
 def _multipliers(prepared: Prepared, drives: Array) -> Array:
