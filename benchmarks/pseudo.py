@@ -274,6 +274,7 @@ def main():
     for name, *row in zip(planners, means["cls"], means["two_stage"], means["one_stage"]):
         print("| {} | {:.3f} | {:.3f} | {:.3f} |".format(name, *row))
     everyone, good = np.ones(len(planners), bool), means["cls"] > GOOD
+    noisy = np.isin(list(planners), list(NOISY))
     figures = {
         **correlations(scores, everyone, logs),
         "scenes": len(scenes),
@@ -281,6 +282,8 @@ def main():
         "starts_a_scene": means["starts"].mean(),
         "equal_weights": means["equal_weights"].mean(),
         "cls_above_0.5": correlations(scores, good, logs) if good.sum() > 2 else None,
+        "noisy": correlations(scores, noisy, logs),
+        "not_noisy": correlations(scores, ~noisy, logs),
         "without_tlc_lk_ec": correlations(scores, everyone, logs, "reduced_"),
     }
     write_atomically(arguments.plot, plot(means, planners, figures))
