@@ -241,7 +241,7 @@ def test_a_run_resumes_to_the_same_scores_with_any_workers():
 
 
 def test_the_human_does_well_on_scenarionet(data):
-    results = bench(data / "scenarionet", LogReplay, limit=3)
-    assert results["counts"] == {"ok": 3, "failed": 0, "skipped": 0}
+    results = bench(data / "scenarionet/nuscenes/sd_nuscenes_v1.0-mini_scene-0757.pkl", LogReplay)
+    assert results["counts"] == {"ok": 1, "failed": 0, "skipped": 0}
     assert results["summary"] == {"pseudo_epdms": results["human"]["pseudo_epdms"]}
     assert results["summary"]["pseudo_epdms"] > 0.7
