@@ -13,8 +13,8 @@ def bench(
     planner: Annotated[
         str,
         Option(
-            help="constant-velocity, idm, pdm-closed, expert, log-replay, file.py:NAME, module:NAME, or a CARLA "
-            "leaderboard agent's file.",
+            help="constant-velocity, idm, pdm-closed, expert, log-replay, file.py:NAME, module:NAME, a training run, "
+            "a CARLA leaderboard agent's file, a NAVSIM agent's YAML, or saved plans (.npz, submission.pkl).",
             metavar="NAME",
         ),
     ] = "pdm-closed",
@@ -32,6 +32,17 @@ def bench(
         Option(help="Whether other vehicles react.", show_default="replay; idm in pseudo", metavar="replay|idm"),
     ] = None,
     maps: options.Maps = None,
+    split: Annotated[
+        Optional[str], Option(help="A NAVSIM split: its YAML file, or its name, such as navtest.", metavar="FILE")
+    ] = None,
+    openscene: Annotated[
+        Optional[str],
+        Option(help="The logs and sensors for a metric cache.", show_default="OPENSCENE_DATA_ROOT", metavar="DIR"),
+    ] = None,
+    team: Annotated[
+        Optional[list[str]],
+        Option(help="For submission.pkl: team_name, authors, email, institution or country.", metavar="KEY=TEXT"),
+    ] = None,
     images: Annotated[
         str,
         Option(
@@ -70,6 +81,9 @@ def bench(
         mode=mode,
         traffic=traffic,
         maps=maps,
+        split=split,
+        openscene=openscene,
+        team={key.strip(): text for key, _, text in (pair.partition("=") for pair in team or [])},
         images=images,
         simulator=simulator,
         host=host,

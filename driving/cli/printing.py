@@ -38,7 +38,7 @@ def _span(key: str, interval: Sequence[float] | None, sign: str = "") -> str | N
 
 def print_results(results: Mapping[str, Any]) -> None:
     from driving.eval.notes import versions_for
-    from driving.runs.folder import FAILED_ROUTES, LEADERBOARD, REPORT, TABLE
+    from driving.runs.folder import FAILED_ROUTES, LEADERBOARD, NAVSIM_TABLES, REPORT, SUBMISSION, TABLE
 
     folder, versions = Path(results["folder"]), versions_for(results["versions"], results["scenes"])
     _print_hazards(results.get("hazards", {}))
@@ -58,7 +58,9 @@ def print_results(results: Mapping[str, Any]) -> None:
     print_table([row if human else row[:-1] for row in rows])
     _print_abilities(results)
     print("", *results["notes"], sep="\n")
-    for label, pattern in (("Leaderboard results", f"{LEADERBOARD}*.json"), ("Failed routes", f"{FAILED_ROUTES}*.xml")):
+    files = [("Leaderboard results", f"{LEADERBOARD}*.json"), ("Failed routes", f"{FAILED_ROUTES}*.xml")]
+    files += [*(("NAVSIM's table", name) for name in NAVSIM_TABLES.values()), ("Submission", SUBMISSION)]
+    for label, pattern in files:
         for path in sorted(folder.glob(pattern), key=lambda path: path.stem):
             print(f"{label}: {path}")
     print(f"Report: {folder / REPORT}")

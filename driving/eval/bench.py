@@ -20,7 +20,12 @@ from driving.eval.leaderboard_files import write_leaderboard_files
 from driving.eval.notes import image_sources, notes_on, versions_for
 from driving.eval.report import write_report
 from driving.eval.runner import MODES, Runner, problem_entry
+from driving.eval.tokens import results as tokens
+from driving.eval.tokens.stored import StoredRunner
+from driving.logs.navsim.splits import Split, find_split, read_split
+from driving.logs.navsim.submissions import TEAM
 from driving.planners.loading import fingerprint
+from driving.planners.saved import SavedPlans, plans_file
 from driving.runs import folder as run_folder
 from driving.runs.rollouts import file_stem
 from driving.runs.statistics import summarise
@@ -47,6 +52,9 @@ def bench(
     mode: str = "closed-loop",
     traffic: str | None = None,
     maps: PathLike | None = None,
+    split: PathLike | None = None,
+    openscene: PathLike | None = None,
+    team: Mapping[str, str] | None = None,
     images: str = "auto",
     simulator: str = "vector",
     host: str | None = None,
@@ -70,12 +78,17 @@ def bench(
     A planner given by name runs in worker processes, which survive its hangs and crashes. One given as an object,
     class or factory runs in this process, without a time limit, and is never resumed: we cannot tell if it changed.
     On CARLA the planner must be given by name, and each route has a process of its own.
-    `traffic` is by default "idm" in pseudo-simulation, and else "replay".
+    `traffic` is by default "idm" in pseudo-simulation, and else "replay". `split`, `openscene` and `team` go with
+    NAVSIM's tokens: see docs/navsim.md.
     """
     began = time.monotonic()
     traffic = _usual_traffic(mode) if traffic is None else traffic
     _check(mode, traffic, max_agents, batch_size, plan_timeout)
     _check_images(images, mode, simulator)
+    _check_navsim_options(openscene, team or {})
+    planner = os.fspath(planner) if isinstance(planner, os.PathLike) else planner
+    split_file = None if split is None else find_split(split)
+    chosen = None if split_file is None else _chosen(split_file, mode, only, limit)
     count, named, arguments = worker_count(workers), isinstance(planner, str), dict(planner_args or {})
     server = _server(simulator, host, port, server_timeout, mode, named)
     objects = as_scene_objects(scenes)
@@ -90,6 +103,8 @@ def bench(
         "simulator": simulator,
         "images": images,
         "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
+        "split": split_file and str(split_file),
+        "openscene": None if openscene is None else os.path.abspath(os.path.expanduser(openscene)),
         "only": only,
         "limit": limit,
         "other_egos": other_egos,
@@ -105,27 +120,33 @@ def bench(
         one_shot=mode == "one-shot",
         other_egos=other_egos,
         only=only,
-        limit=limit,
+        limit=None if chosen and chosen.groups else limit,
         seed=seed,
         maps=maps,
+        split=chosen,
         progress=progress,
     )
     listing = None if objects else find(scenes)  # type: ignore[arg-type]
     folder = run_folder.default_folder(_run_name(config), config) if out is None else Path(out).expanduser()
-    setup = folder.absolute(), config, planner, arguments, plan_timeout, server, batch_size
     start = functools.partial(run_in_workers, count=count, fresh=server is not None) if named else run_here
     with claim_folder(folder, run_folder.MARKER, "a run folder"):
         journal = run_folder.RunJournal(folder, config, overwrite)
         try:
             listing = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
+            kinds, saved = _token_kinds(listing, config, chosen), plans_file(planner)
+            plans = None if saved is None else _saved_plans(saved, listing, config, bool(kinds))
+            setup = folder.absolute(), config, plans or planner, arguments, plan_timeout, server, batch_size, kinds
+            handler: tuple[Any, Sequence[Any]] = Runner, setup
+            if plans is not None and kinds == {"store"} and traffic == "replay":
+                handler = StoredRunner, (folder.absolute(), plans)
             dispatcher = Dispatcher(listing.refs, journal, MODES[mode].HEADLINE, caretaker)
             total, left = len(listing.refs), len(dispatcher.jobs)
             with Progress(config["planner"], total, total - left, visible=progress) as bar:
                 resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)
                 bar.say(f"Running {config['planner']} on {total} {mode} scenes{resumed}")
                 share = max(math.ceil(left / (count if named else 1)), 1)  # so that no worker stands idle
-                dispatcher.run(functools.partial(start, Runner, setup), min(batch_size, share), bar)
-            results = _results(config, listing, dispatcher)
+                dispatcher.run(functools.partial(start, *handler), min(batch_size, share), bar)
+            results = _results(config, listing, dispatcher, chosen, plans)
         except InputError:
             journal.discard_if_empty()
             raise
@@ -135,6 +156,8 @@ def bench(
             plan_ms = statistics.median(dispatcher.plan_ms) if dispatcher.plan_ms else None
             results["timing"] = {"seconds": time.monotonic() - began, "plan_ms": plan_ms}
             write_leaderboard_files(folder, results)
+            if "tokens" in results:
+                tokens.write_navsim_files(folder, results, {**(plans.team if plans else {}), **(team or {})})
             write_report(folder, results)
             run_folder.write_results(folder, results)
     return {"format": run_folder.FORMAT, **results, "folder": str(folder)}
@@ -148,14 +171,62 @@ def _check(mode: str, traffic: str, max_agents: int | None, batch_size: int, pla
     if mode not in MODES:
         raise InputError(f"unknown --mode {mode!r}. Use {' or '.join(MODES)}.")
     require_traffic(traffic)
-    if mode == "one-shot" and traffic != "replay":
-        raise InputError("one-shot scores replay the log, as NAVSIM's do. Drop --traffic, or use --mode closed-loop.")
     if max_agents is not None and max_agents < 0:
         raise InputError(f"--max-agents must be 0 or more, not {max_agents}")
     if batch_size < 1:
         raise InputError(f"--batch-size must be 1 or more, not {batch_size}")
     if not 0 < plan_timeout < math.inf:
         raise InputError(f"--plan-timeout must be a positive number of seconds, not {plan_timeout}")
+
+
+def _check_navsim_options(openscene: PathLike | None, team: Mapping[str, str]) -> None:
+    if openscene is not None and not Path(openscene).expanduser().is_dir():
+        raise InputError(f"--openscene {openscene} is no folder. Give the one that holds navsim_logs and sensor_blobs.")
+    for key, value in team.items():
+        if key not in TEAM or not isinstance(value, str):
+            raise InputError(f"--team {key}={value} is not a field with its text. Use {', '.join(TEAM)}.")
+
+
+def _chosen(path: Path, mode: str, only: str | None, limit: int | None) -> Split:
+    """The split as this run takes it: by groups in two stages, and else by its real tokens."""
+    split = read_split(path)
+    if mode != "pseudo":
+        return split._replace(groups=())
+    if not split.groups:
+        raise InputError(f"{path} pairs no second stage. Use --mode one-shot, or a split such as navhard_two_stage.")
+    if only or (limit is not None and limit < 1):
+        raise InputError("two stages are scored in whole groups. Drop --only, and give --limit N for N of them.")
+    return split.of_groups(limit)
+
+
+def _token_kinds(listing: Listing, config: Mapping[str, Any], split: Split | None) -> frozenset[str]:
+    """The kinds of source in a run of NAVSIM's tokens. Any other run skips the tokens that it finds."""
+    found, mode = [ref for ref in listing.refs if ref.is_token], config["mode"]
+    if len(found) == len(listing.refs) and mode != "closed-loop":
+        if mode == "pseudo" and split is None:
+            raise InputError("a second stage of NAVSIM's tokens comes with its split. Add --split navhard_two_stage.")
+        if config["max_agents"] is not None:
+            raise InputError("--max-agents would change NAVSIM's scores of its tokens. Leave it out.")
+        return frozenset(ref.kind for ref in found)
+    if len(found) == len(listing.refs):
+        raise InputError("NAVSIM's tokens are single frames, and cannot be driven in closed loop. Add --mode one-shot.")
+    if split is not None:
+        raise InputError("--split chooses among NAVSIM's tokens. Give only a metric cache or OpenScene logs with it.")
+    if mode == "one-shot" and config["traffic"] != "replay":
+        raise InputError("one-shot scores replay the log, as NAVSIM's do. Drop --traffic, or use --mode closed-loop.")
+    listing.refs = [ref for ref in listing.refs if not ref.is_token]
+    listing.problems += [Problem(ref.id, "skipped", "NAVSIM's tokens need a run of their own") for ref in found]
+    return frozenset()
+
+
+def _saved_plans(path: Path, listing: Listing, config: Mapping[str, Any], of_tokens: bool) -> SavedPlans:
+    if config["mode"] != "one-shot" and not of_tokens:
+        raise InputError(f"{path.name} holds one plan for each scene. Add --mode one-shot.")
+    if config["planner_args"] or config["images"] == "real":
+        raise InputError("saved plans take no arguments and see no images. Drop --planner-arg and --images.")
+    plans = SavedPlans(path)
+    plans.require_use_for([ref.id for ref in listing.refs])
+    return plans
 
 
 def _check_images(images: str, mode: str, simulator: str) -> None:
@@ -206,7 +277,9 @@ def _run_name(config: Mapping[str, Any]) -> str:
     return re.sub(r"[^\w.-]", "_", "-".join(parts))
 
 
-def _results(config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher) -> dict[str, Any]:
+def _results(
+    config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher, split: Split | None, plans: SavedPlans | None
+) -> dict[str, Any]:
     mode = MODES[config["mode"]]
     entries = [dispatcher.entries[ref.id] for ref in listing.refs]
     entries += [problem_entry(problem, mode.HEADLINE) for problem in listing.problems]
@@ -219,12 +292,21 @@ def _results(config: Mapping[str, Any], listing: Listing, dispatcher: Dispatcher
         {**entry, "scores": zeros} if entry["status"] == "failed" and "human" not in entry else entry
         for entry in entries
     ]
+    versions, extras, notes = dict(zip(mode.HEADLINE, mode.VERSIONS)), {}, []
+    groups = split.groups if split else ()
+    if listing.refs[0].is_token:
+        extras = tokens.close_tokens(entries, groups, config["traffic"] == "idm")
+        versions = dict.fromkeys(versions, tokens.TWO_STAGE_VERSION) if groups else versions
+    if listing.refs[0].is_token or plans is not None:
+        extras["tokens"] = tokens.count_tokens(entries, None if plans is None else plans.ids)
+        notes = tokens.token_notes(entries, extras["tokens"], bool(groups))
     return {
         "config": config,
         **summarise(entries, mode.HEADLINE),
+        **extras,
         "privileged": dispatcher.privileged,
         "image_sources": image_sources(entries),
-        "versions": versions_for(dict(zip(mode.HEADLINE, mode.VERSIONS)), entries),
-        "notes": notes_on(config, entries, dispatcher.privileged),
+        "versions": versions_for(versions, entries),
+        "notes": notes + notes_on(config, entries, dispatcher.privileged),
         "scenes": entries,
     }

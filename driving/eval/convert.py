@@ -9,7 +9,8 @@ from typing import Any
 
 from driving.compiled.threads import worker_count
 from driving.eval.runner import report_compiling
-from driving.metrics.pdm.prepare import PREPARED_VERSION, prepare
+from driving.eval.tokens.scoring import facts_of, prepare_any
+from driving.metrics.pdm.prepare import PREPARED_VERSION
 from driving.scenarios.listing import Problem, SceneRef, Sources, absolute_names, list_scenes, nothing_to_run
 from driving.scenarios.loading import Loader
 from driving.scene import store
@@ -46,6 +47,7 @@ def convert(
     with claim_folder(folder, store.MARKER, "a store"):
         _make_room(folder, settings, {ref.id: ref.stamp for ref in listing.refs}, overwrite)
         writer, complete = store.StoreWriter(folder, settings), False
+        of_tokens = all(ref.is_token for ref in listing.refs)
         try:
             done = {entry["id"] for entry in writer.entries}
             tasks = deque(ref for ref in listing.refs if ref.id not in done)
@@ -54,11 +56,12 @@ def convert(
                 listing.problems += _fill(writer, tasks, ranks, count, bar)
             complete = bool(writer.entries)
         finally:
-            writer.close(complete)
+            failed = {problem.id: problem.reason for problem in listing.problems if problem.status == "failed"}
+            writer.close(complete, failed if of_tokens else None)
     if not complete:
         raise nothing_to_run(listing.problems)
     return {
-        "scenes": len(writer.entries),
+        "scenes": sum("token" not in entry for entry in writer.entries),
         "one_shot_scenes": sum(len(entry["frames"]) for entry in writer.entries),
         "problems": [problem._asdict() for problem in listing.problems],
     }
@@ -90,7 +93,7 @@ def _fill(
             if ref is None:
                 raise RuntimeError(f"a worker {content} as it started")
             if kind == "scene":
-                scene, road, moments, frames = content
+                scene, road, moments, frames, extras = content
                 spans = {"scene": writer.put(scene), "map": writer.put(road)}
                 prepared = [[writer.put(blob) for blob in frame] for frame in frames]
                 writer.commit(
@@ -101,6 +104,7 @@ def _fill(
                         "moments": moments,
                         **spans,
                         "frames": prepared,
+                        **extras,
                     }
                 )
             else:
@@ -121,9 +125,13 @@ class _Converter:
             scene = self._loader.load(ref)
             with contextlib.suppress(UnscorableError):  # too short for PDMS, but good for closed loop
                 for moment in range(moment_count(scene)):
-                    blobs = [pack.buffer.tobytes() for pack in prepare(at_moment(scene, moment))]
+                    blobs = [
+                        pack.buffer.tobytes()
+                        for pack in prepare_any(scene if scene.token else at_moment(scene, moment))
+                    ]
                     frames.append([shared.setdefault(blob, blob) for blob in blobs])
         except Exception as error:
             self._link.send("problem", Problem.of(ref.id, error))
         else:
-            self._link.send("scene", (*store.scene_blobs(scene), moment_count(scene), frames))
+            extras = {} if scene.token is None else {"token": facts_of(scene)}
+            self._link.send("scene", (*store.scene_blobs(scene), moment_count(scene), frames, extras))

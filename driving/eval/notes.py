@@ -21,7 +21,10 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
     logged = [entry for entry in entries if entry.get("human")]
     others = [entry for entry in entries if entry.get("human") == {}]
     notes = []
-    if config["mode"] == "one-shot":
+    of_tokens = any("origin" in entry for entry in entries)
+    if of_tokens:
+        notes += ["Vehicles react as in NAVSIM's reactive traffic."] * (config["traffic"] == "idm")
+    elif config["mode"] == "one-shot":
         notes.append(
             "NAVSIM's formulas on these scenes, with their own ego vehicle: not comparable with navtest scores."
         )
@@ -35,11 +38,12 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
         if logged and others:
             notes.append(f"CLS and the human's scores are over the {len(logged)} scenes that have a logged human.")
         notes += _route_notes(config, entries)
-    if config["traffic"] == "idm" and logged:
+    if config["traffic"] == "idm" and logged and not of_tokens:
         unlike = "NAVSIM's reactive traffic" if config["mode"] == "pseudo" else "nuPlan's CLS-R"
         notes.append(f"Traffic follows its logged paths by IDM. That is not {unlike}.")
     if privileged:
-        seen = ["the log's future"] * bool(logged) + ["the hazards' scripts"] * bool(others or is_unofficial(entries))
+        scripted = not of_tokens and bool(others or is_unofficial(entries))
+        seen = ["the log's future"] * bool(logged or of_tokens) + ["the hazards' scripts"] * scripted
         notes.append(f"The planner is privileged: it sees {' and '.join(seen)}.")
     sources = image_sources(entries)
     if sources:

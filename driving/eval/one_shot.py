@@ -87,6 +87,9 @@ class OneShot:
         return {}
 
     def act(self, scenes: Sequence[Scene], planner: GuardedPlanner) -> list[Plan | PlannerError]:
+        if planner.saved is not None:
+            plans = [planner.saved.plan_or_error(scene.id) for scene in scenes]
+            return [plan if isinstance(plan, Plan) else PlannerError(str(plan)) for plan in plans]
         answers = planner.act(VectorSimulator(scenes, seed=self._seed, threads=1), range(len(scenes)))
         refusal = PlannerError("the planner returned a Control, and one-shot scoring needs a Plan")
         return [refusal if isinstance(answer, Control) else answer for answer in answers]

@@ -14,6 +14,9 @@ from driving.eval.closed_loop import ClosedLoop
 from driving.eval.one_shot import OneShot
 from driving.eval.pseudo.mode import Pseudo
 from driving.eval.real_images import RealImages
+from driving.eval.tokens.inputs import History, logged_images
+from driving.eval.tokens.mode import TokenShot
+from driving.logs.navsim import openscene
 from driving.metrics.outcome import Outcome
 from driving.planners.builtin import HumanPlan, LogReplay
 from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
@@ -82,7 +85,9 @@ class Runner:
         timeout: float,
         server: Server | None,
         batch_size: int,
+        token_kinds: frozenset[str] = frozenset(),
     ) -> None:
+        """`token_kinds` has the kinds of the sources in a run of NAVSIM's tokens, and is empty in any other."""
         self._link, self._folder, self._config, self._loader = link, folder, config, Loader()
         report_compiling(link)
         with link.limit(LOAD_TIMEOUT):
@@ -93,8 +98,19 @@ class Runner:
         self._real_images = RealImages(self._planner.cameras)
         _require_fit(self._planner, config)
         settings = folder, config["traffic"], config["seed"]
-        pseudo = config["mode"] == "pseudo"  # there a batch is made of one scene's frames
+        pseudo = config["mode"] == "pseudo" and not token_kinds  # there a batch is made of one scene's frames
         mode = functools.partial(Pseudo, batch_size=batch_size) if pseudo else MODES[config["mode"]]
+        if token_kinds:
+            mode = functools.partial(TokenShot, maps=config["maps"] and Path(config["maps"]))
+        self._has_lens = any(isinstance(view, Camera) for view in self._planner.cameras)
+        needs_frames = bool(token_kinds) and (self._planner.reads_frames or self._has_lens)
+        self._history = History(self._loader, config.get("openscene"), needs_frames)
+        has_frames = token_kinds == {openscene.KIND} or (token_kinds and self._history.dataset is not None)
+        if self._planner.logged_sensors and not has_frames:
+            raise InputError(
+                f"the agent asks for {', '.join(self._planner.logged_sensors)}, which come with OpenScene's logs. Give "
+                "those as SCENES, or a metric cache with --openscene DIR, and use --mode one-shot."
+            )
         self._mode: Any = mode(*settings) if server is None else CarlaLoop(*settings, server, link)
         link.send("planner", {"privileged": self._planner.privileged, "batched": self._planner.batched and not pseudo})
 
@@ -112,6 +128,10 @@ class Runner:
                 scene = nearest_agents_only(scene, self._config["max_agents"])
             human: Outcome = self._mode.human(scene, job.previous)
             details = self._mode.failure_details(scene)
+            if frames := self._history.of(job.ref, scene):
+                self._planner.frames[scene] = frames
+            elif scene.token is not None and self._planner.reads_frames:
+                details["derived_input"] = True
             self._find_photos(job.ref, scene)
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
@@ -123,14 +143,17 @@ class Runner:
         details.update(self._image_source(scene))
         if scene.warnings:
             details["warnings"] = list(scene.warnings)
-        return job, scene, {**entry, "human": human.scores, "human_events": _plain(human), **details, **origin}
+        return job, scene, {**entry, "human": human.scores, "human_events": plain_events(human), **details, **origin}
 
     def _find_photos(self, ref: SceneRef, scene: Scene) -> None:
         """Only a one-shot ego stands where the log's cameras did."""
-        wish, has_lens = self._config["images"], any(isinstance(view, Camera) for view in self._planner.cameras)
-        if self._config["mode"] == "one-shot" and wish != "boxes" and has_lens:
+        wish, planner = self._config["images"], self._planner
+        if (self._config["mode"] == "one-shot" or ref.is_token) and wish != "boxes" and self._has_lens:
             with contextlib.suppress(*[UnscorableError] * (wish == "auto")):
-                self._planner.photos[scene] = self._real_images.of(ref, scene)
+                if ref.is_token:
+                    planner.photos[scene] = logged_images(planner.frames.get(scene, ()), planner.cameras)
+                else:
+                    planner.photos[scene] = self._real_images.of(ref, scene)
 
     def _image_source(self, scene: Scene) -> dict[str, str]:
         planner = self._planner
@@ -170,7 +193,9 @@ class Runner:
                 continue
             origin = {key: entry[key] for key in ("id", "source", "hash")}
             outcome = self._mode.finish(scene, job.previous, origin, answer)
-            self._link.send("entry", {**entry, "scores": outcome.scores, "events": _plain(outcome), **outcome.details})
+            self._link.send(
+                "entry", {**entry, "scores": outcome.scores, "events": plain_events(outcome), **outcome.details}
+            )
 
 
 def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
@@ -180,5 +205,5 @@ def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
         raise InputError("--images real needs a planner that lists a driving.Camera in its `cameras`. Drop --images.")
 
 
-def _plain(outcome: Outcome) -> list[dict[str, Any]]:
+def plain_events(outcome: Outcome) -> list[dict[str, Any]]:
     return [{key: value for key, value in event._asdict().items() if value is not None} for event in outcome.events]

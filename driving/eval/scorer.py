@@ -13,15 +13,17 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 from driving.compiled.threads import worker_count
+from driving.eval.tokens.scoring import prepare_any
 from driving.geometry.grid import PolygonGrid
 from driving.geometry.path import PathIndex
 from driving.metrics.pdm.frame import Frame
-from driving.metrics.pdm.prepare import PREPARED_VERSION, prepare
+from driving.metrics.pdm.prepare import PREPARED_VERSION
 from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, SUB_SCORES, TOTAL, VALID, Prepared, score
 from driving.scenarios.listing import SceneRef, Sources, absolute_names, list_scenes
 from driving.scenarios.loading import Loader, as_scene_objects, warn_of
 from driving.scene import store
 from driving.scene.moments import at_moment, moment_count, moment_id
+from driving.scene.navsim_token import METRICS_OF
 from driving.scene.scene import Scene
 from driving.support.arrays import Array, to_numpy
 from driving.support.errors import InputError
@@ -68,9 +70,20 @@ class Scorer:
     def _open(self) -> None:
         self._loader = Loader()
         self._store: Callable[[str], store.Store] = functools.cache(lambda path: store.Store(Path(path)))
-        self._derived: Callable[[str], Prepared] = functools.lru_cache(_REMEMBERED_SCENES)(
-            lambda key: prepare(self.scene(key))
-        )
+        self._derived: Callable[[str], Prepared] = functools.lru_cache(_REMEMBERED_SCENES)(self._derive)
+
+    def _derive(self, scene_id: str) -> Prepared:
+        scene = self.scene(scene_id)
+        if scene.token is not None:
+            self._require_metric(scene_id, scene.token.origin)
+        return prepare_any(scene)
+
+    def _require_metric(self, scene_id: str, origin: str) -> None:
+        if self.metric not in METRICS_OF[origin]:
+            raise InputError(
+                f"{scene_id} is from a NAVSIM {origin} cache, which lacks what {self.metric} needs. "
+                f"Give metric={METRICS_OF[origin][0]!r}."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_loader", "_store", "_derived")}
@@ -100,10 +113,10 @@ class Scorer:
         source = self._source(scene_id)
         if isinstance(source, SceneRef) and source.kind == "store":
             opened = self._store(source.path)
-            frames = opened.entries.get(source.key, {}).get("frames", ())
-            if opened.header.get("prepared") == PREPARED_VERSION and (source.moment or 0) < len(frames):
-                frame, grid, path = map(opened.blob, frames[source.moment])
-                return Prepared(Frame(frame), PolygonGrid(grid), PathIndex(path))
+            if facts := opened.entries.get(source.key, {}).get("token"):
+                self._require_metric(scene_id, facts["origin"])
+            if prepared := stored_frame(opened, source):
+                return prepared
         return self._derived(scene_id)
 
     def score(
@@ -142,6 +155,15 @@ class Scorer:
             name: rows[row] for name, row in SUB_SCORES[self.metric].items() if name != "ec" or earlier is not None
         }
         return Scores(rows[TOTAL], {**parts, "valid": rows[VALID]})
+
+
+def stored_frame(opened: store.Store, ref: SceneRef) -> Prepared | None:
+    """None if the store lacks it, or was prepared by another version."""
+    frames = opened.entries.get(ref.key, {}).get("frames", ())
+    if opened.header.get("prepared") != PREPARED_VERSION or (ref.moment or 0) >= len(frames):
+        return None
+    frame, grid, path = map(opened.blob, frames[ref.moment or 0])
+    return Prepared(Frame(frame), PolygonGrid(grid), PathIndex(path))
 
 
 def _as_plans(name: str, value: Any) -> Array:

@@ -33,7 +33,7 @@ MAX_SECONDS = 36_000
 _FRAME_US = 50_000
 _PART_STEPS = HISTORY_STEPS + LONGEST_FUTURE + FUTURE + 1
 _LONGEST_GAP = 0.5  # s from a step to the nearest frame
-_KINDS = {
+KINDS = {
     "vehicle": AgentKind.VEHICLE,
     "pedestrian": AgentKind.PEDESTRIAN,
     "bicycle": AgentKind.BICYCLE,
@@ -176,7 +176,7 @@ def _tracks(boxes: list[list[Any]], lags: Array, axle: Array) -> Tracks:
     if len(ids) >= MAX_AGENTS:
         raise InputError(f"one scene has {MAX_AGENTS} tracks or more")
     values = checked("lidar_box", [row[2:] for row in rows], float, (None, 8))
-    kind = np.array([*(_KINDS.get(rows[row][1], AgentKind.OBJECT) for row in first_row), AgentKind.VEHICLE])
+    kind = np.array([*(KINDS.get(rows[row][1], AgentKind.OBJECT) for row in first_row), AgentKind.VEHICLE])
     states, valid = np.zeros((len(kind), len(axle), 5)), np.zeros((len(kind), len(axle)), bool)
     states[track, step], valid[track, step] = values[:, 3:], True
     states[kind >= FIRST_STATIC_KIND, :, 3:] = 0.0

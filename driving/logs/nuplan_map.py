@@ -87,10 +87,32 @@ class CityMap:
     def __len__(self) -> int:
         return len(self._lanes)
 
+    def _lanes_in(self, region: Any) -> list[_Lane]:
+        return [self._lanes[i] for i in np.sort(self._lane_tree.query(region, predicate="intersects"))]
+
+    def roadblocks_around(self, drive: Array) -> list[Any]:
+        """The id of the roadblock of each lane that `around` gives."""
+        return [lane.roadblock for lane in self._lanes_in(surroundings(drive))]
+
+    @functools.cached_property
+    def _outline_tree(self) -> Any:
+        return shapely.STRtree([shapely.Polygon(lane.outline) for lane in self._lanes])
+
+    def lanes_at(self, point: Any) -> list[tuple[Array, float]] | None:
+        """The centre line and speed limit of the lanes that hold a point, or in a junction of the connectors that do.
+
+        None if the point is in neither a lane nor a junction.
+        """
+        holders = [self._lanes[i] for i in np.sort(self._outline_tree.query(point, predicate="within"))]
+        plain = [lane for lane in holders if not lane.key[0]]
+        if not plain and not len(self._area_trees[AreaKind.JUNCTION].query(point, predicate="within")):
+            return None
+        return [(lane.centre, lane.speed_limit) for lane in plain or holders]
+
     def around(self, drive: Array) -> tuple[RoadMap, dict[int, int]]:
         """The map near a drive (n, 2+), and the lane of each connector's id."""
         region = surroundings(drive)
-        chosen = [self._lanes[i] for i in np.sort(self._lane_tree.query(region, predicate="intersects"))]
+        chosen = self._lanes_in(region)
         if not chosen:
             raise InputError(f"{self._path} has no lane near the drive. Give --maps the folder with this log's city.")
         index = {lane.key: i for i, lane in enumerate(chosen)}

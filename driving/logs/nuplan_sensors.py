@@ -15,7 +15,7 @@ from driving.scene.sensor_log import SensorLog
 from driving.support.arrays import Array, checked
 
 BLOBS = "sensor_blobs"
-_AXLE_HEIGHT = 0.35  # m; about how far below the ego's origin the boxes around it stand
+AXLE_HEIGHT = 0.35  # m; about how far below the ego's origin the boxes around it stand
 _LISTS = {f"nuplan.database.common.data_types.{name}": list for name in ("Translation", "Rotation", "CameraIntrinsic")}
 
 
@@ -37,7 +37,7 @@ def read_sensors(path: Path) -> SensorLog:
         times, first = np.unique(np.array([row[0] for row in rows], np.int64), return_index=True)
         values = checked("ego_pose", [row[1:] for row in rows], float, (None, 7))[first]
         poses = _matrices(values[:, :3], values[:, 3:])
-        poses[:, :3, 3] -= _AXLE_HEIGHT * poses[:, :3, 2]
+        poses[:, :3, 3] -= AXLE_HEIGHT * poses[:, :3, 2]
         query = "SELECT timestamp, filename_jpg FROM image JOIN camera ON camera.token = camera_token WHERE channel = ?"
         images = {camera.name: _present(root, database.execute(query, (camera.name,))) for camera in cameras}
         lidar = _present(root, database.execute("SELECT timestamp, filename FROM lidar_pc"))
@@ -51,7 +51,7 @@ def _values(blob: bytes) -> Any:
 
 def _mount(translation: bytes, rotation: bytes) -> Array:
     """(4, 4) from a sensor's frame to the ego's, which is on the ground."""
-    position = checked("a translation", [_values(translation)], float, (1, 3)) + np.array([0.0, 0.0, _AXLE_HEIGHT])
+    position = checked("a translation", [_values(translation)], float, (1, 3)) + np.array([0.0, 0.0, AXLE_HEIGHT])
     return _matrices(position, checked("a rotation", [_values(rotation)], float, (1, 4)))[0]
 
 

@@ -5,6 +5,7 @@ It is not even handed numpy's own functions, since `ndarray` and `dtype` can be 
 
 from __future__ import annotations
 
+import gc
 import io
 import math
 import pickle
@@ -16,6 +17,7 @@ from typing import Any, Callable
 
 import numpy as np
 
+from driving.logs.pickle_screening import is_regular
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
 
@@ -26,29 +28,39 @@ MAX_TUPLE_DEPTH = 100  # hashing a far deeper one overflows the interpreter's st
 StandIns = Mapping[str, Callable[..., Any]]
 
 
-def read_pickle(path: Path, allowed: StandIns | None = None) -> Any:
-    """Plain containers, numpy's arrays and scalars, and what the stand-ins in `allowed` make."""
+def read_pickle(path: Path, allowed: StandIns | None = None, *, quick: bool = False) -> Any:
+    """Plain containers, numpy's arrays and scalars, and what the stand-ins in `allowed` make.
+
+    `quick` is for pickles of very many small objects. Its stand-ins must return no tuple and nothing callable, and its
+    arrays may be of a subclass.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES >> 30} GiB, the limit for a pickle. Split it up.")
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Restore the file.") from error
-    return unpickle(content, str(path), allowed)
+    return unpickle(content, str(path), allowed, quick=quick)
 
 
-def unpickle(content: bytes, source: str, allowed: StandIns | None = None) -> Any:
-    """As `read_pickle`. Errors call the content `source`."""
+def unpickle(
+    content: bytes, source: str, allowed: StandIns | None = None, *, quick: bool = False, fix: str | None = None
+) -> Any:
+    """As `read_pickle`. Errors call the content `source`, and end in `fix` if there is one."""
+    names = {**_PLAIN, **(allowed or {})}
     try:
-        return _Unpickler(content, {**_PLAIN, **(allowed or {})}).load()
+        if quick and is_regular(content, MAX_TUPLE_DEPTH):
+            return _QuickUnpickler(content, names).load_all()
+        return _Unpickler(content, names).load()
     except _RefusedName as error:
         raise InputError(
             f"{source} is refused: the pickle names {str(error)[:200]!r}, which is not on the allowed list and could "
-            "run code. Nothing in it was run. Write it again with only plain containers and numpy arrays."
+            f"run code. Nothing in it was run. {fix or 'Write it again with only plain containers and numpy arrays.'}"
         ) from None
     except Exception as error:  # a damaged pickle can raise nearly anything
         cause = "it ends early" if isinstance(error, (EOFError, struct.error)) else one_line(error, 160)
-        raise InputError(f"{source} is truncated, damaged or no pickle ({cause}). Copy or write it again.") from error
+        fix = fix or "Copy or write it again."
+        raise InputError(f"{source} is truncated, damaged or no pickle ({cause}). {fix}") from error
 
 
 class _RefusedName(Exception):
@@ -75,13 +87,19 @@ def _fill_array(array: Array, state: tuple[Any, ...]) -> None:
     _, shape, dtype, fortran, values = state
     if len(values) != math.prod(map(int, shape)) * (1 if dtype.real.hasobject else dtype.real.itemsize):
         raise ValueError("an array's values do not fill its shape")
-    array.__setstate__((1, shape, dtype.real, fortran, values))
+    np.ndarray.__setstate__(array, (1, shape, dtype.real, fortran, values))
 
 
 def _array_of_bytes(values: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> Array:
     if not isinstance(values, (bytes, bytearray)):
         raise TypeError("an array's values are not bytes")
     return np.frombuffer(values, dtype.real).reshape(shape, order=order).copy()
+
+
+def _scalar(dtype: _Dtype, value: bytes) -> Any:
+    if not isinstance(value, bytes) or len(value) != dtype.real.itemsize:
+        raise ValueError("a scalar's bytes do not fit its type")
+    return np.frombuffer(value, dtype.real)[0]
 
 
 _PLAIN: StandIns = {
@@ -94,7 +112,7 @@ _PLAIN: StandIns = {
     "numpy.dtype": _Dtype,
     "numpy.ndarray": _empty_array,
     "numpy.core.multiarray._reconstruct": _empty_array,
-    "numpy.core.multiarray.scalar": lambda dtype, value: _array_of_bytes(value, dtype, (), "C")[()],
+    "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _array_of_bytes,
 }
 
@@ -118,6 +136,40 @@ class _Operations(dict):
         raise ValueError(f"byte {code:#04x} is no operation that we read")
 
 
+def _stand_in(allowed: StandIns, module: str, name: str) -> Any:
+    usual = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+    if f"{usual}.{name}" not in allowed:
+        raise _RefusedName(f"{module}.{name}")
+    return allowed[f"{usual}.{name}"]
+
+
+class _CheckedArray(np.ndarray):
+    def __setstate__(self, state: Any) -> None:
+        _fill_array(self, state)
+
+
+class _QuickUnpickler(pickle.Unpickler):
+    """The one in C, for a pickle that has been screened."""
+
+    def __init__(self, content: bytes, allowed: StandIns) -> None:
+        super().__init__(io.BytesIO(content))
+        self._allowed = allowed
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = _stand_in(self._allowed, module, name)
+        return (lambda *_: _CheckedArray(0)) if found is _empty_array else found
+
+    def load_all(self) -> Any:
+        """Without the garbage collector, which would take most of the time."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return self.load()
+        finally:
+            if collecting:
+                gc.enable()
+
+
 class _Unpickler(pickle._Unpickler):
     """Python's own, whose operations can be replaced. The one in C allocates gigabytes for one damaged index."""
 
@@ -130,10 +182,7 @@ class _Unpickler(pickle._Unpickler):
         self._depths: dict[int, int] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        usual = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
-        if f"{usual}.{name}" not in self._allowed:
-            raise _RefusedName(f"{module}.{name}")
-        return self._allowed[f"{usual}.{name}"]
+        return _stand_in(self._allowed, module, name)
 
     def _build(self) -> None:
         target = self.stack[-2]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from driving.logs import av2_sensor, nuplan_log, nuplan_sensors
+from driving.logs.navsim import openscene
 from driving.scene.camera import Camera, checked_views
 from driving.scene.sensor_log import SensorLog
 from driving.support.errors import InputError
@@ -30,14 +31,14 @@ RIGS = {
         replace(_FRONT, name="back", x=0.0, yaw=math.pi),
     ),
 }
-_EXPECTED = f"{', '.join(RIGS)}, a TOML file, an Argoverse 2 sensor log's folder, or a nuPlan .db file"
+_EXPECTED = f"{', '.join(RIGS)}, a TOML file, an Argoverse 2 sensor log's folder, a nuPlan .db file or an OpenScene log"
 _ANGLES = ("fov", "yaw", "pitch", "roll")
 _NUMBERS = ("width", "height", "x", "y", "z", "fx", "fy", "cx", "cy", *(f"{name}_deg" for name in _ANGLES))
 _LISTS = {"distortion": range(9), "crop": (4,), "resize": (1, 2)}  # and the lengths that each may have
 
 
 def load_rig(rig: PathLike = "front") -> list[Camera]:
-    """The cameras of `front`, `surround`, a TOML file, an Argoverse 2 sensor log's folder, or a nuPlan `.db` file."""
+    """The cameras of `front`, `surround`, a TOML file, or a log of Argoverse 2's sensor set, nuPlan or OpenScene."""
     if isinstance(rig, str) and rig.lower() in RIGS:
         return list(RIGS[rig.lower()])
     path = Path(rig).expanduser()
@@ -50,6 +51,8 @@ def load_rig(rig: PathLike = "front") -> list[Camera]:
         cameras = av2_sensor.read_cameras(inside[0] if inside else path)
     elif path.suffix.lower() == nuplan_log.SUFFIX:
         cameras = nuplan_sensors.read_cameras(path)
+    elif path.suffix.lower() == openscene.SUFFIX:
+        cameras = openscene.read_cameras(path)
     else:
         cameras = _read_rig_file(path)
     if not 1 <= len(cameras) <= MAX_CAMERAS:

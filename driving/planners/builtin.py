@@ -75,6 +75,8 @@ class HumanPlan:
     """`log-replay` in one shot: NAVSIM's human agent, with its eight poses."""
 
     def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
+        if scene.token is not None and not scene.token.has_human:
+            raise InputError("a synthetic frame and a NAVSIM 1.1 cache hold no logged drive")
         return Plan(human_plan(scene), NAVSIM_TIMES)
 
 

@@ -14,9 +14,11 @@ import numpy as np
 
 from driving.planners.leaderboard.agent import LeaderboardAgent
 from driving.planners.loading import describe
+from driving.planners.saved import SavedPlans
 from driving.rasterizer.rasterizer import Rasterizer
 from driving.scene.actions import Control, Plan, as_action
 from driving.scene.camera import checked_views
+from driving.scene.navsim_token import LogFrame
 from driving.scene.observation import Observation
 from driving.scene.scene import Scene
 from driving.simulators.pedals import Pedals
@@ -43,6 +45,7 @@ class GuardedPlanner:
         self.privileged = callable(getattr(planner, "plan_privileged", None))
         self.batched = not self.privileged and callable(getattr(planner, "plan_batch", None))
         self.is_agent = isinstance(planner, LeaderboardAgent)
+        self.saved = planner if isinstance(planner, SavedPlans) else None  # looked up, with nothing to observe
         self.cameras = checked_views(getattr(planner, "cameras", None) or (), "the planner's cameras")
         self.cameras = () if self.privileged else self.cameras  # it gets no Observation
         self._palette = getattr(planner, "palette", "rap") if self.cameras else "rap"
@@ -51,6 +54,9 @@ class GuardedPlanner:
         )  # refuses a lens that it cannot draw, before any scene
         self.has_cameras = bool(self.cameras)  # an agent names its own when it is set up
         self.photos: weakref.WeakKeyDictionary[Scene, Mapping[str, Array]] = weakref.WeakKeyDictionary()  # real images
+        self.frames: weakref.WeakKeyDictionary[Scene, tuple[LogFrame, ...]] = weakref.WeakKeyDictionary()
+        sensors = getattr(planner, "_logged_sensors", None)  # only NAVSIM's agents have them
+        self.reads_frames, self.logged_sensors = sensors is not None, tuple(sensors or ())
         self.seconds, self.plans = 0.0, 0
 
     def reset(self, seed: int) -> None:
@@ -79,6 +85,9 @@ class GuardedPlanner:
     def _observe(self, simulator: Simulator, rows: Sequence[int]) -> list[Observation]:
         """The rasterizer draws each view that neither the simulator nor the log has a picture for."""
         observations = [simulator.observe(row) for row in rows]
+        if self.frames:
+            logged = [self.frames.get(simulator.scenes[row], ()) for row in rows]
+            observations = [replace(seen, frames=frames) for seen, frames in zip(observations, logged)]
         if not self.cameras:
             return observations
         images = [
@@ -136,6 +145,8 @@ class GuardedPlanner:
 
 
 def _checked(answer: Any) -> Plan | Control | PlannerError:
+    if isinstance(answer, InputError):
+        return PlannerError(str(answer))
     try:
         return as_action(answer)
     except Exception as error:

@@ -15,6 +15,7 @@ from driving.planners.builtin import BUILT_IN
 from driving.planners.leaderboard.agent import LeaderboardAgent, is_agent_class
 from driving.planners.leaderboard.navigation import WHERE_FROM, provide_navigation
 from driving.planners.learned import Learned, checkpoint_of
+from driving.planners.saved import SavedPlans, plans_file
 from driving.simulators.carla.client import INSTALL
 from driving.support.errors import InputError
 from driving.support.plugins import describe, import_from, is_module_name, member_of
@@ -62,8 +63,8 @@ def fingerprint(spec: str) -> str | None:
     """Check a planner's name without running its code. Gives a hash of its file, if that can be found."""
     if spec in BUILT_IN:
         return None
-    if checkpoint := checkpoint_of(spec):
-        return hashlib.sha256(checkpoint.read_bytes()).hexdigest()
+    if file := plans_file(spec) or checkpoint_of(spec):
+        return hashlib.sha256(file.read_bytes()).hexdigest()
     where, _ = _split(spec)
     if isinstance(where, str):
         files = (Path(entry, *where.split(".")).with_suffix(".py") for entry in [os.getcwd(), *sys.path])
@@ -99,6 +100,8 @@ def _plans(candidate: Any) -> bool:
 def _find(spec: str) -> Any:
     if spec in BUILT_IN:
         return BUILT_IN[spec]
+    if saved := plans_file(spec):
+        return SavedPlans(saved)
     if checkpoint := checkpoint_of(spec):
         return functools.partial(Learned, checkpoint)
     where, name = _split(spec)

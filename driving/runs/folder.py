@@ -27,6 +27,7 @@ MARKER, JOURNAL = "driving-run.json", "journal.jsonl"
 RESULTS, TABLE, REPORT = "results.json", "scenes.csv", "report.html"
 ROLLOUTS, SCENES = "rollouts", "scenes"  # the latter has copies of scenes that were given as objects
 LEADERBOARD, FAILED_ROUTES = "leaderboard", "failed_routes"  # stems of the files that a run of CARLA routes adds
+NAVSIM_TABLES, SUBMISSION = {"pdms": "navsim_pdms.csv", "epdms": "navsim_epdms.csv"}, "submission.pkl"
 
 
 def _stored_config(folder: Path) -> dict[str, Any]:
@@ -83,7 +84,7 @@ class RunJournal:
             self._journal.close()
 
     def _clear(self) -> None:
-        for name in (RESULTS, JOURNAL, TABLE, REPORT):
+        for name in (RESULTS, JOURNAL, TABLE, REPORT, SUBMISSION, *NAVSIM_TABLES.values()):
             (self._folder / name).unlink(missing_ok=True)
         remove_leaderboard_files(self._folder)
         shutil.rmtree(self._folder / ROLLOUTS, ignore_errors=True)
@@ -116,15 +117,15 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
     lists = [key for key in ("hazards", "warnings") if any(scene.get(key) for scene in scenes)]
     table.writerow(["id", "status", "reason", *columns, *(f"human_{key}" for key in of_human), *lists])
     for scene in scenes:
-        texts = [_as_text(scene[key] or "") for key in ("id", "status", "reason")]
+        texts = [as_text(scene[key] or "") for key in ("id", "status", "reason")]
         human = [scene.get("human", {}).get(key) for key in of_human]
-        joined = [_as_text("; ".join(scene.get(key, ()))) for key in lists]
+        joined = [as_text("; ".join(scene.get(key, ()))) for key in lists]
         table.writerow([*texts, *(scene["scores"].get(key) for key in columns), *human, *joined])
     write_atomically(folder / TABLE, text.getvalue().encode(errors="replace"))
     write_json(folder / RESULTS, {"format": FORMAT, **results})
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """Spreadsheets run a cell that starts like a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from driving.logs import nuplan_log, scenarionet
 from driving.logs.downloads import PREFIXES, download_folder
+from driving.logs.navsim import metric_cache, openscene
 from driving.logs.readers import READERS
 from driving.logs.route_files import is_route_file
 from driving.runs.folder import MARKER as RUN_MARKER
@@ -20,16 +21,18 @@ from driving.support.errors import InputError
 
 _EXPECTED = (
     "Argoverse 2 logs (scenario_*.parquet, or a folder with annotations.feather), "
-    "nuPlan logs (*.db), ScenarioNet scenarios (sd_*.pkl), "
+    "nuPlan logs (*.db), ScenarioNet scenarios (sd_*.pkl), NAVSIM's metric cache, OpenScene logs, "
     f"a CARLA route file, a scenario's TOML file, *{SUFFIX} files, a store, a run folder, "
     f"a fetched dataset ({', '.join(PREFIXES)}), or a built-in suite: {', '.join(SIZES)}"
 )
+TOKEN_KINDS = (metric_cache.KIND, openscene.KIND)
 _BY_SUFFIX = {".npz": "file", ".xml": "routes", ".toml": "scenario"}
+_NO_SCENES = ("__MACOSX", "sensor_blobs")  # the latter holds millions of files
 _LAST_RESORTS = {nuplan_log.SUFFIX: "nuplan", scenarionet.SUFFIX: "scenarionet"}
 
 
 class Source(NamedTuple):
-    kind: str  # a key of READERS, "file", "routes", "scenario", "store" or "run"
+    kind: str  # a key of READERS, one of TOKEN_KINDS, "file", "routes", "scenario", "store" or "run"
     path: Path
 
 
@@ -73,7 +76,11 @@ def _of_file(path: Path) -> list[Source]:
 
 
 def _in_folder(folder: Path, names: list[str]) -> list[Source]:
+    if cached := [Source(metric_cache.KIND, folder / name) for name in names if name.lower() == metric_cache.FILE]:
+        return cached
     found = [Source(kind, log) for kind, reader in READERS.items() for log in reader.find(folder, names)]
+    if not any(source.kind == "scenarionet" for source in found):
+        found += [Source(openscene.KIND, log) for log in openscene.find(folder, names)]
     for name in names:
         if name.lower().endswith((SUFFIX, scenario_files.SUFFIX)) or (
             name.lower().endswith(".xml") and is_route_file(folder / name)
@@ -87,7 +94,7 @@ def _walk(root: Path) -> Iterator[Source]:
     for folder, children, files in os.walk(root, followlinks=True, onerror=_refuse):
         real = os.path.realpath(folder)
         names = sorted(name for name in files if not name.startswith("."))
-        children[:] = sorted(name for name in children if not name.startswith(".") and name != "__MACOSX")
+        children[:] = sorted(name for name in children if not name.startswith(".") and name not in _NO_SCENES)
         if real in seen or RUN_MARKER in names:
             children.clear()
         elif store.MARKER in names:

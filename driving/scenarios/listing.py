@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import NamedTuple, Union
 
 from driving.logs.log import cuts
+from driving.logs.navsim import metric_cache, openscene
+from driving.logs.navsim.splits import Split
 from driving.logs.readers import READERS, open_recording
 from driving.logs.route_files import read_route_file
 from driving.runs.folder import read_results
 from driving.scenarios import demo
 from driving.scenarios.carla_routes import hazard_types, route_scene_id
-from driving.scenarios.discovery import Source, discover, locate
+from driving.scenarios.discovery import TOKEN_KINDS, Source, discover, locate
 from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.suites import SIZES, TYPES, UNBOUNDED, suite_id
 from driving.scenarios.towns import find_town
@@ -29,6 +31,7 @@ from driving.support.files import PathLike
 from driving.support.progress import Progress
 
 Sources = Union[PathLike, Sequence[PathLike]]
+_STORED_TOKEN = '{"token": true}'
 
 
 class SceneRef(NamedTuple):
@@ -46,6 +49,10 @@ class SceneRef(NamedTuple):
     @property
     def id(self) -> str:
         return moment_id(self.key, self.moment or 0)
+
+    @property
+    def is_token(self) -> bool:
+        return self.kind in TOKEN_KINDS or self.settings == _STORED_TOKEN
 
 
 class Problem(NamedTuple):
@@ -95,6 +102,7 @@ def list_scenes(
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
+    split: Split | None = None,
     progress: bool = False,
 ) -> Listing:
     """Raises InputError unless there is at least one scene to run."""
@@ -104,6 +112,8 @@ def list_scenes(
         raise InputError(f"--seed must be 0 or more, not {seed}")
     listing, names = Listing(), source_names(scenes)
     origins: dict[str, str] = {}
+    expected = None if split is None or split.tokens is None else dict.fromkeys(split.tokens)
+    limit = limit or (split.max_scenes if split else None)
     with Progress("Finding scenes", visible=progress) as bar:
         wishes = _Wishes(
             one_shot,
@@ -111,9 +121,12 @@ def list_scenes(
             None if only else limit,
             seed,
             None if maps is None else Path(maps).expanduser().absolute(),
+            split or Split(),
         )
         for item, tags in _items(names, wishes):
             if only and not _selects(only, item.id, tags):
+                continue
+            if expected is not None and item.id not in expected:
                 continue
             if item.id in origins:
                 where = item.path if isinstance(item, SceneRef) else "another source"
@@ -128,6 +141,13 @@ def list_scenes(
                 bar.update(1)
                 if len(listing.refs) == limit:
                     break
+    if split is not None and not origins and not only:
+        raise InputError(f"{', '.join(names)} has no token of this --split. Give the split's own cache or logs.")
+    if expected is not None and len(listing.refs) != limit:
+        absent = (token for token in expected if token not in origins and (not only or _selects(only, token, ())))
+        listing.problems += [
+            Problem(token, "failed", "--split has this token, and SCENES lacks it") for token in absent
+        ]
     if not listing.refs and listing.problems:
         raise nothing_to_run(listing.problems)
     if not listing.refs:
@@ -143,6 +163,7 @@ class _Wishes(NamedTuple):
     size: int | None  # of an unbounded suite
     seed: int
     maps: Path | None
+    split: Split
 
 
 # A scene, and the other names that --only knows it by: its route's id and its hazards' types.
@@ -175,12 +196,55 @@ def _items(names: list[str], wishes: _Wishes) -> Iterator[_Tagged]:
                     yield from _of_routes(source.path, wishes)
                 elif source.kind == "scenario":
                     yield from _of_scenario(source.path, wishes)
+                elif source.kind in TOKEN_KINDS:
+                    yield from ((ref, ()) for ref in _expanded(_of_tokens(source, wishes), wishes.one_shot))
+                elif source.kind == "store":
+                    yield from ((item, ()) for item in _of_store(source.path, wishes))
                 else:
                     refs = _of_source(source, wishes.other_egos, wishes.maps)
                     yield from ((ref, ()) for ref in _expanded(refs, wishes.one_shot))
             except InputError as error:
-                label = READERS[source.kind].log_id(source.path) if source.kind in READERS else source.path.name
-                yield Problem.of(label, error), ()
+                yield Problem.of(_label(source), error), ()
+
+
+def _label(source: Source) -> str:
+    if source.kind == metric_cache.KIND:
+        return metric_cache.token_of(source.path)
+    return READERS[source.kind].log_id(source.path) if source.kind in READERS else source.path.name
+
+
+def _of_tokens(source: Source, wishes: _Wishes) -> list[SceneRef]:
+    """A split that lists its tokens needs no other test of a cache's entries."""
+    (kind, path), split = source, wishes.split
+    if kind == metric_cache.KIND:
+        wanted = split.tokens is not None or split.logs is None or metric_cache.log_of(path) in split.logs
+        return [SceneRef(kind, str(path), metric_cache.token_of(path), 1, _stamp([path]))] if wanted else []
+    if split.logs is not None and not openscene.is_synthetic(path) and path.stem not in split.logs:
+        return []
+    recording, stamp = openscene.read_recording(path), _stamp([path])
+    settings = json.dumps({"maps": str(wishes.maps)} if wishes.maps else {})
+    refs = [SceneRef(kind, str(path), token, 1, stamp, settings=settings) for token in recording.tokens(split)]
+    if not refs and split == Split():
+        raise UnscorableError("no future: no frame has a route, 1.5 s of log before it and 5 s after it")
+    return refs
+
+
+def _stored(store: Store) -> list[SceneRef]:
+    path, stamp = str(store.folder), _stamp([store.folder / INDEX])
+    return [
+        SceneRef("store", path, key, entry["moments"], stamp, settings=_STORED_TOKEN if "token" in entry else "{}")
+        for key, entry in store.entries.items()
+    ]
+
+
+def _of_store(path: Path, wishes: _Wishes) -> Iterator[SceneRef | Problem]:
+    """Tokens that could not be converted stay in view, so that they count in a mean."""
+    store, split = Store(path), wishes.split
+    refs = _stored(store)
+    if split.tokens is None and split.logs is not None:
+        refs = [ref for ref in refs if store.entries[ref.key].get("token", {}).get("log") in split.logs]
+    yield from _expanded(refs, wishes.one_shot)
+    yield from (Problem(token, "failed", reason) for token, reason in store.header.get("failed_tokens", {}).items())
 
 
 def _of_suite(suite: str, wishes: _Wishes) -> Iterator[_Tagged]:
@@ -249,10 +313,10 @@ def _of_source(source: Source, other_egos: bool, maps: Path | None) -> list[Scen
     kind, path = source
     if kind == "file":
         scene = load_scene(path)
-        return [SceneRef(kind, str(path), scene.id, moment_count(scene), _stamp([path]))]
+        settings = "{}" if scene.token is None else _STORED_TOKEN
+        return [SceneRef(kind, str(path), scene.id, moment_count(scene), _stamp([path]), settings=settings)]
     if kind == "store":
-        entries, stamp = Store(path).entries, _stamp([path / INDEX])
-        return [SceneRef(kind, str(path), key, entry["moments"], stamp) for key, entry in entries.items()]
+        return _stored(Store(path))
     recording, refs = open_recording(kind, path, maps), []
     stamp = _stamp(recording.files())
     for part in range(recording.parts):

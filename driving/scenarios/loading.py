@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from driving.logs.log import cuts, make_scene
+from driving.logs.navsim import metric_cache, openscene
+from driving.logs.navsim.rebuilding import rebuild
 from driving.logs.readers import READERS, open_recording
 from driving.logs.route_files import read_route_file
 from driving.scenarios.carla_routes import route_scene
@@ -41,10 +43,13 @@ class Loader:
 
     def load(self, ref: SceneRef) -> Scene:
         scene = self._remembered("scene", (ref.path, ref.key, ref.settings), lambda: self._build(ref))
-        scene = scene if ref.moment is None else at_moment(scene, ref.moment)
+        scene = scene if ref.moment is None or scene.token is not None else at_moment(scene, ref.moment)
         if ref.expected_hash and ref.expected_hash != scene_hash(scene):
             raise InputError(f"{ref.id} in {ref.path} has changed since that run. Name the source instead of the run.")
         return scene
+
+    def _openscene(self, path: Path) -> openscene.Recording:
+        return self._remembered("openscene", path, lambda: openscene.read_recording(path))
 
     def _build(self, ref: SceneRef) -> Scene:
         path = Path(ref.path)
@@ -54,6 +59,8 @@ class Loader:
             raise InputError(f"{path} no longer exists. Put it back, or name the scenes where they are now.")
         if ref.kind == "file":
             return load_scene(path)
+        if ref.kind == metric_cache.KIND:
+            return metric_cache.read_token(path)
         settings = json.loads(ref.settings)
         if ref.kind == "scenario":
             logged = self._build(SceneRef(*settings["base"])) if settings["base"] else None
@@ -66,6 +73,8 @@ class Loader:
         if ref.kind == "store":
             return self._remembered("store", path, lambda: Store(path)).scene(ref.key)
         maps = Path(settings["maps"]) if settings.get("maps") else None
+        if ref.kind == openscene.KIND:
+            return rebuild(path, self._openscene(path), ref.key, maps)
         recording = self._remembered("recording", (path, maps), lambda: open_recording(ref.kind, path, maps))
         log, road_map = self._remembered("log", (path, ref.settings), lambda: recording.read(settings.get("part", 0)))
         for cut in cuts(log, other_egos=ref.key != log.id):

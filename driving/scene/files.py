@@ -14,6 +14,7 @@ import numpy as np
 from driving.geometry.polylines import Polylines
 from driving.geometry.vehicle import Vehicle
 from driving.scene.carla_route import CarlaRoute
+from driving.scene.navsim_token import Token
 from driving.scene.road_map import Lanes, RoadMap
 from driving.scene.route import Route
 from driving.scene.scene import NavsimInputs, Scene
@@ -35,6 +36,7 @@ _PARTS: dict[str, type] = {
     "tracks": Tracks,
     "signals": Signals,
     "navsim": NavsimInputs,
+    "token": Token,
     "script": Script,
     "script.paths": Polylines,
     "carla": CarlaRoute,

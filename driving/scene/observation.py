@@ -11,6 +11,7 @@ import numpy as np
 
 from driving.geometry.poses import to_local
 from driving.geometry.vehicle import VX, Vehicle
+from driving.scene.navsim_token import LogFrame
 from driving.scene.road_map import RoadMap
 from driving.scene.route import Route
 from driving.scene.tracks import Signals, Tracks
@@ -54,6 +55,7 @@ class Observation:
     command: Command
     features: Features
     images: Mapping[str, Array] = field(default_factory=dict)  # (H, W, 3) uint8 RGB, by the name of each Camera
+    frames: tuple[LogFrame, ...] = ()  # of a NAVSIM token whose OpenScene log is at hand: 1.5 s ago to now
 
     @property
     def ego(self) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from driving.geometry.poses import LEVEL_GAP
 from driving.geometry.vehicle import STATE_SIZE, Vehicle, states_from_poses
 from driving.scene.carla_route import CarlaRoute
+from driving.scene.navsim_token import Token
 from driving.scene.road_map import RoadMap
 from driving.scene.route import Route
 from driving.scene.script import Script
@@ -56,6 +57,7 @@ class Scene:
     script: Script | None = None
     carla: CarlaRoute | None = None
     warnings: tuple[str, ...] = ()  # what could not be made as it was asked for
+    token: Token | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not 0 < len(self.id) <= MAX_ID_LENGTH or not self.id.isprintable():
@@ -79,6 +81,9 @@ class Scene:
         self.__dict__["warnings"] = tuple(map(str, self.warnings))
         if self.script is not None:
             self.script._check_against(len(self.tracks), len(self.signals.lane))
+        if self.token is not None:
+            require_range("Token.labelled_now", self.token.labelled_now, 0, len(self.tracks))
+            require_range("Token.bare_lights", self.token.bare_lights, 0, len(self.road_map.lanes))
         if self.tracks.valid.any() and not self.tracks.z.any() and np.abs(self.route.z).min() > LEVEL_GAP:
             raise InputError("the route has heights but the tracks have none, so nothing could collide. Give Tracks.z.")
 
@@ -105,6 +110,8 @@ def nearest_agents_only(scene: Scene, count: int) -> Scene:
     """Keep the agents that come nearest the logged ego. The ego is no track, so it always stays."""
     if len(scene.tracks) <= count:
         return scene
+    if scene.token is not None:
+        raise InputError("--max-agents would change NAVSIM's score of this token. Leave it out.")
     if scene.script is not None:
         raise InputError("--max-agents would break this scene's hazards. Leave it out.")
     tracks = scene.tracks._padded(scene.start + len(scene.human)).select(steps=slice(scene.start, None))

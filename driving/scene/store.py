@@ -89,10 +89,11 @@ class StoreWriter:
         self._index.append(entry)
         self.entries.append(entry)
 
-    def close(self, complete: bool) -> None:
+    def close(self, complete: bool, failed_tokens: Mapping[str, str] | None = None) -> None:
+        """`failed_tokens` has the reason for each of NAVSIM's tokens that could not be converted."""
         self._data.close()
         self._index.close()
-        write_json(self._folder / MARKER, {**self._header, "complete": complete})
+        write_json(self._folder / MARKER, {**self._header, "complete": complete, "failed_tokens": failed_tokens or {}})
 
 
 class Store:

@@ -1,0 +1,1 @@
+"""Benchmarks on NAVSIM's tokens, with its own pairing, traffic and files."""

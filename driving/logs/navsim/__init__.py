@@ -1,0 +1,1 @@
+"""NAVSIM's files: metric caches, OpenScene logs, splits and submissions."""
