@@ -67,7 +67,7 @@ def dump(path, content):
 
 def write_dataset(root, count=16, traffic=TRAFFIC):
     """Frame k's front image is a grey of 10 k. Returns the log."""
-    write_map(root / "maps")
+    write_map(root / "maps", spacing=2.0)
     frames = [frame_at(k, traffic) for k in range(count)]
     for k, frame in enumerate(frames):
         path = root / "sensor_blobs" / "test" / frame["cams"]["CAM_F0"]["data_path"]

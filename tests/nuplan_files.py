@@ -134,8 +134,11 @@ def _layers():
     }
 
 
-def write_map(root, srs=4326):
+def write_map(root, srs=4326, spacing=np.inf):
+    """Baselines get a point at least every `spacing` metres."""
     layers = _layers()
+    baselines = layers["baseline_paths"][2]
+    baselines[:] = [(fid, shapely.segmentize(line, min(spacing, 1e6)), *rest) for fid, line, *rest in baselines]
     tables = {
         "gpkg_spatial_ref_sys": (
             "srs_name TEXT, srs_id INTEGER PRIMARY KEY, organization TEXT, organization_coordsys_id INTEGER, "

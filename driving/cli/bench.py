@@ -21,6 +21,10 @@ def bench(
     planner_arg: Annotated[
         Optional[list[str]], Option(help="An argument for the planner's class or factory.", metavar="KEY=VALUE")
     ] = None,
+    planner_python: Annotated[
+        Optional[str], Option(help="Run the planner in this interpreter, which needs only numpy.", metavar="PATH")
+    ] = None,
+    gpus: Annotated[Optional[str], Option(help="Give each worker one of these GPUs.", metavar="0,1,...")] = None,
     mode: Annotated[
         str,
         Option(
@@ -90,6 +94,8 @@ def bench(
         port=port,
         server_timeout=server_timeout,
         planner_args=options.planner_arguments(planner_arg),
+        planner_python=planner_python,
+        gpus=() if gpus is None else gpus.split(","),
         out=out,
         overwrite=overwrite,
         only=only,

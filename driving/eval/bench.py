@@ -25,6 +25,7 @@ from driving.eval.tokens.stored import StoredRunner
 from driving.logs.navsim.splits import Split, find_split, read_split
 from driving.logs.navsim.submissions import TEAM
 from driving.planners.loading import fingerprint
+from driving.planners.remote import find_python
 from driving.planners.saved import SavedPlans, plans_file
 from driving.runs import folder as run_folder
 from driving.runs.rollouts import file_stem
@@ -61,6 +62,8 @@ def bench(
     port: int | None = None,
     server_timeout: float = 60.0,
     planner_args: Mapping[str, Any] | None = None,
+    planner_python: PathLike | None = None,
+    gpus: Sequence[int | str] = (),
     out: PathLike | None = None,
     overwrite: bool = False,
     only: str | None = None,
@@ -89,7 +92,10 @@ def bench(
     planner = os.fspath(planner) if isinstance(planner, os.PathLike) else planner
     split_file = None if split is None else find_split(split)
     chosen = None if split_file is None else _chosen(split_file, mode, only, limit)
-    count, named, arguments = worker_count(workers), isinstance(planner, str), dict(planner_args or {})
+    named, arguments, devices = isinstance(planner, str), dict(planner_args or {}), _devices(gpus)
+    count = worker_count(len(devices) if devices and workers is None else workers)
+    if not named and (devices or planner_python is not None):
+        raise InputError("planner_python and gpus need a process for the planner, so name it, as in 'file.py:NAME'.")
     server = _server(simulator, host, port, server_timeout, mode, named)
     objects = as_scene_objects(scenes)
     config = {
@@ -98,6 +104,7 @@ def bench(
         "planner": planner if named else getattr(planner, "__name__", type(planner).__name__),
         "planner_code": fingerprint(planner) if named else os.urandom(16).hex(),
         "planner_args": json.loads(json.dumps(arguments, default=repr), parse_constant=str),
+        "planner_python": None if planner_python is None else find_python(planner_python),
         "mode": mode,
         "traffic": traffic,
         "simulator": simulator,
@@ -128,7 +135,9 @@ def bench(
     )
     listing = None if objects else find(scenes)  # type: ignore[arg-type]
     folder = run_folder.default_folder(_run_name(config), config) if out is None else Path(out).expanduser()
-    start = functools.partial(run_in_workers, count=count, fresh=server is not None) if named else run_here
+    start = (
+        functools.partial(run_in_workers, count=count, fresh=server is not None, gpus=devices) if named else run_here
+    )
     with claim_folder(folder, run_folder.MARKER, "a run folder"):
         journal = run_folder.RunJournal(folder, config, overwrite)
         try:
@@ -177,6 +186,19 @@ def _check(mode: str, traffic: str, max_agents: int | None, batch_size: int, pla
         raise InputError(f"--batch-size must be 1 or more, not {batch_size}")
     if not 0 < plan_timeout < math.inf:
         raise InputError(f"--plan-timeout must be a positive number of seconds, not {plan_timeout}")
+
+
+def _devices(gpus: Sequence[int | str]) -> list[str]:
+    """Values for CUDA_VISIBLE_DEVICES. If that is set, as a scheduler does, numbers count within it."""
+    names = [str(gpu).strip() for gpu in (gpus.split(",") if isinstance(gpus, str) else gpus)]
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    known = None if allowed is None else {str(i): name for i, name in enumerate(filter(None, allowed.split(",")))}
+    for name in names:
+        if not re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", name):
+            raise InputError(f"--gpus has {name!r}, which is no GPU's number or UUID. Write it as in --gpus 0,1.")
+        if known is not None and name not in (*known, *(its for its in known.values() if not its.isdigit())):
+            raise InputError(f"--gpus has {name}, but CUDA_VISIBLE_DEVICES leaves {len(known)} GPUs. Count from 0.")
+    return [(known or {}).get(name, name) for name in names]
 
 
 def _check_navsim_options(openscene: PathLike | None, team: Mapping[str, str]) -> None:

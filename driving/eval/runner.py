@@ -91,7 +91,7 @@ class Runner:
         self._link, self._folder, self._config, self._loader = link, folder, config, Loader()
         report_compiling(link)
         with link.limit(LOAD_TIMEOUT):
-            planner = load_planner(planner, arguments)
+            planner = load_planner(planner, arguments, config.get("planner_python"))
         if config["mode"] != "closed-loop" and isinstance(planner, LogReplay):
             planner = HumanPlan()
         self._planner = GuardedPlanner(planner, link, timeout, boxes_for_agents=config["images"] == "boxes")

@@ -13,7 +13,7 @@ from typing import Any, Callable, cast
 import numpy as np
 
 from driving.planners.leaderboard.agent import LeaderboardAgent
-from driving.planners.loading import describe
+from driving.planners.remote import RemotePlanner, RunnerLostError
 from driving.planners.saved import SavedPlans
 from driving.rasterizer.rasterizer import Rasterizer
 from driving.scene.actions import Control, Plan, as_action
@@ -29,6 +29,7 @@ from driving.simulators.vector.simulator import VectorSimulator
 from driving.simulators.views import Views
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.support.plugins import describe
 from driving.support.worker import Link
 
 LOAD_TIMEOUT = 600.0  # s to import and make a planner, or to set up an agent
@@ -65,6 +66,13 @@ class GuardedPlanner:
         np.random.seed(seed)
         if "torch" in sys.modules:
             sys.modules["torch"].manual_seed(seed)
+        remote = self._planner.life if self.is_agent else self._planner
+        if isinstance(remote, RemotePlanner):
+            try:
+                with self._link.limit(LOAD_TIMEOUT):
+                    remote._begin(seed)
+            except (InputError, RunnerLostError) as error:
+                raise PlannerError(str(error)) from error
         if hasattr(self._planner, "reset"):
             self._call("reset")
 
@@ -138,6 +146,8 @@ class GuardedPlanner:
                 return finish(getattr(self._planner, method)(*arguments))
         except KeyboardInterrupt:
             raise
+        except RunnerLostError as error:
+            raise PlannerError(f"{error} during {method}") from error
         except BaseException as error:
             raise PlannerError(f"{method} raised {describe(error)}") from error
         finally:

@@ -49,7 +49,10 @@ class Verdict(str):
 
 
 class _Worker:
-    def __init__(self, handler: tuple[Any, Sequence[Any]], inbox: queue.SimpleQueue[tuple[_Worker, Any]]) -> None:
+    def __init__(
+        self, handler: tuple[Any, Sequence[Any]], inbox: queue.SimpleQueue[tuple[_Worker, Any]], gpu: str | None
+    ) -> None:
+        self.gpu = gpu
         self.task: Any = None
         self.idle = False
         self.verdict = ""
@@ -60,7 +63,7 @@ class _Worker:
             [sys.executable, "-c", _START, json.dumps([str(entry) for entry in sys.path]), self._watch_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**_ONE_THREAD, **os.environ},
+            env={**_ONE_THREAD, **os.environ, **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})},
             start_new_session=True,
         )
         threading.Thread(target=self._read, args=(inbox,), daemon=True).start()
@@ -115,12 +118,17 @@ class _Worker:
 
 
 def run_in_workers(
-    factory: Callable[..., Any], arguments: Sequence[Any], tasks: deque[Any], count: int, fresh: bool = False
+    factory: Callable[..., Any],
+    arguments: Sequence[Any],
+    tasks: deque[Any],
+    count: int,
+    fresh: bool = False,
+    gpus: Sequence[str] = (),
 ) -> Iterator[Message]:
     """In each worker, `factory(link, *arguments)` makes a handler, which is called with one task at a time.
 
     The caller may change `tasks` between messages, and should close this generator when it stops early.
-    With `fresh`, each task gets a new process.
+    With `fresh`, each task gets a new process. With `gpus`, a worker sees only the one that the fewest others have.
     """
     inbox: queue.SimpleQueue[tuple[_Worker, Any]] = queue.SimpleQueue()
     workers: list[_Worker] = []
@@ -132,7 +140,8 @@ def run_in_workers(
                     worker.idle, worker.task = False, tasks.popleft()
                     worker.send(worker.task)
             while len(workers) < count and len(tasks) > sum(worker.task is None for worker in workers):
-                workers.append(_Worker((factory, arguments), inbox))
+                gpu = min(gpus, key=[worker.gpu for worker in workers].count, default=None)
+                workers.append(_Worker((factory, arguments), inbox, gpu))
             if time.monotonic() - checked > _POLL:
                 checked = time.monotonic()
                 for worker in workers:

@@ -1,5 +1,8 @@
+import contextlib
 import json
 import math
+import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,6 +39,7 @@ SCENARIO_RUNNER = {
 def with_scenario_runner(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (tmp_path / "srunner/scenariomanager").mkdir(parents=True)
     for module, code in SCENARIO_RUNNER.items():
         (tmp_path / f"srunner/scenariomanager/{module}.py").write_text(code)
@@ -98,6 +102,18 @@ def test_sensors_and_the_hero_agree(town, turn, simulator):
     assert np.degrees(imu[:, 5]) == pytest.approx(hero[:, 4], abs=0.01)
     assert imu[:, 5].min() < -0.3 and imu[:, 1].min() < -2, "a left turn is negative in CARLA's frame"
     assert imu[0, 6] == pytest.approx(math.pi / 2, abs=1e-3) and math.cos(imu[-1, 6]) > 0.99, "from east to north"
+
+
+@pytest.mark.parametrize("simulator", ["vector", "carla"])
+def test_an_agent_is_told_the_same_in_another_interpreter(town, turn, simulator):
+    with StandIn(town) if simulator == "carla" else contextlib.nullcontext() as server:
+        options = {"simulator": "carla", "port": server.port} if server else {}
+        shorter, config = replace(turn, steps=20), {"sensors": RENDERED if server else []}
+        (here,), _ = run([shorter], ":Bench2Drive", config, **options)
+        (there,), notes = run([shorter], ":Bench2Drive", config, planner_python=sys.executable, **options)
+    assert there["scores"] == here["scores"] and there["scores"]["ds_completion"] > 5
+    for key in ("hero", "imu", "place"):
+        assert column(notes[1], key).tolist() == column(notes[0], key).tolist()
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("none", "not NoneType"), ("nan", "not finite"), ("other", "KeyError")])

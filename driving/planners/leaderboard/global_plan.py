@@ -9,21 +9,19 @@ import numpy as np
 import shapely
 
 from driving.geometry.poses import wrap_angles
-from driving.planners.leaderboard.navigation import RoadOption, road_options
+from driving.planners.leaderboard.navigation import RoadOption
 from driving.scene.scene import Scene
-from driving.simulators.carla.client import to_transform
 from driving.simulators.sensors import to_gps
 from driving.support.arrays import Array
 
 _STRAIGHT_ON = math.radians(35)  # the most that a way through a junction may turn
 
 
-def global_plan(scene: Scene) -> tuple[list[tuple[dict[str, float], Any]], list[tuple[Any, Any]]]:
-    """Points about 1 m apart with their RoadOption: in GPS, and as CARLA's transforms. The agent thins them."""
+def global_plan(scene: Scene) -> dict[str, Any]:
+    """Points about 1 m apart, in GPS and as x, y, z and heading, each with its RoadOption. The agent thins them."""
     points, numbers = _along_centerline(scene) if scene.carla is None else (scene.carla.points, scene.carla.options)
-    options = list(map(road_options(), numbers.tolist()))
     gps = [dict(zip(("lat", "lon", "z"), (*to_gps(scene, x, y), z))) for x, y, z, _ in points.tolist()]
-    return list(zip(gps, options)), list(zip((to_transform(*point) for point in points.tolist()), options))
+    return {"id": scene.id, "gps": gps, "points": points.tolist(), "options": numbers.tolist()}
 
 
 def _along_centerline(scene: Scene) -> tuple[Array, Array]:

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import fnmatch
 import math
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from driving.geometry import vehicle as ego
-from driving.geometry.poses import to_world
 from driving.simulators.carla.client import HERO_ROLE, import_carla, to_transform, to_vector
-from driving.simulators.carla.simulator import EGO_BLUEPRINT
-from driving.simulators.ticked import TickedSimulator
 
 
 class _Partial:
@@ -21,47 +16,39 @@ class _Partial:
 
 
 class Hero(_Partial):
-    """In CARLA's frame and units, about the centre of the box."""
+    """In CARLA's frame and units, about the centre of the box. `now` is replaced at each tick."""
 
-    id, type_id, is_alive = 1, EGO_BLUEPRINT, True
+    id, is_alive = 1, True
 
-    def __init__(self, simulator: TickedSimulator) -> None:
-        carla, vehicle = import_carla(), simulator.scenes[0].vehicle
-        self._simulator, self._vehicle = simulator, vehicle
-        self.attributes = {"role_name": HERO_ROLE}
-        extent = carla.Vector3D(vehicle.length / 2, vehicle.width / 2, vehicle.height / 2)
+    def __init__(self, now: Mapping[str, Any]) -> None:
+        carla = import_carla()
+        self.now, self.type_id, self.attributes = now, now["blueprint"], {"role_name": HERO_ROLE}
+        extent = carla.Vector3D(*(side / 2 for side in now["size"]))
         self.bounding_box = carla.BoundingBox(carla.Location(z=extent.z), extent)
 
     def get_world(self) -> World:
         return World(self)
 
     def get_transform(self) -> Any:
-        x, y, heading = self._vehicle.centres(self._simulator.state)
-        return to_transform(x, y, self._simulator.z, heading)
+        return to_transform(*self.now["place"])
 
     def get_location(self) -> Any:
         return self.get_transform().location
 
     def get_velocity(self) -> Any:
-        state = self._simulator.state
-        return self._in_world(state[ego.VX], self._vehicle.centre_offset * state[ego.YAW_RATE])
+        return to_vector(*self.now["velocity"])
 
     def get_acceleration(self) -> Any:
-        state, offset = self._simulator.state, self._vehicle.centre_offset
-        forward = state[ego.AX] - offset * state[ego.YAW_RATE] ** 2
-        return self._in_world(forward, state[ego.VX] * state[ego.YAW_RATE] + offset * state[ego.YAW_ACCELERATION])
+        return to_vector(*self.now["acceleration"])
 
     def get_angular_velocity(self) -> Any:
-        return import_carla().Vector3D(0.0, 0.0, -math.degrees(self._simulator.state[ego.YAW_RATE]))
+        return import_carla().Vector3D(0.0, 0.0, -math.degrees(self.now["yaw_rate"]))
 
     def get_control(self) -> Any:
-        return import_carla().VehicleControl(*self._simulator.pedals)
-
-    def _in_world(self, forward: float, left: float) -> Any:
-        return to_vector(*to_world([forward, left], np.array([0.0, 0.0, self._simulator.state[ego.HEADING]])))
+        return import_carla().VehicleControl(*self.now["pedals"])
 
 
-class ActorList(list[Hero]):
+class ActorList(list):
     def filter(self, pattern: str) -> ActorList:
         return ActorList(actor for actor in self if fnmatch.fnmatchcase(actor.type_id, pattern))
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from driving.simulators.pedals import TICK
+_TICK = 0.05  # s; the leaderboard runs at 20 Hz
 
 
 def _find(module: str, name: str) -> Any:
@@ -21,7 +21,8 @@ class ScenarioRunner:
     def __init__(self, client: Any, world: Any, hero: Any) -> None:
         self._clock, self._provider = _find("timer", "GameTime"), _find("carla_data_provider", "CarlaDataProvider")
         _call(self._clock, "restart")
-        if (provider := self._provider) is not None:
+        provider = self._provider
+        if provider is not None:
             # Not by `set_world`, which builds a route planner over the whole town.
             provider._client, provider._world, provider._map, provider._sync_flag = client, world, None, True
             provider._carla_actor_pool, provider._all_actors = {hero.id: hero}, None
@@ -30,7 +31,7 @@ class ScenarioRunner:
             provider._actor_transform_map = {hero: hero.get_transform()}
 
     def tick(self, frame: int, seconds: float) -> None:
-        _call(self._clock, "on_carla_tick", SimpleNamespace(frame=frame, delta_seconds=TICK, elapsed_seconds=seconds))
+        _call(self._clock, "on_carla_tick", SimpleNamespace(frame=frame, delta_seconds=_TICK, elapsed_seconds=seconds))
         _call(self._provider, "on_carla_tick")
 
 
