@@ -241,7 +241,7 @@ def test_a_run_resumes_to_the_same_scores_with_any_workers():
 
 
 def test_the_human_does_well_on_scenarionet(data):
-    results = bench(data / "scenarionet/nuscenes/sd_nuscenes_v1.0-mini_scene-0757.pkl", LogReplay)
+    results = bench(data / "scenarionet/nuscenes/sd_nuscenes_v1.0-mini_scene-0796.pkl", LogReplay)
     assert results["counts"] == {"ok": 1, "failed": 0, "skipped": 0}
     assert results["summary"] == {"pseudo_epdms": results["human"]["pseudo_epdms"]}
-    assert results["summary"]["pseudo_epdms"] > 0.7
+    assert results["summary"]["pseudo_epdms"] > 0.7 and len(results["scenes"][0]["starts"]) == 12
