@@ -48,6 +48,7 @@ GOOD = 0.5  # CLS
 LEAST_TRAVEL = 5.0  # m
 CHUNK = 32  # scenes that are driven together
 RESAMPLES = 2000
+COUNTERPARTS = {"nc": "cls_collisions", "dac": "cls_drivable", "ep": "cls_progress", "ttc": "cls_ttc"}
 
 
 class Cruise:
@@ -270,11 +271,11 @@ def main():
     planners = all_planners(arguments.cache)
     scores = measure(scenes, planners, Journal(arguments.cache / f"scores-{FORMAT}-{starts.VERSION}.jsonl"))
     means = {key: values.mean(1) for key, values in scores.items()}
-    print("| Planner | CLS | Two stages | One stage |\n| --- | --- | --- | --- |")
-    for name, *row in zip(planners, means["cls"], means["two_stage"], means["one_stage"]):
-        print("| {} | {:.3f} | {:.3f} | {:.3f} |".format(name, *row))
+    print("| Planner | CLS | Two stages | One stage | On the road: CLS | Two stages |\n" + "| --- " * 6 + "|")
+    for name, *row in zip(planners, *map(means.get, ("cls", "two_stage", "one_stage", "cls_drivable", "dac"))):
+        print(f"| {name} |", *(f"{value:.2f} |" for value in row))
     everyone, good = np.ones(len(planners), bool), means["cls"] > GOOD
-    noisy = np.isin(list(planners), list(NOISY))
+    noisy, rules = (np.isin(list(planners), list(family)) for family in (NOISY, RULE_BASED))
     figures = {
         **correlations(scores, everyone, logs),
         "scenes": len(scenes),
@@ -285,6 +286,9 @@ def main():
         "noisy": correlations(scores, noisy, logs),
         "not_noisy": correlations(scores, ~noisy, logs),
         "without_tlc_lk_ec": correlations(scores, everyone, logs, "reduced_"),
+        "rule_based": correlations(scores, rules, logs),
+        "rule_based_without_tlc_lk_ec": correlations(scores, rules, logs, "reduced_"),
+        "sub_scores_r2": {part: np.corrcoef(means[part], means[its])[0, 1] ** 2 for part, its in COUNTERPARTS.items()},
     }
     write_atomically(arguments.plot, plot(means, planners, figures))
     print(f"Plot: {arguments.plot}", file=sys.stderr)
