@@ -51,7 +51,7 @@ class TwoStages:
             scene = self._stream.draw()
             key = scene, STRIDE * int(rng.integers(delay_count(scene)))
             try:
-                self._kept[key] = self._kept.pop(key, None) or self._prepare(real_frame(*key))
+                self._kept[key] = self._kept.pop(key) if key in self._kept else self._prepare(real_frame(*key))
             except UnscorableError as error:
                 cause = f"{scene.id}: {error}"
                 continue

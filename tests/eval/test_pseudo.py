@@ -233,10 +233,10 @@ def test_what_fails_or_cannot_be_scored_is_named():
 
 def test_a_run_resumes_to_the_same_scores_with_any_workers():
     planner = f"{Path(__file__).with_name('planners_under_test.py')}:Noisy"
-    whole = bench("demo", planner, limit=2, workers=2, out="run")
+    whole = bench("demo", planner, limit=2, workers=1, out="run")
     journal = Path("run/journal.jsonl")
     journal.write_text(journal.read_text().splitlines(keepends=True)[0])
-    assert bench("demo", planner, limit=2, workers=1, out="run")["scenes"] == whole["scenes"]
+    assert bench("demo", planner, limit=2, workers=2, out="run")["scenes"] == whole["scenes"]
     assert whole["config"]["traffic"] == "idm" and len(journal.read_text().splitlines()) == 2
 
 
