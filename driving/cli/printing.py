@@ -46,7 +46,7 @@ def print_results(results: Mapping[str, Any]) -> None:
     print_problems(results["scenes"], str(folder / TABLE))
     print("\n" + ", ".join(f"{count} {status}" for status, count in results["counts"].items()) + "\n")
     human = results["human"]
-    rows = [["", results["config"]["planner"], "95% interval", "human"]]
+    rows: list[list[Any]] = [["", Path(results["config"]["planner"]).name, "95% interval", "human"]]
     for key, value in results["summary"].items():
         label = f"{LABELS[key]} ({versions[key]})"
         rows.append([label, number(key, value), _span(key, results["intervals"][key]), number(key, human.get(key))])

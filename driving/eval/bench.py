@@ -39,6 +39,7 @@ from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, Server
 from driving.simulators.vector.simulator import require_traffic
 from driving.support.errors import InputError
 from driving.support.files import PathLike, claim_folder
+from driving.support.imports import uncollected
 from driving.support.pool import run_here, run_in_workers
 from driving.support.progress import Progress
 
@@ -147,7 +148,7 @@ def bench(
             setup = folder.absolute(), config, plans or planner, arguments, plan_timeout, server, batch_size, kinds
             handler: tuple[Any, Sequence[Any]] = Runner, setup
             if plans is not None and kinds == {"store"} and traffic == "replay":
-                handler = StoredRunner, (folder.absolute(), plans)
+                handler = StoredRunner, (plans,)
             dispatcher = Dispatcher(listing.refs, journal, MODES[mode].HEADLINE, caretaker)
             total, left = len(listing.refs), len(dispatcher.jobs)
             with Progress(config["planner"], total, total - left, visible=progress) as bar:
@@ -155,13 +156,14 @@ def bench(
                 bar.say(f"Running {config['planner']} on {total} {mode} scenes{resumed}")
                 share = max(math.ceil(left / (count if named else 1)), 1)  # so that no worker stands idle
                 dispatcher.run(functools.partial(start, *handler), min(batch_size, share), bar)
-            results = _results(config, listing, dispatcher, chosen, plans)
+            with uncollected():
+                results = _results(config, listing, dispatcher, chosen, plans)
         except InputError:
             journal.discard_if_empty()
             raise
         finally:
             journal.close()
-        with Progress("Writing the report", visible=progress):
+        with Progress("Writing the report", visible=progress), uncollected():
             plan_ms = statistics.median(dispatcher.plan_ms) if dispatcher.plan_ms else None
             results["timing"] = {"seconds": time.monotonic() - began, "plan_ms": plan_ms}
             write_leaderboard_files(folder, results)

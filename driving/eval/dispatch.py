@@ -79,6 +79,9 @@ class Dispatcher:
                         self._keep(message.content, bar)
                         if message.content["id"] == message.task.jobs[-1].ref.id and not self._left(message.task):
                             begun.pop(message.task.jobs[0].ref.id, None)
+                    elif message.kind == "entries":
+                        for entry in message.content:
+                            self._keep(entry, bar)
                     elif message.kind in ("fault", "lost"):
                         self._recover(message, begun, tasks, bar)
         except KeyboardInterrupt:

@@ -5,7 +5,6 @@ It is not even handed numpy's own functions, since `ndarray` and `dtype` can be 
 
 from __future__ import annotations
 
-import gc
 import io
 import math
 import pickle
@@ -20,6 +19,7 @@ import numpy as np
 from driving.logs.pickle_screening import is_regular
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
+from driving.support.imports import uncollected
 
 MAX_BYTES = 1 << 30
 MAX_TUPLE_DEPTH = 100  # hashing a far deeper one overflows the interpreter's stack
@@ -50,7 +50,8 @@ def unpickle(
     names = {**_PLAIN, **(allowed or {})}
     try:
         if quick and is_regular(content, MAX_TUPLE_DEPTH):
-            return _QuickUnpickler(content, names).load_all()
+            with uncollected():
+                return _QuickUnpickler(content, names).load()
         return _Unpickler(content, names).load()
     except _RefusedName as error:
         raise InputError(
@@ -158,16 +159,6 @@ class _QuickUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = _stand_in(self._allowed, module, name)
         return (lambda *_: _CheckedArray(0)) if found is _empty_array else found
-
-    def load_all(self) -> Any:
-        """Without the garbage collector, which would take most of the time."""
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return self.load()
-        finally:
-            if collecting:
-                gc.enable()
 
 
 class _Unpickler(pickle._Unpickler):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from driving.logs.navsim.submissions import Trajectory, read_submission
 from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.observation import Observation
-from driving.support.arrays import checked
+from driving.support.arrays import Array, checked
 from driving.support.errors import InputError, one_line
 from driving.support.files import MAX_UNPACKED_BYTES
 
@@ -79,9 +81,19 @@ def _read_npz(path: Path) -> dict[str, Trajectory]:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB")
-            return {
-                member.filename.removesuffix(".npy"): (np.lib.format.read_array(archive.open(member)), None)
-                for member in archive.infolist()
-            }
+            arrays = _arrays(map(archive.read, archive.infolist()))
+            return {name.removesuffix(".npy"): (array, None) for name, array in zip(archive.namelist(), arrays)}
     except Exception as error:  # zipfile, zlib and numpy's header parser each raise their own
         raise InputError(f"{path} is not a readable file of plans ({one_line(error)}). {_FIX}") from error
+
+
+def _arrays(files: Iterable[bytes]) -> Iterator[Array]:
+    """Parsing a header takes longer than scoring a plan, so one that repeats the last is not parsed again."""
+    header, last = b"", np.empty(0)
+    for content in files:
+        if header and last.flags.c_contiguous and content[: -last.nbytes] == header:
+            yield np.frombuffer(content, last.dtype, offset=len(header)).reshape(last.shape)
+        else:
+            last = np.lib.format.read_array(io.BytesIO(content))
+            header = content[: -last.nbytes] if content.endswith(last.tobytes()) else b""
+            yield last

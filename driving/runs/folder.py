@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
+import json
 import re
 import shutil
 from collections.abc import Mapping
@@ -122,7 +123,12 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
         joined = [as_text("; ".join(scene.get(key, ()))) for key in lists]
         table.writerow([*texts, *(scene["scores"].get(key) for key in columns), *human, *joined])
     write_atomically(folder / TABLE, text.getvalue().encode(errors="replace"))
-    write_json(folder / RESULTS, {"format": FORMAT, **results})
+    # A line for each scene: indenting thousands of them would take seconds.
+    head = json.dumps(
+        {"format": FORMAT, **{k: v for k, v in results.items() if k != "scenes"}}, indent=1, allow_nan=False
+    )
+    lines = ",\n  ".join(json.dumps(scene, allow_nan=False) for scene in scenes)
+    write_atomically(folder / RESULTS, f'{head[:-2]},\n "scenes": [\n  {lines}\n ]\n}}\n')
 
 
 def as_text(cell: str) -> str:

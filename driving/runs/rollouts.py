@@ -19,6 +19,7 @@ from driving.support.arrays import Array
 from driving.support.files import read_npz, write_npz
 
 FORMAT = 1
+_ALL_PLANS = "plans.npz"
 _AGENT_PARTS = ("states", "z", "valid")
 _MOST_EXACT = 200_000  # states of agents; more are kept to a thousandth
 
@@ -77,9 +78,30 @@ def save_plan(folder: Path, scene_id: str, origin: Mapping[str, Any], plan: Plan
     write_npz(rollout_path(folder, scene_id), header, {"poses": plan.poses, "times": plan.times, **more})
 
 
+def save_all_plans(folder: Path, plans: Mapping[str, Array]) -> None:
+    """A run of NAVSIM's tokens keeps its plans in one file, each as rows (n, 4) of x, y, heading and time."""
+    offsets = np.cumsum([0, *map(len, plans.values())])
+    arrays = {
+        "ids": np.array(list(plans), str),
+        "offsets": offsets,
+        "rows": np.vstack([np.zeros((0, 4)), *plans.values()]),
+    }
+    write_npz(folder / ROLLOUTS / _ALL_PLANS, {"kind": "plans", "format": FORMAT}, arrays)
+
+
+def _among_all_plans(folder: Path, scene_id: str) -> Plan | None:
+    if not (folder / ROLLOUTS / _ALL_PLANS).exists():
+        return None
+    _, arrays = read_npz(folder / ROLLOUTS / _ALL_PLANS, "plans", FORMAT)
+    for i in np.flatnonzero(arrays["ids"] == scene_id):
+        rows = arrays["rows"][arrays["offsets"][i] : arrays["offsets"][i + 1]]
+        return Plan(rows[:, :3], rows[:, 3])
+    return None
+
+
 def load_plan(folder: Path, scene_id: str) -> Plan | None:
     if not rollout_path(folder, scene_id).exists():
-        return None
+        return _among_all_plans(folder, scene_id)
     arrays = load_plan_arrays(folder, scene_id)
     return Plan(arrays["poses"], arrays["times"])
 

@@ -18,6 +18,7 @@ import platformdirs
 
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
+from driving.support.imports import uncollected
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -95,7 +96,8 @@ def read_journal(path: Path) -> tuple[list[dict[str, Any]], int]:
     content = path.read_bytes() if path.exists() else b""
     whole = content[: content.rfind(b"\n") + 1]
     try:
-        return [json.loads(line) for line in whole.splitlines()], len(whole)
+        with uncollected():
+            return [json.loads(line) for line in whole.splitlines()], len(whole)
     except ValueError as error:
         raise InputError(f"{path} is damaged ({one_line(error)}). Make it again, with --overwrite.") from error
 

@@ -1,4 +1,4 @@
-"""Importing large libraries quickly."""
+"""Importing large libraries, and making many objects, without waiting for the garbage collector."""
 
 from __future__ import annotations
 
@@ -17,3 +17,15 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """For making many objects that are no garbage. The collector would take most of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

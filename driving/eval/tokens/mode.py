@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from driving.eval.one_shot import OneShot, at_every_step
-from driving.eval.tokens.scoring import facts_of, judge, outcome_of, plain_plan, prepare_any, reference_plan
+from driving.eval.one_shot import OneShot
+from driving.eval.tokens.scoring import as_sampled, facts_of, judge, outcome_of, plain_plan, prepare_any, reference_plan
 from driving.eval.tokens.traffic import ReactiveTraffic
 from driving.logs.navsim.rebuilding import map_name_of
 from driving.logs.nuplan_map import load_city
@@ -20,7 +20,6 @@ from driving.metrics.pdm.motion import box_poses
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.metrics.pdm.prepare import FORGIVABLE, human_plan
 from driving.metrics.pdm.scoring import HUMAN_FILTER, JOINT, Prepared, score
-from driving.runs.rollouts import save_plan
 from driving.scene.actions import Plan
 from driving.scene.navsim_token import METRICS_OF, Token
 from driving.scene.scene import Scene
@@ -31,7 +30,7 @@ _KEPT = ("previous_ego", "history", "forgiven", "roles", "red_polygons", "red_ac
 
 
 class TokenShot(OneShot):
-    """Its entries carry `token` and `plan`, from which `results.close_run` pairs them."""
+    """Its entries carry `token` and `plan`, from which `results.close_tokens` pairs them."""
 
     def __init__(self, folder: Path, traffic: str, seed: int, maps: Path | None) -> None:
         super().__init__(folder, traffic, seed)
@@ -49,7 +48,7 @@ class TokenShot(OneShot):
             return Outcome({}, [])
         plan = Plan(human_plan(scene))
         if not self._reactive:
-            return judge(prepared, token.origin, plan)
+            return judge(prepared, token.origin, token.time_us, plan)
         reacted = self._among_traffic(scene, plan)
         alone = score([reacted], plan.poses[None, None], plan.times, V2)[FORGIVABLE, 0, 0]
         prepared.frame.forgiven[FORGIVABLE] = reacted.frame.forgiven[FORGIVABLE] = alone == 0
@@ -59,11 +58,10 @@ class TokenShot(OneShot):
         return {"token": facts_of(scene)}
 
     def finish(self, scene: Scene, previous: str | None, origin: dict[str, Any], plan: Plan) -> Outcome:
-        save_plan(self._folder, scene.id, origin, plan)
         if self._reactive:
             outcome = self._against_reference(scene, self._among_traffic(scene, plan), plan)
         else:
-            outcome = judge(self._prepared[scene], _token(scene).origin, plan)
+            outcome = judge(self._prepared[scene], _token(scene).origin, _token(scene).time_us, plan)
         return Outcome(outcome.scores, outcome.events, {"plan": plain_plan(plan)})
 
     def _map_file(self, token: Token) -> Path:
@@ -87,7 +85,7 @@ class TokenShot(OneShot):
 
     def _against_reference(self, scene: Scene, reacted: Prepared, plan: Plan) -> Outcome:
         """The reference plan is scored in the traffic that reacted to this one."""
-        pair = np.array([[at_every_step(plan).poses, self._traffic[scene][1]]])
+        pair = np.array([[as_sampled(plan, _token(scene).time_us), self._traffic[scene][1]]])
         return outcome_of({"epdms": score([reacted], pair, DENSE_TIMES, V2, HUMAN_FILTER | JOINT)[:, 0, 0]})
 
 

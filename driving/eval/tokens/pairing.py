@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from driving.eval.one_shot import at_every_step, causes_of
-from driving.eval.tokens.scoring import Facts, plan_from
+from driving.eval.tokens.scoring import Facts, logged_plan, plan_from
 from driving.geometry.grid import make_grid
 from driving.geometry.path import make_path
 from driving.geometry.polylines import Polylines
@@ -20,7 +20,7 @@ from driving.metrics.pdm.comfort import EC_GAP
 from driving.metrics.pdm.frame import AGENT_STEPS, STATES, V2, make_frame
 from driving.metrics.pdm.scoring import EC, Prepared, score
 from driving.runs.navsim_tables import TWO_STAGES
-from driving.scene.actions import NAVSIM_TIMES, Plan
+from driving.scene.actions import Plan
 from driving.scene.navsim_token import METRICS_OF
 
 _LONGEST_GAP = 0.55  # s
@@ -46,7 +46,7 @@ class _Comfort:
         self._world = Prepared(frame, make_grid(Polylines.of([], 2), nobody), make_path(np.eye(2, 3)))
 
     def __call__(self, now: Facts, before: Facts, plan: Plan, earlier: Plan) -> float:
-        if not np.array_equal(plan.times, earlier.times):
+        if plan.times.tobytes() != earlier.times.tobytes():
             plan, earlier = at_every_step(plan), at_every_step(earlier)
         self._world.frame.ego[:], self._world.frame.previous_ego[:] = now["ego"], before["ego"]
         return float(
@@ -60,7 +60,7 @@ class _Comfort:
         return self(now["token"], before["token"], plan_from(now["plan"]), plan_from(before["plan"]))
 
     def of_human(self, now: Facts, before: Facts) -> float:
-        return self(now, before, Plan(now["human_plan"], NAVSIM_TIMES), Plan(before["human_plan"], NAVSIM_TIMES))
+        return self(now, before, logged_plan(now), logged_plan(before))
 
 
 def _with_comfort(scores: Mapping[str, float], comfort: float) -> dict[str, float]:

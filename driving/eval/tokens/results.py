@@ -17,7 +17,7 @@ from driving.logs.navsim.splits import Pair
 from driving.metrics.pdm.scoring import METRICS
 from driving.runs.folder import SUBMISSION
 from driving.runs.navsim_tables import TWO_STAGES, write_table, write_two_stage_table
-from driving.runs.rollouts import load_plan
+from driving.runs.rollouts import load_plan, save_all_plans
 from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.navsim_token import METRICS_OF, REBUILT
 
@@ -90,6 +90,8 @@ def write_navsim_files(folder: Path, results: Mapping[str, Any], team: Mapping[s
         write_two_stage_table(folder, entries, list(results["stages"].values()))
     for metric in set(METRICS).intersection(results["summary"]):
         write_table(folder, metric, [entry for entry in entries if metric in entry["scores"]])
+    if any("token" in entry for entry in entries):
+        save_all_plans(folder, {entry["id"]: np.array(entry["plan"]) for entry in entries if "plan" in entry})
     real: dict[str, submissions.Trajectory] = {}
     synthetic: dict[str, submissions.Trajectory] = {}
     for entry in entries:

@@ -10,6 +10,7 @@ import numpy as np
 
 from driving.eval.one_shot import causes_of
 from driving.geometry.poses import to_local
+from driving.logs.navsim.metric_cache import on_navsim_clock, states_at
 from driving.metrics.outcome import Event, Outcome
 from driving.metrics.pdm.frame import V1, V2
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
@@ -19,7 +20,7 @@ from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.files import scene_hash
 from driving.scene.navsim_token import METRICS_OF
 from driving.scene.scene import Scene
-from driving.support.arrays import Array
+from driving.support.arrays import Array, unchecked
 
 Facts = Mapping[str, Any]  # as from `facts_of`
 
@@ -63,11 +64,23 @@ def facts_of(scene: Scene) -> dict[str, Any]:
     }
 
 
-def judge(prepared: Prepared, origin: str, plan: Plan) -> Outcome:
-    poses = plan.poses[None, None]
+def logged_plan(facts: Facts) -> Plan:
+    return unchecked(Plan, poses=np.array(facts["human_plan"]), times=NAVSIM_TIMES)
+
+
+def as_sampled(plan: Plan, now: int) -> Array:
+    """(41, 3) at DENSE_TIMES, as NAVSIM's clock takes them at `now` microseconds. That moves EP by about 1e-7."""
+    poses, times = plan.poses, on_navsim_clock(plan.times, now)
+    if plan.times[0] > 0:
+        poses, times = np.vstack([np.zeros(3), poses]), np.append(now, times)
+    return states_at(on_navsim_clock(DENSE_TIMES, now), times, poses)
+
+
+def judge(prepared: Prepared, origin: str, now: int, plan: Plan) -> Outcome:
+    poses = as_sampled(plan, now)[None, None]
     return outcome_of(
         {
-            metric: score([prepared], poses, plan.times, METRICS[metric], HUMAN_FILTER)[:, 0, 0]
+            metric: score([prepared], poses, DENSE_TIMES, METRICS[metric], HUMAN_FILTER)[:, 0, 0]
             for metric in METRICS_OF[origin]
         }
     )
@@ -90,5 +103,6 @@ def plain_plan(plan: Plan) -> list[list[float]]:
 
 
 def plan_from(rows: Any) -> Plan:
+    """The inverse of `plain_plan`."""
     array = np.array(rows)
-    return Plan(array[:, :3], array[:, 3])
+    return unchecked(Plan, poses=array[:, :3], times=array[:, 3])

@@ -9,29 +9,26 @@ from typing import Any
 from driving.eval.one_shot import OneShot
 from driving.eval.runner import Task, failed_entry, plain_events, problem_entry, report_compiling, source_of
 from driving.eval.scorer import stored_frame
-from driving.eval.tokens.scoring import judge, plain_plan, prepare_any
+from driving.eval.tokens.scoring import judge, logged_plan, plain_plan, prepare_any
 from driving.metrics.outcome import Outcome
 from driving.planners.saved import SavedPlans
-from driving.runs.rollouts import save_plan
 from driving.scenarios.listing import Problem, SceneRef
-from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.store import Store
 from driving.support.errors import InputError
 from driving.support.worker import Link
 
 
 class StoredRunner:
-    """Sends the same entries as a Runner."""
+    """Makes the same entries as a Runner, and sends those of a task together."""
 
-    def __init__(self, link: Link, folder: Path, plans: SavedPlans) -> None:
-        self._link, self._folder, self._plans = link, folder, plans
+    def __init__(self, link: Link, plans: SavedPlans) -> None:
+        self._link, self._plans = link, plans
         self._store = functools.cache(lambda path: Store(Path(path)))
         report_compiling(link)
         link.send("planner", {"privileged": False, "batched": True})
 
     def __call__(self, task: Task) -> None:
-        for job in task.jobs:
-            self._link.send("entry", self._entry(job.ref))
+        self._link.send("entries", [self._entry(job.ref) for job in task.jobs])
 
     def _entry(self, ref: SceneRef) -> dict[str, Any]:
         try:
@@ -42,14 +39,13 @@ class StoredRunner:
             return {**problem_entry(Problem.of(ref.id, error), OneShot.HEADLINE), "source": source_of(ref)}
         human = Outcome({}, [])
         if facts["human_plan"] is not None:
-            human = judge(prepared, facts["origin"], Plan(facts["human_plan"], NAVSIM_TIMES))
-        origin = {"id": ref.id, "source": source_of(ref), "hash": facts["hash"]}
+            human = judge(prepared, facts["origin"], facts["time_us"], logged_plan(facts))
         entry: dict[str, Any] = {"id": ref.id, "status": "ok", "reason": None, "scores": {}, "events": []}
-        entry.update(human=human.scores, human_events=plain_events(human), token=facts, log=facts["log"], **origin)
+        entry.update(human=human.scores, human_events=plain_events(human), token=facts, log=facts["log"])
+        entry.update(source=source_of(ref), hash=facts["hash"])
         try:
             plan = self._plans.plan_of(ref.id)
         except InputError as error:
             return failed_entry(entry, str(error), OneShot.HEADLINE)
-        save_plan(self._folder, ref.id, origin, plan)
-        outcome = judge(prepared, facts["origin"], plan)
+        outcome = judge(prepared, facts["origin"], facts["time_us"], plan)
         return {**entry, "scores": outcome.scores, "events": plain_events(outcome), "plan": plain_plan(plan)}

@@ -22,6 +22,7 @@ from driving.scene.scene import NavsimInputs, Scene
 from driving.scene.tracks import FIRST_STATIC_KIND, MAX_AGENTS, AgentKind, Signals, SignalState, Tracks
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
+from driving.support.imports import uncollected
 
 KIND = "metric-cache"
 FILE = "metric_cache.pkl"
@@ -57,6 +58,7 @@ def log_of(path: Path) -> str:
     return path.parent.parent.parent.name
 
 
+@uncollected()
 def read_token(path: Path) -> Scene:
     cache = unpickle(_unpacked(path), str(path), STAND_INS, quick=True, fix=_FIX)
     version = _version(path, cache)
@@ -157,16 +159,21 @@ def _states(records: Sequence[Any], vehicle: Vehicle) -> tuple[Array, Array]:
 def states_at(times: Array, known: Array, states: Array) -> Array:
     """Poses or states (n, 3+) at other times, turning the shorter way. Times are whole microseconds."""
     unwrapped = states.copy()
-    unwrapped[:, HEADING] = np.unwrap(states[:, HEADING])
+    unwrapped[1:, HEADING] -= 2 * np.pi * np.rint((states[1:, HEADING] - states[:-1, HEADING]) / (2 * np.pi)).cumsum()
     result = interpolate(times - known[0], known - known[0], unwrapped)
     result[:, HEADING] = wrap_angles(result[:, HEADING])
     return result
 
 
+def on_navsim_clock(seconds: Array, now: int) -> Array:
+    """Microseconds, from seconds after `now`. NAVSIM cuts off a float's fraction, and so is often one short."""
+    return ((seconds + now * 1e-6) * 1e6).astype(np.int64)
+
+
 def _reference(trajectory: Any, vehicle: Vehicle, now: int) -> Array:
-    """(41, 3), at the times that NAVSIM gets by cutting its seconds to whole microseconds."""
+    """(41, 3) world poses at 0 to 4 s."""
     states, times = _states(trajectory.arguments[0], vehicle)
-    return states_at(((np.arange(0.0, 4.0 + DT, DT) + now * 1e-6) * 1e6).astype(np.int64), times, states[:, :3])
+    return states_at(on_navsim_clock(DT * np.arange(41), now), times, states[:, :3])
 
 
 def _occupancy(observation: Any, steps: int) -> list[dict[str, Any]]:
