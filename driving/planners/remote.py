@@ -27,6 +27,7 @@ from driving.scene.observation import Command
 from driving.scene.road_map import AreaKind, LaneKind, LaneMark, Lanes, RoadMap
 from driving.scene.route import Route
 from driving.scene.scene import Scene
+from driving.support.arrays import unchecked
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
@@ -176,4 +177,5 @@ def _fields_of(value: Any) -> dict[str, Any]:
 
 
 def _decode(_tag: str, name: str, fields: Any) -> Any:
-    return _ANSWERS[name](**runner.unpack(fields, _decode))
+    """The same classes have checked these in the runner."""
+    return unchecked(_ANSWERS[name], **runner.unpack(fields, _decode))

@@ -24,7 +24,7 @@ from typing import IO, Any, Callable
 import numpy as np
 
 GREETING = b"driving's runner, format 1\n"
-_PLAIN = (type(None), bool, int, float, str, bytes)
+_PLAIN = {type(None), bool, int, float, str, bytes}
 _LENGTH = struct.Struct("<Q")
 _PR_SET_PDEATHSIG = 1
 # What a planner finds in the `driving` that it imports here, and the module of each.
@@ -61,7 +61,7 @@ def pack(value: Any, other: Callable[[Any], Any]) -> Any:
     if isinstance(value, np.generic):
         return "scalar", value.dtype.str, value.tobytes()
     if isinstance(value, dict):
-        return {key: pack(item, other) for key, item in value.items()}
+        return {key: item if type(item) in _PLAIN else pack(item, other) for key, item in value.items()}
     if kind is list or kind is tuple:
         items = [pack(item, other) for item in value]
         return items if kind is list else ("tuple", items)
@@ -72,13 +72,13 @@ def unpack(value: Any, other: Callable[..., Any]) -> Any:
     """`other` gets the parts of a tuple with an unknown tag."""
     kind = type(value)
     if kind is dict:
-        return {key: unpack(item, other) for key, item in value.items()}
+        return {key: item if type(item) in _PLAIN else unpack(item, other) for key, item in value.items()}
     if kind is list:
         return [unpack(item, other) for item in value]
     if kind is not tuple:
         return value
     if value[0] == "array":
-        return np.frombuffer(value[3], value[1]).reshape(value[2]).copy() if value[3] else np.empty(value[2], value[1])
+        return np.ndarray(value[2], value[1], bytearray(value[3]))
     if value[0] == "scalar":
         return np.frombuffer(value[2], value[1])[0]
     return tuple(unpack(value[1], other)) if value[0] == "tuple" else other(*value)
@@ -189,8 +189,8 @@ class _Package:
             exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
 
     def export(self, name: str) -> Any:
-        if name in _EXPORTS:
-            return getattr(import_module("driving." + _EXPORTS[name]), name)
+        if name in _EXPORTS and name not in self.types:
+            self.types[name] = getattr(import_module("driving." + _EXPORTS[name]), name)
         if name not in self.types:
             raise AttributeError(f"driving.{name} is not there under --planner-python")
         return self.types[name]
@@ -259,7 +259,7 @@ def _describe(error: BaseException) -> str:
 def _as_action(answer: Any) -> Any:
     """Or, as text, why it is none."""
     try:
-        return import_module("driving.scene.actions").as_action(answer)
+        return sys.modules["driving.scene.actions"].as_action(answer)
     except Exception as error:
         return _describe(error)
 

@@ -126,7 +126,7 @@ def _lines(path: Path) -> list[list[str]]:
             rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             lines = [cells for row in rows if any(cells := [cell.strip() for cell in row])]
             for first, cells in enumerate(lines[:20]):
-                header = [cell.lower() for cell in cells]
+                header = [cell.lower().replace(" ", "_") for cell in cells]
                 if "token" in header and "score" in header:
                     return [header, *lines[first + 1 :]]
     except (OSError, ValueError, csv.Error) as error:

@@ -31,6 +31,7 @@ from driving.support.files import PathLike
 from driving.support.progress import Progress
 
 Sources = Union[PathLike, Sequence[PathLike]]
+_SAMPLES = 10
 _STORED_TOKEN = '{"token": true}'
 
 
@@ -152,9 +153,23 @@ def list_scenes(
         raise nothing_to_run(listing.problems)
     if not listing.refs:
         raise InputError(f"--only {only!r} matches no scene id in {', '.join(names)}. `driving data info` lists them.")
+    _require_readable_cache([ref for ref in listing.refs if ref.kind == metric_cache.KIND])
     # Routes of one town run together, since a large town takes a while to load.
     listing.refs.sort(key=lambda ref: json.loads(ref.settings).get("town", "") if ref.kind == "routes" else "")
     return listing
+
+
+def _require_readable_cache(refs: Sequence[SceneRef]) -> None:
+    """A large cache of another version is refused now, not after every entry has been tried."""
+    errors = []
+    for ref in refs[:: len(refs) // _SAMPLES] if len(refs) > 2 * _SAMPLES else ():
+        try:
+            metric_cache.read_token(Path(ref.path))
+            return
+        except InputError as error:
+            errors.append(error)
+    if errors:
+        raise InputError(f"{errors[0]} (Nor can {len(errors) - 1} others from all over the cache be read.)")
 
 
 class _Wishes(NamedTuple):

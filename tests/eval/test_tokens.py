@@ -149,6 +149,10 @@ def test_input_that_cannot_be_scored_at_all_is_refused(data):
         InputError, match=r"unknown version: beside NAVSIM 1.1's, it lacks centerline and adds centreline"
     ):
         driving.load_scenes(entry_of(cache, FIRST))
+    for number in range(30):
+        shutil.copytree(entry_of(cache, FIRST).parent, f"large/log/unknown/{number}")
+    with pytest.raises(InputError, match=r"unknown version.*9 others from all over the cache"):
+        driving.Scorer("large")
     files.edit_cache(entry_of(cache, SECOND), b"PDMPath", b"NewPath")
     with pytest.raises(InputError, match=r"pdm_path.NewPath.* NAVSIM 1.1 or 2.2"):
         driving.load_scenes(entry_of(cache, SECOND))

@@ -20,6 +20,7 @@ from driving.runs.navsim_tables import TWO_STAGES, write_table, write_two_stage_
 from driving.runs.rollouts import load_plan, save_all_plans
 from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.navsim_token import METRICS_OF, REBUILT
+from driving.support.errors import InputError
 
 TWO_STAGE_VERSION = "NAVSIM 2.2"
 _MOST_NAMED = 5
@@ -31,6 +32,8 @@ def close_tokens(entries: Sequence[Entry], groups: Sequence[Sequence[Pair]], rea
     read = [entry for entry in entries if "token" in entry]
     metrics = {entry["id"]: ("epdms",) if reactive else METRICS_OF[entry["token"]["origin"]] for entry in read}
     present = [metric for metric in METRICS if any(metric in its for its in metrics.values())]
+    if groups and "epdms" not in present:
+        raise InputError("NAVSIM 1.1 has no second stage. Give a cache of NAVSIM 2.2, or use --mode one-shot.")
     for entry in entries:
         if entry["status"] == "failed":
             entry["scores"] = dict.fromkeys(metrics.get(entry["id"], present), 0.0)
