@@ -27,7 +27,7 @@ from driving.support.files import cache_folder
 from driving.training.settings import ALGORITHMS
 
 LONG = {name: settings.steps for name, settings in ALGORITHMS.items()}  # the commands' defaults
-SHORT = {"vector": LONG["il"] // 3, "camera": LONG["il"] // 30, "grpo": LONG["grpo"] // 4}
+SHORT = {"vector": LONG["il"] // 3, "camera": LONG["il"] // 10, "grpo": LONG["grpo"] // 4}
 DATASET_SCENES = 1380
 MORE_IMITATION_RATE = 5e-4
 CAMERA = driving.Camera("front", 128, 64, fov=2.0, z=2.2, pitch=0.15)
@@ -127,7 +127,9 @@ def recovery(lab):
     mixes = {"logged": {"logged": 1}, "recovery": {"logged": 1, "recovery": 1}}
     for name, mix in mixes.items():
         limit = max(int(DATASET_SCENES * lab.scale), 4)
-        driving.augment_scenes("train", lab.cache / name, mix=mix, cameras=[CAMERA], density=10, validation=0, limit=limit)
+        driving.augment_scenes(
+            "train", lab.cache / name, mix=mix, cameras=[CAMERA], density=10, validation=0, limit=limit
+        )
     for network in ("vector", "camera"):
         benched = {}
         for name in mixes:

@@ -32,7 +32,7 @@ def train(
         ),
     ] = None,
     preset: Annotated[
-        Optional[str], Option(help="The reward that the weights change.", metavar="default|carl|rift|pdms|epdms")
+        Optional[str], Option(help="The reward that the weights change.", metavar="default|carl|rift|pdms|epdms|pseudo")
     ] = None,
     config: Annotated[Optional[str], Option(help="TOML, with settings and [weights].", metavar="FILE")] = None,
     setting: Annotated[

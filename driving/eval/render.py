@@ -147,7 +147,7 @@ def _drive_in_run(run: Path, config: dict[str, Any], ref: SceneRef, scene: Scene
             f"the run {run} has no drive of {ref.id}, since its planner failed there. Pick one with --only."
         )
     scene = scene if config.get("max_agents") is None else nearest_agents_only(scene, config["max_agents"])
-    plan = load_plan(run, ref.id) if config["mode"] == "one-shot" else None
+    plan = None if config["mode"] == "closed-loop" else load_plan(run, ref.id)
     if plan is None:
         return _Drive(scene, load_rollout(run, scene), config["planner"])
     return _Drive(

@@ -140,7 +140,8 @@ class RoadMap:
         if not len(polygons):
             return np.empty(0, object)
         owners = np.repeat(np.arange(len(polygons)), np.diff(polygons.offsets))
-        return shapely.polygons(shapely.linearrings(polygons.points, indices=owners))
+        # A copy, because shapely 2.0.0 refuses a read-only array.
+        return shapely.polygons(shapely.linearrings(polygons.points.copy(), indices=owners))
 
 
 def _beside(line: Array, left: float) -> Array:

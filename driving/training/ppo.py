@@ -24,7 +24,7 @@ class Exploration(nn.Module):
 
     def __init__(self, pretrained: bool) -> None:
         super().__init__()
-        self.log_deviation = nn.Parameter(torch.tensor([0.8, 0.4] if pretrained else [1.5, 0.6]).log())
+        self.log_deviation = nn.Parameter(torch.tensor([0.6, 0.25] if pretrained else [1.5, 0.6]).log())
 
     def forward(self, speed: Tensor) -> Tensor:
         return self.log_deviation.exp() * torch.stack([torch.ones_like(speed), steering_scale(speed)], dim=-1)
@@ -41,12 +41,15 @@ def collect(
     """The inputs of so many steps of each row, and what was done and gained there."""
     simulator, sight = episodes.simulator, Sight(episodes.simulator, policy)
     seen, done = [], []
+    noise = torch.randn(len(simulator), 2, device=policy.device)
     policy.network.eval()
     for _ in range(steps):
         inputs = policy.tensors(sight())
         speed = torch.tensor(simulator.features.ego[:, 0], device=policy.device)
         answer, deviations = policy(inputs, "control", "value"), exploration(speed)
-        controls = answer["control"] + deviations * torch.randn_like(deviations)
+        # The car's lags would swallow noise that is drawn anew at every step.
+        noise = settings.persistence * noise + math.sqrt(1 - settings.persistence**2) * torch.randn_like(noise)
+        controls = answer["control"] + deviations * noise
         simulator._follow(np.zeros(0, int), np.zeros(0), finite(controls))
         earned = episodes.earn()
         ended, last_value = earned.failed | simulator.done, torch.zeros_like(speed)

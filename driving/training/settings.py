@@ -77,7 +77,10 @@ class Grpo(Reinforcement):
 @dataclass(frozen=True)
 class Ppo(Reinforcement):
     steps: int = _setting(10_000_000, 1, 1e15)  # simulated
-    batch_size: int = _setting(1024, 1, 1 << 20)
+    learning_rate: float = _setting(3e-5, 1e-12)
+    batch_size: int = _setting(2048, 1, 1 << 20)
+    kl: float = _setting(0.1)
+    persistence: float = _setting(0.85, 0, 0.999)  # of the exploration's noise, from step to step
     horizon: int = _setting(64, 1, 10_000)
     epochs: int = _setting(2, 1, 100)
     smoothing: float = _setting(0.95, 0, 1)  # GAE's lambda

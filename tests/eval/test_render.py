@@ -71,7 +71,7 @@ def test_bad_requests_are_named_and_write_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(film, "MAX_GIF_PIXELS", 1_000_000)
     for out, options, message in (
         ("a.jpg", {}, r"\.png, \.gif or \.mp4"),
-        ("a.mp4", {}, r"driving\[video\]"),
+        ("a.mp4", {}, r"pip install .*\[video\]"),
         ("a.gif", {}, "--seconds"),
         ("a.png", {"start": 11}, "at most 10"),
         ("a.png", {"shift": float("nan")}, "--shift"),
