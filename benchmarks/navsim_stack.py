@@ -72,7 +72,7 @@ def write_dataset(root: Path, rng: np.random.Generator) -> list[str]:
         frame["ego_dynamic_state"][2:] = rng.normal(0, 0.1, 2).tolist()
         frame["ego2global_rotation"][1:3] = rng.normal(0, 0.005, 2)
         frame["traffic_lights"] = [(12, 17 <= k < 20)]
-        for name in ("CAM_F0", "CAM_L0", "CAM_R0") if k in REAL[:3] else ():
+        for name in files.CAMERAS if k in REAL[:3] else ():
             path = blobs / frame["cams"][name]["data_path"]
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(rng.integers(256, size=(27, 48, 3), dtype=np.uint8)).resize((1920, 1080)).save(path)
