@@ -41,7 +41,9 @@ app.command()(bench)
 
 @app.command()
 def compare(
-    runs: Annotated[list[str], Argument(metavar="RUN", help="Run folders or NAVSIM result CSVs. The first is the baseline.")],
+    runs: Annotated[
+        list[str], Argument(metavar="RUN", help="Run folders or NAVSIM result CSVs. The first is the baseline.")
+    ],
     fail_below: Annotated[
         Optional[float],
         Option(help="Exit 1 if the mean drops by more than this, and name the scenes that do.", metavar="DELTA"),
