@@ -22,6 +22,7 @@ import numpy as np
 import driving
 from driving.runs.rollouts import rollout_path
 from driving.runs.statistics import interval
+from driving.scene.camera import SMALL_CAMERA
 from driving.scene.perturbation import draw_perturbations, perturbed_start
 from driving.support.files import cache_folder
 from driving.training.settings import ALGORITHMS
@@ -30,7 +31,6 @@ LONG = {name: settings.steps for name, settings in ALGORITHMS.items()}  # the co
 SHORT = {"vector": LONG["il"] // 3, "camera": LONG["il"] // 10, "grpo": LONG["grpo"] // 4}
 DATASET_SCENES = 1380
 MORE_IMITATION_RATE = 5e-4
-CAMERA = driving.Camera("front", 128, 64, fov=2.0, z=2.2, pitch=0.15)
 
 
 class Lab:
@@ -128,7 +128,7 @@ def recovery(lab):
     for name, mix in mixes.items():
         limit = max(int(DATASET_SCENES * lab.scale), 4)
         driving.augment_scenes(
-            "train", lab.cache / name, mix=mix, cameras=[CAMERA], density=10, validation=0, limit=limit
+            "train", lab.cache / name, mix=mix, cameras=[SMALL_CAMERA], density=10, validation=0, limit=limit
         )
     for network in ("vector", "camera"):
         benched = {}

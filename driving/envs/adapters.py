@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Callable
 
-import numpy as np
-
 from driving.envs.spaces import Senses, as_controls
 from driving.scene.actions import Control
 from driving.scene.camera import View
-from driving.scene.observation import Features, Observation
+from driving.scene.observation import Observation, stacked
 from driving.support.arrays import Array, checked
 from driving.support.plugins import require_extra
 
@@ -28,8 +26,7 @@ class _AgentPlanner:
         self._act, self._senses, self.cameras = act, senses, senses.views
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Control]:
-        features = Features(*map(np.stack, zip(*(seen.features for seen in observations))))
-        images = {view.name: np.stack([seen.images[view.name] for seen in observations]) for view in self.cameras}
+        features, images = stacked(observations)
         actions = checked("the actions", self._act(self._senses(features, images)), float, (len(observations), 2))
         return [Control(*control) for control in as_controls(actions)]
 

@@ -9,18 +9,17 @@ import numpy as np
 from gymnasium import spaces
 
 from driving.rasterizer.lenses import image_shape
-from driving.scene.camera import BirdsEye, Camera, View, checked_views
-from driving.scene.observation import Features
+from driving.scene.camera import SMALL_CAMERA, BirdsEye, View, checked_views
+from driving.scene.observation import FEATURE_SHAPES, Features
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
 _THROTTLE, _BRAKE, _LOCK = 3.0, 8.0, 0.8  # m/s², m/s² and rad at an action of 1
-_VECTORS = {"ego": (8,), "agents": (32, 10), "segments": (128, 8), "route": (16, 2)}
 _BOUND = 1e4
 _NAMED: dict[str, list[View]] = {
     "vector": [],
     "birdseye": [BirdsEye("birdseye", channels=True)],
-    "camera": [Camera("front", 128, 64, fov=2.0, z=2.2, pitch=0.15)],
+    "camera": [SMALL_CAMERA],
 }
 
 
@@ -32,10 +31,10 @@ class Senses:
             raise InputError(f"unknown observation {observation!r}. Use {', '.join(_NAMED)}, or a list of cameras.")
         named = isinstance(observation, str)
         self.views = _NAMED[str(observation)] if named else list(checked_views(observation, "observation"))
-        self._vectors = ("ego", "route") if self.views else tuple(_VECTORS)
+        self._vectors = ("ego", "route") if self.views else Features._fields
         if any(view.name in self._vectors for view in self.views):
             raise InputError("a camera cannot be named ego or route here. Rename it.")
-        boxes = {name: spaces.Box(-_BOUND, _BOUND, _VECTORS[name], np.float32) for name in self._vectors}
+        boxes = {name: spaces.Box(-_BOUND, _BOUND, FEATURE_SHAPES[name], np.float32) for name in self._vectors}
         pictures = {view.name: spaces.Box(0, 255, image_shape(view), np.uint8) for view in self.views}
         self.space = spaces.Dict({**boxes, **pictures})
 

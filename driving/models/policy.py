@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from driving.models.files import read_checkpoint, write_checkpoint
 from driving.models.networks import PADDED, CameraNetwork, VectorNetwork
-from driving.scene.camera import Camera
-from driving.scene.observation import Features
+from driving.scene.camera import SMALL_CAMERA, Camera
+from driving.scene.observation import FEATURE_SHAPES, Features
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
 from driving.support.plugins import absolute_spec, describe, load_named
@@ -23,9 +23,7 @@ from driving.support.plugins import absolute_spec, describe, load_named
 Inputs = dict[str, Tensor]
 
 HEADS = {"plan": ("plans", "scores"), "control": ("control",)}  # and the outputs that each needs
-DEFAULT_CAMERA = Camera("front", 128, 64, fov=2.0, z=2.2, pitch=0.15)
 _SHAPES = {"plans": "(B, K, 8, 3)", "scores": "(B, K)", "control": "(B, 2)", "value": "(B,)"}
-_FEATURE_SHAPES = (8,), (32, 10), (128, 8), (16, 2)
 
 
 class NotFiniteError(ArithmeticError):
@@ -88,7 +86,7 @@ class Policy:
         """Try the network on an empty road, and say which outputs it has."""
         if not all(isinstance(camera, Camera) for camera in self.cameras):
             raise InputError(f"the `cameras` of the network {self.name} must be a list of driving.Camera")
-        features = Features(*(np.zeros((2, *shape), np.float32) for shape in _FEATURE_SHAPES))
+        features = Features(*(np.zeros((2, *shape), np.float32) for shape in FEATURE_SHAPES.values()))
         images = {camera.name: np.zeros((2, camera.height, camera.width, 3), np.uint8) for camera in self.cameras}
         self.network.eval()
         try:
@@ -133,7 +131,7 @@ def make_policy(network: Any, cameras: Sequence[Camera] = (), device: str = "cpu
     if network == "vector":
         return Policy(VectorNetwork(), network, device)
     if network == "camera":
-        return Policy(CameraNetwork(list(cameras) or [DEFAULT_CAMERA]), network, device)
+        return Policy(CameraNetwork(list(cameras) or [SMALL_CAMERA]), network, device)
     if isinstance(network, str) and ":" not in network:
         raise InputError(f"unknown network {network!r}. Use vector, camera, or your own as file.py:NAME.")
     name = network_name(network)

@@ -49,10 +49,9 @@ class GuardedPlanner:
         self.saved = planner if isinstance(planner, SavedPlans) else None  # looked up, with nothing to observe
         self.cameras = checked_views(getattr(planner, "cameras", None) or (), "the planner's cameras")
         self.cameras = () if self.privileged else self.cameras  # it gets no Observation
-        self._palette = getattr(planner, "palette", "rap") if self.cameras else "rap"
-        Rasterizer(
-            self.cameras, palette=self._palette, device="cpu"
-        )  # refuses a lens that it cannot draw, before any scene
+        palette = getattr(planner, "palette", "rap") if self.cameras else "rap"
+        # Made now, so that a lens which cannot be drawn is refused before any scene.
+        self._rasterizers = [Rasterizer(view, palette=palette, device="cpu", threads=1) for view in self.cameras]
         self.has_cameras = bool(self.cameras)  # an agent names its own when it is set up
         self.photos: weakref.WeakKeyDictionary[Scene, Mapping[str, Array]] = weakref.WeakKeyDictionary()  # real images
         self.frames: weakref.WeakKeyDictionary[Scene, tuple[LogFrame, ...]] = weakref.WeakKeyDictionary()
@@ -102,9 +101,9 @@ class GuardedPlanner:
             {**seen.images, **self.photos.get(simulator.scenes[row], {})} for row, seen in zip(rows, observations)
         ]
         world = simulator._world if isinstance(simulator, TickedSimulator) else cast(VectorSimulator, simulator)
-        for view in self.cameras:
+        for view, rasterizer in zip(self.cameras, self._rasterizers):
             lacking = [i for i, taken in enumerate(images) if view.name not in taken]
-            views = Views(world, Rasterizer(view, palette=self._palette, device="cpu", threads=1))
+            views = Views(world, rasterizer)
             for i, image in zip(lacking, views.draw([rows[i] for i in lacking])[view.name] if lacking else ()):
                 images[i][view.name] = image
         return [

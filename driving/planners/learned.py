@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from driving.models.files import POLICY, SUFFIX
 from driving.scene.actions import NAVSIM_TIMES, Control, Plan
-from driving.scene.observation import Features, Observation
+from driving.scene.observation import Observation, stacked
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 from driving.support.plugins import require_extra
@@ -44,7 +42,5 @@ class Learned:
         self.cameras = self._policy.cameras
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan | Control]:
-        features = Features(*map(np.stack, zip(*(seen.features for seen in observations))))
-        images = {c.name: np.stack([seen.images[c.name] for seen in observations]) for c in self.cameras}
-        answers = self._policy.act_repeatably(features, images)
+        answers = self._policy.act_repeatably(*stacked(observations))
         return [Control(*one) if self._policy.head == "control" else Plan(one, NAVSIM_TIMES) for one in answers]

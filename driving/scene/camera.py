@@ -182,3 +182,7 @@ def _settle_view(view: View, numbers: Sequence[str]) -> str:
         raise InputError(f"{label} needs a whole width and height from 1 to {MAX_SIDE} pixels")
     view.__dict__.update(width=int(view.width), height=int(view.height))
     return label
+
+
+# Wide and small, so that a network can learn from it on a CPU.
+SMALL_CAMERA = Camera("front", 128, 64, fov=2.0, z=2.2, pitch=0.15)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -36,6 +36,9 @@ class Features(NamedTuple):
     agents: Array  # (32, 10) nearest first
     segments: Array  # (128, 8) of the map
     route: Array  # (16, 2) centerline points 0, 5, ... 75 m ahead
+
+
+FEATURE_SHAPES = {"ego": (8,), "agents": (32, 10), "segments": (128, 8), "route": (16, 2)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,3 +77,9 @@ class Observation:
     def route_ahead(self, distances: Any) -> Array:
         """The centerline's poses (n, 3) this many metres ahead, in the ego frame."""
         return self.to_ego_frame(self.route.poses_at(self.route_progress + np.asarray(distances)))
+
+
+def stacked(observations: Sequence[Observation]) -> tuple[Features, dict[str, Array]]:
+    """The features and the images of a batch, each with a leading batch axis."""
+    features = Features(*map(np.stack, zip(*(seen.features for seen in observations))))
+    return features, {name: np.stack([seen.images[name] for seen in observations]) for name in observations[0].images}

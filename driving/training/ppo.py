@@ -50,7 +50,7 @@ def collect(
         # The car's lags would swallow noise that is drawn anew at every step.
         noise = settings.persistence * noise + math.sqrt(1 - settings.persistence**2) * torch.randn_like(noise)
         controls = answer["control"] + deviations * noise
-        simulator._follow(np.zeros(0, int), np.zeros(0), finite(controls))
+        simulator.step(finite(controls))
         earned = episodes.earn()
         ended, last_value = earned.failed | simulator.done, torch.zeros_like(speed)
         # A scene's end is a time limit, not a failure: the drive would have gone on earning.

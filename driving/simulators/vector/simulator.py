@@ -241,12 +241,10 @@ class VectorSimulator:
         child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
-    def _follow(self, rows: Array, plans: Array, controls: Array | None = None) -> Features:
-        """Step some rows by unchecked plans (n, 8, 3). The others take `controls` (B, 2), or else stay."""
-        orders = np.full(len(self), SKIP if controls is None else CONTROL)
-        commands = np.zeros((len(self), 2)) if controls is None else controls.astype(float)
-        if len(rows):
-            orders[rows], commands[rows] = TRACK, self._track(rows, plans, NAVSIM_TIMES)
+    def _follow(self, rows: Array, plans: Array) -> Features:
+        """Step some rows by unchecked plans (n, 8, 3). The others stay."""
+        orders, commands = np.full(len(self), SKIP), np.zeros((len(self), 2))
+        orders[rows], commands[rows] = TRACK, self._track(rows, plans, NAVSIM_TIMES)
         return self._advance(orders, commands)
 
     def _as_controls(self, rows: Array, plans: Array, times: Array = NAVSIM_TIMES) -> Array:
