@@ -80,7 +80,7 @@ def first_steps(scenes, weights, action=(0.0, 0.0), **semantic):
 def test_the_built_in_scorer_punishes_speed_in_danger_and_goals_can_be_turned_round():
     scenes = [straight_scene([mover(x, y)], speed=6.0) for x, y in ((8, 3.5), (8, 0))]
     free, blocked = first_steps(scenes, {"semantic": 2, "vlm_rl": 0.5})
-    assert blocked["reward_semantic"] < min(3 * free["reward_semantic"], -0.15)
+    assert free["reward_semantic"] == 0 and blocked["reward_semantic"] < -0.15
     assert free["reward_vlm_rl"] > 0.7 and blocked["reward_vlm_rl"] < 0.3
     parts = blocked["reward_progress"], 2 * blocked["reward_semantic"], 0.5 * blocked["reward_vlm_rl"]
     assert blocked["reward"] == pytest.approx(sum(parts))

@@ -106,13 +106,14 @@ def test_augment_render_and_semantic_rewards_see_the_splat(fitted, tmp_path, mon
 
     from tests.semantic.stand_ins import write_tiny_model
 
-    semantic = {"scorer": write_tiny_model(tmp_path / "model", "Siglip"), "view": "camera", "range": [-1, 1]}
+    # Only the lower half of the range is charged, and every contrast falls in this one's.
+    semantic = {"scorer": write_tiny_model(tmp_path / "model", "Siglip"), "view": "camera", "range": [-2, 6]}
     rewards = set()
     for splat in (None, folder):
         with driving.envs.DriveEnv([scene], weights={"semantic": 1}, semantic=semantic, splat=splat) as env:
             env.reset()
             rewards.add(env.step([0.0, 0.0])[-1]["reward_semantic"])
-    assert len(rewards) == 2
+    assert len(rewards) == 2 and max(rewards) < 0
 
 
 def test_drawing_needs_no_torch(fitted):

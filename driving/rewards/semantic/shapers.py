@@ -49,7 +49,8 @@ class Shapers:
             contrast = (embeddings @ self._axis).astype(float)
             contrast = self._shuffled(contrast) if self._options.shuffled else contrast
             safety = self._safety(contrast)
-            values["semantic"] = -_COST * (1.0 - safety) * 0.1 * np.abs(speed)
+            # Ordinary frames are seldom wholly safe, and a tax on them would teach it to stand still.
+            values["semantic"] = -_COST * np.maximum(1.0 - 2.0 * safety, 0.0) * 0.1 * np.abs(speed)
             values["vlm_rl"] = synthesis(safety, speed, keeping, self._options.top_speed)
             if "drivevlm_rl" in self._terms:
                 both = self._safety(contrast + self._dynamic(embeddings, questions, fault))
