@@ -1,4 +1,4 @@
-"""SAC on Stable-Baselines3's policy and buffer, with Found-RL's two kinds of guidance from a teacher."""
+"""SAC on Stable-Baselines3's policy and buffer, with guidance from a teacher: Found-RL's two kinds, and imitation."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from driving.training.sight import Sight
 
 _SPACES = Box(-np.inf, np.inf, (flat.SIZE,), np.float32), Box(-1.0, 1.0, (2,), np.float32)
 _ACTIONS_A_TURN = 10  # of each row
-_LABELLED = 64  # transitions in a batch for guidance
+_LABELLED = 128  # transitions in a batch for guidance
 _MOST_WEIGHT = 20.0
 _HUGE_ERROR = 5.0  # of a critic, beyond which it counts linearly: a collision would drown all else
 _ALMOST = 0.99  # the likelihood of a squashed action has no bound at 1
@@ -43,9 +43,13 @@ class Agent(nn.Module):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature)))
 
 
-def margin_loss(of_teacher: Tensor, of_taken: Tensor, margin: float) -> Tensor:
-    """VMR, over labelled transitions alone. The values are (n, critics)."""
-    return (of_teacher - of_taken.detach() - margin).square().mean(0).sum()
+def margin_loss(of_teacher: Tensor, of_taken: Tensor, margin: float, two_sided: bool) -> Tensor:
+    """VMR, over labelled transitions alone. The values are (n, critics).
+
+    Its `two_sided` form also pulls the teacher's action down to a bad one, so the critics cannot tell them apart.
+    """
+    shortfall = of_taken.detach() + margin - of_teacher
+    return (shortfall if two_sided else shortfall.relu()).square().mean(0).sum()
 
 
 def guidance_loss(log_probs: Tensor, advantages: Tensor, softness: float) -> Tensor:
@@ -93,9 +97,10 @@ def guided_losses(agent: Agent, buffer: BackFilled, index: Any, settings: Sac) -
         of_taken, of_own = (_values(agent.critic, seen, actions) for actions in (taken, distribution.sample()))
     advantages = of_teacher.amin(1) - of_own.amin(1)
     return {
-        "margin": settings.margin_weight * margin_loss(of_teacher, of_taken, settings.margin),
+        "margin": settings.margin_weight * margin_loss(of_teacher, of_taken, settings.margin, settings.two_sided),
         "guidance": settings.guidance_weight
         * guidance_loss(distribution.log_prob(advised), advantages, settings.softness),
+        "imitation": settings.imitation_weight * (means.tanh() - advised).abs().sum(1).mean(),
     }
 
 
@@ -106,11 +111,15 @@ def improve(run: Run[Policy], settings: Sac, episodes: Episodes, watcher: Watche
     stride = rows * settings.hold
     size = min(settings.buffer_size, run.steps_left // settings.hold + rows)
     buffer = BackFilled(size, *_SPACES, device=policy.device, n_envs=rows, awaits_rewards=watcher is not None)
-    owed, asked = 0.0, min(run.done / settings.guided, 1.0) * settings.labels
+    labelling = min(settings.guided, 1.0)  # the share of the run over which the labels are spread
+    owed, asked = 0.0, min(run.done / labelling, 1.0) * settings.labels
+    seen = sight()["flat"]
 
-    def hold(actions: Tensor, seen: Array) -> tuple[Array, ...]:
-        """A transition's end, action, reward and failure. It stops with its episode, and its first step is scored."""
-        following, rewards, failed, going = seen.copy(), np.zeros(rows), np.zeros(rows, bool), np.ones(rows, bool)
+    def hold(actions: Tensor) -> tuple[Array, ...]:
+        """A transition's start, end, action, reward and failure. It ends with its episode; its first step is scored."""
+        nonlocal seen
+        start, following = seen, seen.copy()
+        rewards, failed, going = np.zeros(rows), np.zeros(rows, bool), np.ones(rows, bool)
         for step in range(settings.hold):
             controls = finite(flat.as_controls(actions, buffer.to_torch(seen)))
             if watcher is not None and not step:
@@ -125,18 +134,16 @@ def improve(run: Run[Policy], settings: Sac, episodes: Episodes, watcher: Watche
             episodes.restart()
             if episodes.ended.any():
                 seen = sight()["flat"]
-        return following, actions.cpu().numpy(), rewards, failed
+        return start, following, actions.cpu().numpy(), rewards, failed
 
     @torch.no_grad()
     def drive(fading: float) -> None:
         nonlocal asked
-        seen = sight()["flat"]
         actions = agent.actor(buffer.to_torch(seen))
-        # The labels that are allowed are spread over the guided part of the run.
-        due = math.ceil(min(run.done / settings.guided + 0.05, 1.0) * settings.labels - asked)
+        due = math.ceil(min(run.done / labelling + 0.05, 1.0) * settings.labels - asked)
         if teacher is not None and fading and due > 0:
             asked += teacher.ask(simulator, rng.permutation(rows)[:due], buffer.added)
-        buffer.add(seen, *hold(actions, seen), [])
+        buffer.add(*hold(actions), [])
         if watcher is not None:
             ids, terms = watcher.collect()
             buffer.fill_rewards(ids, settings.hold * terms @ watcher.weights)

@@ -107,11 +107,15 @@ class Sac(Settings):
     temperature: float = setting(0.02, 1e-9)  # at the start
     negative_entropy: float = setting(2.0, -2)  # that the temperature aims at
     labels: int = setting(10**12, 1, 1e15)  # at most
-    guided: float = setting(0.75, 1e-6, 10)  # of the run; guidance is whole for a third of that, and then fades
+    # Of the run. Guidance is whole for a third of that, and then fades. At 1 the run would end just as the actor
+    # is let go, and finds the critics' errors.
+    guided: float = setting(1.2, 1e-6, 10)
     margin: float = setting(0.03)
     margin_weight: float = setting(1.0)
-    guidance_weight: float = setting(0.2)
+    two_sided: bool = False
+    guidance_weight: float = setting(0.01)
     softness: float = setting(2.0, 1e-6)
+    imitation_weight: float = setting(30.0)
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,7 @@ ALGORITHMS: dict[str, type[Settings]] = {
     "traffic": Rift,
 }
 WEIGHTS_IN_SAC = {"progress": 5.0}  # or standing still would earn more than its first, careless drives
+WITH_A_VLM = {"imitation_weight": 0.0}  # other defaults: its advice counts only where the critics agree
 IN_ONE_SHOT = {"turning_noise": 0.1}  # other defaults: there no later plan corrects a nudge
 
 

@@ -20,7 +20,15 @@ from driving.support.errors import InputError
 from driving.support.files import PathLike
 from driving.support.plugins import require_extra
 from driving.training.job import Job
-from driving.training.settings import ALGORITHMS, ENDLESS, IN_ONE_SHOT, WEIGHTS_IN_SAC, make_settings, read_config
+from driving.training.settings import (
+    ALGORITHMS,
+    ENDLESS,
+    IN_ONE_SHOT,
+    WEIGHTS_IN_SAC,
+    WITH_A_VLM,
+    make_settings,
+    read_config,
+)
 from driving.training.traffic.rewards import style_of
 
 _USUAL_SHARDS = 8  # on a cluster; more would wait for the learner
@@ -98,6 +106,8 @@ def train(
         raise InputError("with ray each worker loads the reward terms, so name yours, as in 'file.py:function'.")
     if reward.one_shot:
         values = {**IN_ONE_SHOT, **values}
+    if teacher == "vlm":
+        values = {**WITH_A_VLM, **values}
     job = Job(
         algorithm=algorithm,
         scenes=scenes,

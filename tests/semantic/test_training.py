@@ -12,6 +12,7 @@ import torch
 import driving
 from driving.models import flat
 from driving.models.pretrained import load_pretrained
+from driving.rewards.presets import TERMS
 from driving.training.sac import guidance_loss, margin_loss
 from tests.builders import drive, mover, straight_scene
 from tests.semantic.stand_ins import write_tiny_model
@@ -26,9 +27,10 @@ def curves(folder):
 
 def test_guidance_losses_by_hand():
     teacher, taken = torch.tensor([[3.0, 1.0], [0.0, 2.0]], requires_grad=True), torch.zeros(2, 2, requires_grad=True)
-    loss = margin_loss(teacher, taken, 2.0)
+    loss = margin_loss(teacher, taken, 2.0, two_sided=True)
     loss.backward()
     assert loss.item() == (1 + 4) / 2 + (1 + 0) / 2 and taken.grad is None
+    assert margin_loss(teacher, taken, 2.0, two_sided=False).item() == 4 / 2 + 1 / 2
     log_probs, advantages = torch.tensor([-1.0, -2.0, -3.0]), torch.tensor([2.0, -1.0, 50.0])
     assert guidance_loss(log_probs, advantages, 2.0).item() == pytest.approx((np.e + 20 * 3) / 2)
     assert guidance_loss(log_probs, -advantages.abs(), 2.0).item() == 0
@@ -58,6 +60,19 @@ def test_sac_learns_to_slow_down(tmp_path, teacher):
     planner = driving.planners.loading.load_planner(str(tmp_path), {})
     assert abs(drive(scene, lambda seen: planner.plan_batch([seen])[0]).ego[-1, 3]) < 2.5
     assert any("loss/margin" in point for point in curves(tmp_path)) == (teacher is not None)
+
+
+def test_sac_copies_a_planner_where_the_reward_does_not_care(tmp_path):
+    scene, settings = straight_scene(speed=8.0, steps=30), {"rows": 8, "batch_size": 64, "steps_an_update": 16}
+    weights = {**dict.fromkeys(TERMS, 0), "red_light": 1}
+    speeds = []
+    for weight in (30, 0):
+        own = {"evaluations": 0, "imitation_weight": weight, "margin_weight": 0, "guidance_weight": 0}
+        options = {"out": tmp_path / str(weight), "weights": weights, "settings": {**settings, **own}}
+        done = driving.train("sac", [scene], steps=2400, teacher=Braker, **options, **QUIET)
+        planner = driving.planners.loading.load_planner(done["folder"], {})
+        speeds.append(drive(scene, lambda seen, planner=planner: planner.plan_batch([seen])[0]).ego[-1, 3])
+    assert speeds[0] < 3 < 5 < speeds[1]
 
 
 def test_the_expert_and_a_planner_that_returns_plans_teach(tmp_path):
