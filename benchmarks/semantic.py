@@ -23,9 +23,9 @@ from driving.simulators.vector.telemetry import measure
 from driving.training.settings import ALGORITHMS
 
 ROWS, SECONDS = 256, 8.0
-PPO_STEPS, SAC_STEPS = 3_000_000, ALGORITHMS["sac"].steps
+SAC_STEPS = ALGORITHMS["sac"].steps
 BLIND = ["--reward", "collision=0", "--reward", "ttc=0"]
-TERM = ["--reward", "semantic=1"]
+TERM = ["--reward", "semantic=9"]  # at 12, scenes of `train` lose over a tenth of their completion
 
 
 def steps_a_second(scenes, scorer, scoring, seconds, **semantic):
@@ -83,12 +83,13 @@ def reward(lab):
         "blind": (3, BLIND),
         "blind-semantic": (3, [*BLIND, *term]),
         "blind-shuffled": (1, [*BLIND, *term, "--semantic", "shuffled=true"]),
-        "full": (1, []),
-        "full-semantic": (1, term),
+        "plain": (1, []),
+        "plain-semantic": (1, term),
     }
     benched = {
         name: [
-            lab.bench(run) for run in lab.train({f"{name}-{s}": ("ppo", PPO_STEPS, s, *flags) for s in range(seeds)})
+            lab.bench(run)
+            for run in lab.train({f"sac-{name}-{s}": ("sac", SAC_STEPS, s, *flags) for s in range(seeds)})
         ]
         for name, (seeds, flags) in kinds.items()
     }
@@ -96,7 +97,7 @@ def reward(lab):
         for name, base in (
             ("blind-semantic", "blind"),
             ("blind-semantic", "blind-shuffled"),
-            ("full-semantic", "full"),
+            ("plain-semantic", "plain"),
         ):
             lab.report(base, key, benched[base])
             lab.report(name, key, benched[name], base, benched[base])
