@@ -19,7 +19,8 @@ from driving.runs.statistics import interval
 from driving.support.files import cache_folder
 from driving.training.traffic.conduct import conduct
 
-AGGRESSIVE = {"aggression": 3.0, "courtesy": 0.0, "ttc": 0.3, "realism": 0.3, "lane_keeping": 0.3}
+# Chosen on nuScenes logs: about the strongest in which `expert` has no infraction in four scenes of five.
+AGGRESSIVE = {"aggression": 3.5, "collision": 0.95, "courtesy": 0.0, "ttc": 0.3, "realism": 0.3, "lane_keeping": 0.3}
 PLANNERS = ("idm", "pdm-closed", "expert")
 QUANTILES = np.linspace(0.0005, 0.9995, 1000)
 
