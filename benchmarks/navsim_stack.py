@@ -57,7 +57,7 @@ def write_dataset(root: Path, rng: np.random.Generator) -> list[str]:
     from tests import navsim_files as files
     from tests.nuplan_files import CITY, VERSION
 
-    traffic = {"follower": (-33, 0.3, 0, 9.5), "leader": (6, -0.2, 0, 7), "parked": (30, -3.2, 0, 0)}
+    traffic = {"follower": (-33, 0.3, 0, 9.5), "leader": (30, -0.2, 0, 7), "parked": (30, -3.2, 0, 0)}
     traffic |= {f"left{i}": (-45 + 17 * i, 3.5 + rng.normal(0, 0.4), 0, rng.uniform(5, 9)) for i in range(5)}
     traffic |= {f"oncoming{i}": (60 + 30 * i, 7, np.pi, 8) for i in range(3)}
     traffic |= {"walker": (61, -12, np.pi / 2, 1.0), "cone": (45, -1.9, 0, 0)}
@@ -158,6 +158,7 @@ def table_gap(theirs: Path, ours: Path) -> dict:
     assert set(a) == set(b) and all(list(a[token]) == list(b[token]) for token in a), "other tokens or columns"
     assert all(row["valid"] == "True" for row in a.values()), "NAVSIM failed on a token"
     cells = np.array([[[float(c or -1) for c in list(its[token].values())[3:]] for token in a] for its in (a, b)])
+    assert 0 < cells[0, -1, -1] < 1, "a final score of 0 or 1 would hide a wrong weighting"
     return {"rows": len(a), "score": cells[0, -1, -1], "largest_difference": np.abs(cells[0] - cells[1]).max()}
 
 

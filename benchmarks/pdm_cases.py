@@ -143,12 +143,13 @@ def time_cases(cases: list[Path], store_size: int, navsim: list[str]) -> dict[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="+", type=Path)
+    parser.add_argument("cases", nargs="+", type=Path, help=".npz files, or folders of them")
     parser.add_argument("--out", type=Path, help="write each case's scores to a file of its name in this folder")
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--store-size", type=int, default=1000, help="scenes in the store behind shuffled_ms")
     parser.add_argument("--navsim", action="append", default=[], help="a command that runs navsim_oracle.py")
     args = parser.parse_args()
+    args.cases = [case for path in args.cases for case in (sorted(path.glob("*.npz")) if path.is_dir() else [path])]
     if not args.out and not args.time:
         parser.error("give --out DIR or --time")
     if args.out:
