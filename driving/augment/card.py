@@ -12,7 +12,7 @@ from driving.augment.drives import EXPERT
 from driving.augment.folder import MARKER, SHEET, SPLITS
 from driving.augment.recovery import FAR, FAR_DRAWS, FAR_KEPT
 from driving.augment.settings import KINDS
-from driving.scenarios.listing import Problem, SceneRef
+from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene
 

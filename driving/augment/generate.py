@@ -27,8 +27,9 @@ from driving.models.traffic_files import traffic_config
 from driving.planners.loading import fingerprint
 from driving.planners.remote import find_python
 from driving.rasterizer.splats.splat import splat_config
-from driving.scenarios.listing import Problem, Sources, absolute_names, list_scenes, nothing_to_run
+from driving.scenarios.listing import Sources, absolute_names, list_scenes, nothing_to_run
 from driving.scenarios.loading import as_scene_objects
+from driving.scenarios.refs import Problem
 from driving.scene.camera import View, checked_views
 from driving.scene.files import scene_hash
 from driving.scene.scene import Scene

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from driving.logs import av2_sensor, nuplan_sensors
 from driving.logs.log import LONGEST_FUTURE, cuts
 from driving.logs.readers import READERS
-from driving.scenarios.listing import SceneRef
 from driving.scenarios.loading import Loader
+from driving.scenarios.refs import SceneRef
 from driving.scene.scene import HISTORY_STEPS, Scene
 
 _SENSORS = {"av2-sensor": av2_sensor.read_sensors, "nuplan": nuplan_sensors.read_sensors}

@@ -27,8 +27,8 @@ from driving.eval.spreading import NodeLoader
 from driving.geometry.poses import DT
 from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
 from driving.planners.loading import load_planner
-from driving.scenarios.listing import Problem, SceneRef
 from driving.scenarios.loading import Loader
+from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.scene import Scene
 from driving.simulators.vector.simulator import scene_seed
 from driving.support.errors import InputError

@@ -6,6 +6,7 @@ from typer import Option
 
 import driving
 from driving.cli import options, printing
+from driving.scene.versions import SUITE_VERSION
 
 
 def bench(
@@ -36,6 +37,17 @@ def bench(
     ] = None,
     splat: options.Splat = None,
     maps: options.Maps = None,
+    rules: Annotated[
+        Optional[str],
+        Option(
+            help="The rule set for route files.",
+            show_default="told from the files",
+            metavar="lb1|lb2.0|lb2.1|bench2drive",
+        ),
+    ] = None,
+    suite_version: Annotated[
+        int, Option(help="The version of our hazards, and of Driving Score on logs and suites.", metavar="N")
+    ] = SUITE_VERSION,
     split: Annotated[
         Optional[str], Option(help="A NAVSIM split: its YAML file, or its name, such as navtest.", metavar="FILE")
     ] = None,
@@ -86,6 +98,8 @@ def bench(
         traffic=traffic,
         splat=splat,
         maps=maps,
+        rules=rules,
+        suite_version=suite_version,
         split=split,
         openscene=openscene,
         team={key.strip(): text for key, _, text in (pair.partition("=") for pair in team or [])},

@@ -36,6 +36,7 @@ from driving.scenarios.listing import Sources, absolute_names, list_scenes
 from driving.scenarios.loading import as_scene_objects
 from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
+from driving.scene.versions import SUITE_VERSION
 from driving.simulators.carla.caretaker import Caretaker
 from driving.support.errors import InputError
 from driving.support.files import PathLike, claim_folder
@@ -55,6 +56,8 @@ def bench(
     maps: PathLike | None = None,
     split: PathLike | None = None,
     openscene: PathLike | None = None,
+    rules: str | None = None,
+    suite_version: int = SUITE_VERSION,
     team: Mapping[str, str] | None = None,
     images: str = "auto",
     splat: PathLike | None = None,
@@ -117,6 +120,8 @@ def bench(
         "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
         "split": split_file and str(split_file),
         "openscene": None if openscene is None else os.path.abspath(os.path.expanduser(openscene)),
+        "rules": rules,
+        "suite_version": suite_version,
         "only": only,
         "limit": limit,
         "other_egos": other_egos,
@@ -136,6 +141,8 @@ def bench(
         seed=seed,
         maps=maps,
         split=chosen,
+        rules=rules,
+        suite_version=suite_version,
         progress=progress,
     )
     with contextlib.ExitStack() as stack:

@@ -26,8 +26,8 @@ SERVER_GONE = 75  # the exit status of a worker whose server hung up
 class CarlaLoop(ClosedLoop):
     """Sends "on server" once the ego stands in its town. Raises ServerFault when the server is to blame."""
 
-    def __init__(self, folder: Path, traffic: str, seed: int, server: Server, link: Link) -> None:
-        super().__init__(folder, traffic, seed)
+    def __init__(self, folder: Path, traffic: str, seed: int, version: int, server: Server, link: Link) -> None:
+        super().__init__(folder, traffic, seed, version)
         self._server, self._link = server, link
         self._warnings: list[str] = []
 

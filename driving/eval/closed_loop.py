@@ -65,8 +65,8 @@ class ClosedLoop:
     HEADLINE = ("cls", "driving_score")
     VERSIONS = (cls.VERSION, driving_score.VERSION)
 
-    def __init__(self, folder: Path, traffic: str, seed: int) -> None:
-        self._folder, self._traffic, self._seed = folder, traffic, seed
+    def __init__(self, folder: Path, traffic: str, seed: int, version: int) -> None:
+        self._folder, self._traffic, self._seed, self._version = folder, traffic, seed, version
         self._human = GuardedPlanner(LogReplay(), Link(print), 0.0)
 
     def human(self, scene: Scene, previous: str | None) -> Outcome:

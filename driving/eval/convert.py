@@ -14,8 +14,9 @@ from driving.eval.runner import report_compiling
 from driving.eval.spreading import NodeLoader, cluster_at, pack_work, run_scenes
 from driving.eval.tokens.scoring import facts_of, prepare_any
 from driving.metrics.pdm.prepare import PREPARED_VERSION
-from driving.scenarios.listing import Problem, SceneRef, Sources, absolute_names, list_scenes, nothing_to_run
+from driving.scenarios.listing import Sources, absolute_names, list_scenes, nothing_to_run
 from driving.scenarios.loading import Loader
+from driving.scenarios.refs import Problem, SceneRef
 from driving.scene import store
 from driving.scene.moments import at_moment, moment_count
 from driving.support.errors import InputError, UnscorableError

@@ -12,7 +12,7 @@ from driving.compiled.cache import compile_listeners
 from driving.eval.carla_loop import SERVER_GONE
 from driving.eval.runner import Job, Task, failed_entry, problem_entry, source_of
 from driving.runs.folder import RunJournal
-from driving.scenarios.listing import Problem, SceneRef
+from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.moments import moment_id
 from driving.simulators.carla.caretaker import Caretaker
 from driving.support.errors import InputError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from driving.logs.rigs import WITH_SENSORS, load_sensor_log
 from driving.rasterizer.photos import read_photo, retaken, same_mount
-from driving.scenarios.listing import SceneRef
+from driving.scenarios.refs import SceneRef
 from driving.scene.camera import Camera, View
 from driving.scene.scene import Scene
 from driving.support.arrays import Array

@@ -20,8 +20,9 @@ from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.runs.folder import MARKER, read_results
 from driving.runs.rollouts import load_plan, load_rollout, logged_agents, rollout_path
-from driving.scenarios.listing import Problem, SceneRef, Sources, list_scenes, nothing_to_run, source_names
+from driving.scenarios.listing import Sources, list_scenes, nothing_to_run, source_names
 from driving.scenarios.loading import Loader
+from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.camera import MAX_SIDE, BirdsEye, Camera, View
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene, nearest_agents_only

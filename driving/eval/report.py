@@ -14,8 +14,8 @@ from driving.eval.replay import replay_of, two_stage_replay
 from driving.runs.folder import REPORT
 from driving.runs.labels import CAUSES, LABELS, PREFIXES, ROUTE_FIGURES, ability_rows, number
 from driving.runs.statistics import Entry
-from driving.scenarios.listing import SceneRef
 from driving.scenarios.loading import Loader
+from driving.scenarios.refs import SceneRef
 from driving.scene.scene import nearest_agents_only
 from driving.support.errors import InputError
 from driving.support.files import write_atomically

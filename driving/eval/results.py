@@ -15,7 +15,8 @@ from driving.logs.navsim.splits import Split
 from driving.planners.saved import SavedPlans
 from driving.runs import folder as run_folder
 from driving.runs.statistics import summarise
-from driving.scenarios.listing import Listing, Problem, nothing_to_run
+from driving.scenarios.listing import Listing, nothing_to_run
+from driving.scenarios.refs import Problem
 
 
 def assemble_results(

@@ -27,8 +27,8 @@ from driving.planners.loading import load_planner
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.rasterizer.splats.splat import load_splat
 from driving.runs.rollouts import rollout_path
-from driving.scenarios.listing import Problem, SceneRef
 from driving.scenarios.loading import Loader
+from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.camera import Camera
 from driving.scene.files import scene_hash
 from driving.scene.scene import Scene, nearest_agents_only
@@ -110,7 +110,9 @@ class Runner:
         self._planner: GuardedPlanner = planner if is_guarded else guarded(link, config, planner, arguments, timeout)
         self._real_images = RealImages(self._planner.cameras)
         _require_fit(self._planner, config)
-        settings = folder, config["traffic"], config["seed"]
+        settings: tuple[Any, ...] = folder, config["traffic"], config["seed"]
+        if config["mode"] == "closed-loop":
+            settings += (config.get("suite_version", 1),)
         pseudo = config["mode"] == "pseudo" and not token_kinds  # there a batch is made of one scene's frames
         mode = functools.partial(Pseudo, batch_size=batch_size) if pseudo else MODES[config["mode"]]
         if token_kinds:

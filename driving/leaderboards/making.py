@@ -19,7 +19,7 @@ from driving.leaderboards.store import attempts, boards
 from driving.leaderboards.store.boards import Board, find_board
 from driving.leaderboards.store.database import Database
 from driving.planners.builtin import BUILT_IN
-from driving.scenarios.listing import SceneRef
+from driving.scenarios.refs import SceneRef
 from driving.support.errors import InputError
 from driving.support.progress import Progress
 

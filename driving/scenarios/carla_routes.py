@@ -17,6 +17,7 @@ from driving.scenarios.hazards.hazard import Hazard
 from driving.scenarios.hazards.site import Site
 from driving.scenarios.route_planning import plan_route
 from driving.scene.scene import MAX_STEPS, Scene
+from driving.scene.versions import SUITE_VERSION
 
 LINCOLN_MKZ = Vehicle(width=1.837, front=3.876, rear=1.016, wheelbase=2.86, height=1.49)
 # The leaderboard wants a trigger within 2 m of the route. Some of Bench2Drive's own are on the lane beside it.
@@ -50,7 +51,7 @@ def _steps(rules: str, length: float) -> int:
     return min(int(10 * seconds) + 1, MAX_STEPS)
 
 
-def route_scene(spec: RouteSpec, file: Path, maps: Path, seed: int) -> Scene:
+def route_scene(spec: RouteSpec, file: Path, maps: Path, seed: int, version: int = SUITE_VERSION) -> Scene:
     planned = plan_route(spec, maps)
     site, hazards, warnings = Site(planned.road_map, planned.route), [], []
     for kind, scenario in zip(hazard_types(spec, file), spec.scenarios):
@@ -73,4 +74,5 @@ def route_scene(spec: RouteSpec, file: Path, maps: Path, seed: int) -> Scene:
         parked=left if abs(left) > _PARKED else None,
         warnings=warnings,
         carla=planned.carla,
+        version=version,
     )

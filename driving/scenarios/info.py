@@ -12,8 +12,9 @@ from driving.logs.log import cuts
 from driving.logs.nuplan_map_files import MissingMapError
 from driving.logs.readers import READERS, open_recording
 from driving.scenarios.discovery import Source, discover
-from driving.scenarios.listing import Listing, Problem, Sources, list_scenes, nothing_to_run, source_names
+from driving.scenarios.listing import Listing, Sources, list_scenes, nothing_to_run, source_names
 from driving.scenarios.loading import Loader
+from driving.scenarios.refs import Problem
 from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene, start_arc
 from driving.support.errors import InputError

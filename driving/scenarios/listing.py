@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
 import itertools
 import json
 import os
@@ -18,59 +17,25 @@ from driving.logs.log import cuts
 from driving.logs.navsim import metric_cache, openscene
 from driving.logs.navsim.splits import Split
 from driving.logs.readers import READERS, open_recording
-from driving.logs.route_files import read_route_file
 from driving.runs.folder import read_results
 from driving.scenarios import demo
-from driving.scenarios.carla_routes import hazard_types, route_scene_id
 from driving.scenarios.discovery import TOKEN_KINDS, Source, discover, locate
 from driving.scenarios.hard_cases import SIZE, HardCases, hard_cases, worst_of
+from driving.scenarios.refs import STORED_TOKEN, Problem, SceneRef, Tagged, stamp_of
+from driving.scenarios.route_listing import list_routes, under_one_rule_set
 from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.suites import SIZES, TYPES, UNBOUNDED, suite_id
-from driving.scenarios.towns import find_town
 from driving.scene.files import load_scene
-from driving.scene.moments import count_moments, moment_count, moment_id
+from driving.scene.moments import count_moments, moment_count
 from driving.scene.store import INDEX, Store
-from driving.support.errors import InputError, UnscorableError, one_line
+from driving.scene.versions import SUITE_VERSION, require_suite_version
+from driving.support.errors import InputError, UnscorableError
 from driving.support.files import PathLike
 from driving.support.progress import Progress
 
 Sources = Union[PathLike, Sequence[PathLike]]
 DRAW = "draw-"  # begins the id of a hard case that was drawn anew
 _SAMPLES = 10
-_STORED_TOKEN = '{"token": true}'
-
-
-class SceneRef(NamedTuple):
-    """Enough to load a scene in any process."""
-
-    kind: str  # a suite, or as in Source
-    path: str
-    key: str  # the closed-loop scene's id
-    moments: int  # how many one-shot scenes that holds
-    stamp: str  # changes when the source's files do
-    moment: int | None = None  # which of them this is
-    expected_hash: str | None = None
-    settings: str = "{}"  # JSON: what else its kind is built from, such as the seed
-
-    @property
-    def id(self) -> str:
-        return moment_id(self.key, self.moment or 0)
-
-    @property
-    def is_token(self) -> bool:
-        return self.kind in TOKEN_KINDS or self.settings == _STORED_TOKEN
-
-
-class Problem(NamedTuple):
-    """A scene that cannot be run."""
-
-    id: str
-    status: str  # "failed" or "skipped"
-    reason: str
-
-    @classmethod
-    def of(cls, scene_id: str, error: Exception) -> Problem:
-        return cls(scene_id, "skipped" if isinstance(error, UnscorableError) else "failed", one_line(error))
 
 
 @dataclass
@@ -109,6 +74,8 @@ def list_scenes(
     seed: int = 0,
     maps: PathLike | None = None,
     split: Split | None = None,
+    rules: str | None = None,
+    suite_version: int = SUITE_VERSION,
     progress: bool = False,
 ) -> Listing:
     """Raises InputError unless there is at least one scene to run."""
@@ -116,6 +83,7 @@ def list_scenes(
         raise InputError(f"--limit must be 1 or more, not {limit}")
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
+    require_suite_version(suite_version)
     listing, names = Listing(), source_names(scenes)
     origins: dict[str, str] = {}
     expected = None if split is None or split.tokens is None else dict.fromkeys(split.tokens)
@@ -128,6 +96,7 @@ def list_scenes(
             seed,
             None if maps is None else Path(maps).expanduser().absolute(),
             split or Split(),
+            suite_version,
         )
         for item, tags in _items(names, wishes):
             if only and not _selects(only, item.id, tags):
@@ -159,8 +128,7 @@ def list_scenes(
     if not listing.refs:
         raise InputError(f"--only {only!r} matches no scene id in {', '.join(names)}. `driving data info` lists them.")
     _require_readable_cache([ref for ref in listing.refs if ref.kind == metric_cache.KIND])
-    # Routes of one town run together, since a large town takes a while to load.
-    listing.refs.sort(key=lambda ref: json.loads(ref.settings).get("town", "") if ref.kind == "routes" else "")
+    listing.refs = under_one_rule_set(listing.refs, rules)
     return listing
 
 
@@ -184,10 +152,7 @@ class _Wishes(NamedTuple):
     seed: int
     maps: Path | None
     split: Split
-
-
-# A scene, and the other names that --only knows it by: its route's id and its hazards' types.
-_Tagged = tuple[Union[SceneRef, Problem], Sequence[str]]
+    version: int
 
 
 def _selects(only: str, scene_id: str, tags: Sequence[str]) -> bool:
@@ -202,7 +167,7 @@ def _selects(only: str, scene_id: str, tags: Sequence[str]) -> bool:
     return False
 
 
-def _items(names: list[str], wishes: _Wishes) -> Iterator[_Tagged]:
+def _items(names: list[str], wishes: _Wishes) -> Iterator[Tagged]:
     for name in names:
         if name in SIZES:
             yield from _of_suite(name, wishes)
@@ -216,7 +181,7 @@ def _items(names: list[str], wishes: _Wishes) -> Iterator[_Tagged]:
                 continue
             try:
                 if source.kind == "routes":
-                    yield from _of_routes(source.path, wishes)
+                    yield from list_routes(source.path, wishes.maps, wishes.seed, wishes.version)
                 elif source.kind == "scenario":
                     yield from _of_scenario(source.path, wishes)
                 elif source.kind in TOKEN_KINDS:
@@ -241,10 +206,10 @@ def _of_tokens(source: Source, wishes: _Wishes) -> list[SceneRef]:
     (kind, path), split = source, wishes.split
     if kind == metric_cache.KIND:
         wanted = split.tokens is not None or split.logs is None or metric_cache.log_of(path) in split.logs
-        return [SceneRef(kind, str(path), metric_cache.token_of(path), 1, _stamp([path]))] if wanted else []
+        return [SceneRef(kind, str(path), metric_cache.token_of(path), 1, stamp_of([path]))] if wanted else []
     if split.logs is not None and not openscene.is_synthetic(path) and path.stem not in split.logs:
         return []
-    recording, stamp = openscene.read_recording(path), _stamp([path])
+    recording, stamp = openscene.read_recording(path), stamp_of([path])
     settings = json.dumps({"maps": str(wishes.maps)} if wishes.maps else {})
     refs = [SceneRef(kind, str(path), token, 1, stamp, settings=settings) for token in recording.tokens(split)]
     if not refs and split == Split():
@@ -253,9 +218,9 @@ def _of_tokens(source: Source, wishes: _Wishes) -> list[SceneRef]:
 
 
 def _stored(store: Store) -> list[SceneRef]:
-    path, stamp = str(store.folder), _stamp([store.folder / INDEX])
+    path, stamp = str(store.folder), stamp_of([store.folder / INDEX])
     return [
-        SceneRef("store", path, key, entry["moments"], stamp, settings=_STORED_TOKEN if "token" in entry else "{}")
+        SceneRef("store", path, key, entry["moments"], stamp, settings=STORED_TOKEN if "token" in entry else "{}")
         for key, entry in store.entries.items()
     ]
 
@@ -270,31 +235,19 @@ def _of_store(path: Path, wishes: _Wishes) -> Iterator[SceneRef | Problem]:
     yield from (Problem(token, "failed", reason) for token, reason in store.header.get("failed_tokens", {}).items())
 
 
-def _of_suite(suite: str, wishes: _Wishes) -> Iterator[_Tagged]:
+def _of_suite(suite: str, wishes: _Wishes) -> Iterator[Tagged]:
     moments = count_moments(demo.STEPS, demo.STEPS) if suite == "demo" else 1
+    settings = "{}" if suite == "demo" else json.dumps({"version": wishes.version})
     for number in range(wishes.size if wishes.size and suite in UNBOUNDED else SIZES[suite]):
-        ref = SceneRef(suite, f"{wishes.seed}/{number}", suite_id(suite, wishes.seed, number), moments, "")
+        ref = SceneRef(
+            suite, f"{wishes.seed}/{number}", suite_id(suite, wishes.seed, number), moments, "", settings=settings
+        )
         tags = () if suite == "demo" else (TYPES[number % len(TYPES)],)
         yield from ((item, tags) for item in _expanded([ref], wishes.one_shot))
 
 
-def _of_routes(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
-    specs, maps = read_route_file(path), wishes.maps
-    if maps is None:
-        raise InputError(f"{path} needs its towns, such as {specs[0].town}.xodr. Give their folder as --maps DIR.")
-    stamp_of = functools.cache(lambda town: _stamp([path, find_town(town, maps)]))
-    for spec in specs:
-        scene_id, tags = route_scene_id(spec, path), [spec.id, *(scenario.type for scenario in spec.scenarios)]
-        settings = json.dumps({"route": spec.id, "town": spec.town, "maps": str(maps), "seed": wishes.seed})
-        try:
-            hazard_types(spec, path)
-            yield SceneRef("routes", str(path), scene_id, 1, stamp_of(spec.town), settings=settings), tags
-        except InputError as error:
-            yield Problem.of(scene_id, error), tags
-
-
-def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
-    scenario, stamp, base = read_scenario(path), _stamp([path]), None
+def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[Tagged]:
+    scenario, stamp, base = read_scenario(path), stamp_of([path]), None
     if scenario.log is not None:
         refs: list[SceneRef] = []
         errors = []
@@ -313,7 +266,7 @@ def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[_Tagged]:
         if base is None:
             raise InputError(f"{path}: {scenario.log} has no scene {scenario.scene!r}. `driving data info` lists them.")
     for draw in range(scenario.draws):
-        settings = json.dumps({"seed": wishes.seed, "draw": draw, "base": base})
+        settings = json.dumps({"seed": wishes.seed, "draw": draw, "base": base, "version": wishes.version})
         yield (
             SceneRef("scenario", str(path), scenario.scene_id(draw), 1, stamp, settings=settings),
             [hazard.type for hazard in scenario.hazards],
@@ -325,23 +278,16 @@ def _expanded(refs: Iterable[SceneRef], one_shot: bool) -> Iterator[SceneRef]:
         yield from (ref._replace(moment=moment) for moment in range(ref.moments)) if one_shot else (ref,)
 
 
-def _stamp(files: Iterable[Path]) -> str:
-    try:
-        return " ".join(f"{status.st_size}:{status.st_mtime_ns}" for status in map(os.stat, files))
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename} ({error.strerror}). Restore the file.") from error
-
-
 def _of_source(source: Source, other_egos: bool, maps: Path | None) -> list[SceneRef]:
     kind, path = source
     if kind == "file":
         scene = load_scene(path)
-        settings = "{}" if scene.token is None else _STORED_TOKEN
-        return [SceneRef(kind, str(path), scene.id, moment_count(scene), _stamp([path]), settings=settings)]
+        settings = "{}" if scene.token is None else STORED_TOKEN
+        return [SceneRef(kind, str(path), scene.id, moment_count(scene), stamp_of([path]), settings=settings)]
     if kind == "store":
         return _stored(Store(path))
     recording, refs = open_recording(kind, path, maps), []
-    stamp = _stamp(recording.files())
+    stamp = stamp_of(recording.files())
     for part in range(recording.parts):
         settings = json.dumps({"part": part, "maps": maps and str(maps)} if part or maps else {})
         for cut in cuts(recording.outline(part, other_egos), other_egos):
@@ -349,7 +295,7 @@ def _of_source(source: Source, other_egos: bool, maps: Path | None) -> list[Scen
     return refs
 
 
-def _of_hard_cases(cases: HardCases, wishes: _Wishes) -> Iterator[_Tagged]:
+def _of_hard_cases(cases: HardCases, wishes: _Wishes) -> Iterator[Tagged]:
     """A scene without hazards has nothing to draw anew, so it comes once. Ordinary scenes are the run's others."""
     entries = [entry for entry in read_results(cases.run)["scenes"] if "hash" in entry and entry["status"] != "skipped"]
     worst = list(dict.fromkeys(SceneRef(**one["source"])._replace(moment=None) for one in worst_of(entries, cases.run)))

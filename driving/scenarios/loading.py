@@ -14,15 +14,16 @@ from driving.logs.log import cuts, make_scene
 from driving.logs.navsim import metric_cache, openscene
 from driving.logs.navsim.rebuilding import rebuild
 from driving.logs.readers import READERS, open_recording
-from driving.logs.route_files import read_route_file
-from driving.scenarios.carla_routes import route_scene
-from driving.scenarios.listing import DRAW, Problem, SceneRef, Sources, list_scenes, nothing_to_run
+from driving.scenarios.listing import DRAW, Sources, list_scenes, nothing_to_run
+from driving.scenarios.refs import Problem, SceneRef
+from driving.scenarios.route_listing import RouteLoader
 from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.suites import SIZES, suite_scene
 from driving.scene.files import load_scene, scene_hash
 from driving.scene.moments import at_moment
 from driving.scene.scene import Scene
 from driving.scene.store import Store
+from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
@@ -34,6 +35,7 @@ class Loader:
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[Any, Any]] = {}
+        self._routes = RouteLoader()
 
     def _remembered(self, slot: str, key: Any, make: Callable[[], T]) -> T:
         last = self._last.get(slot)
@@ -54,25 +56,22 @@ class Loader:
         return self._remembered("openscene", path, lambda: openscene.read_recording(path))
 
     def _build(self, ref: SceneRef) -> Scene:
-        path = Path(ref.path)
+        path, settings = Path(ref.path), json.loads(ref.settings)
+        version = settings.get("version", 1)  # what was stored without one is of the first
         if ref.kind in SIZES:
             seed, number = ref.path.split("/")
-            return suite_scene(ref.kind, int(seed), int(number), json.loads(ref.settings).get("draw", ()))
+            return suite_scene(ref.kind, int(seed), int(number), settings.get("draw", ()), version)
         if not path.exists():
             raise InputError(f"{path} no longer exists. Put it back, or name the scenes where they are now.")
         if ref.kind == "file":
             return load_scene(path)
         if ref.kind == metric_cache.KIND:
             return metric_cache.read_token(path)
-        settings = json.loads(ref.settings)
         if ref.kind == "scenario":
             logged = self._build(SceneRef(*settings["base"])) if settings["base"] else None
-            return read_scenario(path).build(settings["seed"], settings["draw"], logged)
+            return read_scenario(path).build(settings["seed"], settings["draw"], logged, version)
         if ref.kind == "routes":
-            specs = self._remembered("routes", path, lambda: {spec.id: spec for spec in read_route_file(path)})
-            if settings["route"] not in specs:
-                raise InputError(f"{path} no longer holds route {settings['route']}. Name the file instead of the run.")
-            return route_scene(specs[settings["route"]], path, Path(settings["maps"]), settings["seed"])
+            return self._routes.load(ref)
         if ref.kind == "store":
             return self._remembered("store", path, lambda: Store(path)).scene(ref.key)
         maps = Path(settings["maps"]) if settings.get("maps") else None
@@ -109,9 +108,20 @@ def load_scenes(
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
+    rules: str | None = None,
+    suite_version: int = SUITE_VERSION,
 ) -> list[Scene]:
     """The closed-loop scenes of a suite, log, file, store, run or folder. A warning names each that is left out."""
-    listing = list_scenes(scenes, other_egos=other_egos, only=only, limit=limit, seed=seed, maps=maps)
+    listing = list_scenes(
+        scenes,
+        other_egos=other_egos,
+        only=only,
+        limit=limit,
+        seed=seed,
+        maps=maps,
+        rules=rules,
+        suite_version=suite_version,
+    )
     loader, loaded = Loader(), []
     for ref in listing.refs:
         try:

@@ -16,6 +16,7 @@ from driving.scenarios.hazards.catalogue import known_type
 from driving.scenarios.hazards.compose import add_hazards
 from driving.scenarios.hazards.hazard import RANGES, Hazard
 from driving.scene.scene import Scene
+from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
 from driving.support.toml_files import read_toml
 
@@ -50,7 +51,7 @@ class Scenario:
         name = self.path.name[: -len(SUFFIX)] if self.path.name.lower().endswith(SUFFIX) else self.path.stem
         return f"{name}-{draw:03d}"
 
-    def build(self, seed: int, draw: int, logged: Scene | None) -> Scene:
+    def build(self, seed: int, draw: int, logged: Scene | None, version: int = SUITE_VERSION) -> Scene:
         """`logged` is the scene that `log` and `scene` name, if they do."""
         rng = np.random.default_rng([seed, draw, 4])
         try:

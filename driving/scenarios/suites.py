@@ -11,6 +11,7 @@ from driving.scenarios.generated import draw_setting, generated_scene
 from driving.scenarios.hazards.catalogue import CATALOGUE
 from driving.scenarios.hazards.hazard import Hazard
 from driving.scene.scene import Scene
+from driving.scene.versions import SUITE_VERSION
 
 TYPES = tuple(CATALOGUE)
 # How many scenes each has unless --limit says otherwise. `hazards` and `val` never have more.
@@ -25,7 +26,7 @@ def suite_id(suite: str, seed: int, number: int) -> str:
     )
 
 
-def suite_scene(suite: str, seed: int, number: int, draw: Sequence[int] = ()) -> Scene:
+def suite_scene(suite: str, seed: int, number: int, draw: Sequence[int] = (), version: int = SUITE_VERSION) -> Scene:
     """Another `draw` keeps the kind of road and the hazard's type, and draws all else anew."""
     if suite == "demo":
         return demo.demo_scene(seed, number)

@@ -8,7 +8,7 @@ import numpy as np
 
 from driving.eval.judging import judge
 from driving.models.policy import Policy
-from driving.scenarios.listing import SceneRef
+from driving.scenarios.refs import SceneRef
 from driving.scenarios.stream import SceneStream
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene

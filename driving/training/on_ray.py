@@ -17,7 +17,7 @@ from driving.models.traffic_files import RULES
 from driving.rewards.reward import Reward
 from driving.rewards.semantic.ledger import Ledger
 from driving.rewards.semantic.watcher import Watcher
-from driving.scenarios.listing import SceneRef
+from driving.scenarios.refs import SceneRef
 from driving.scenarios.suites import SIZES
 from driving.support.cluster.connection import Cluster
 from driving.support.cluster.team import Team

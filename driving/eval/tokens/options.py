@@ -9,7 +9,8 @@ from typing import Any
 from driving.logs.navsim.splits import Split, read_split
 from driving.logs.navsim.submissions import TEAM
 from driving.planners.saved import SavedPlans
-from driving.scenarios.listing import Listing, Problem
+from driving.scenarios.listing import Listing
+from driving.scenarios.refs import Problem
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 

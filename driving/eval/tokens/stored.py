@@ -12,7 +12,7 @@ from driving.eval.scorer import stored_frame
 from driving.eval.tokens.scoring import judge, logged_plan, plain_plan, prepare_any
 from driving.metrics.outcome import Outcome
 from driving.planners.saved import SavedPlans
-from driving.scenarios.listing import Problem, SceneRef
+from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.store import Store
 from driving.support.errors import InputError
 from driving.support.worker import Link

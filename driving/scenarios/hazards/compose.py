@@ -19,6 +19,7 @@ from driving.scenarios.hazards.site import Site
 from driving.scene.road_map import RoadMap
 from driving.scene.scene import HISTORY_STEPS, Scene, start_arc
 from driving.scene.tracks import no_tracks
+from driving.scene.versions import SUITE_VERSION
 from driving.support.arrays import Array
 
 
@@ -59,6 +60,7 @@ def compose(
     patience: int = 600,
     parked: float | None = None,
     warnings: Sequence[str] = (),
+    version: int = SUITE_VERSION,
     **fields: Any,
 ) -> Scene:
     """The ego's centre begins `start` metres along the route at `speed`; or at rest, `parked` metres to its left."""
