@@ -14,6 +14,7 @@ from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED, Forecast
 from driving.metrics.pdm.prepare import human_plan
 from driving.planners.expert.planner import Expert
 from driving.planners.learned import Learned
+from driving.scenarios.hazards.site import DEFAULT_SPEED
 from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.observation import Observation
 from driving.scene.rollout import Rollout
@@ -36,6 +37,19 @@ class ConstantVelocity:
 
     def plan(self, observation: Observation) -> Plan:
         return Plan(np.outer(NAVSIM_TIMES, [observation.speed, 0.0, 0.0]), NAVSIM_TIMES)
+
+
+class Blind:
+    """Follows the route at `speed`, or else at the speed limit, and ignores all agents, signals and signs."""
+
+    def __init__(self, speed: float | None = None) -> None:
+        self._speed = None if speed is None else _speed("speed", speed)
+
+    def plan(self, observation: Observation) -> Plan:
+        route, here = observation.route, observation.route_progress
+        limit = float(route.speed_limit[route._index_at(np.array([here]))[0]])
+        speed = self._speed or (DEFAULT_SPEED if math.isnan(limit) else limit)
+        return Plan(observation.route_ahead(speed * NAVSIM_TIMES), NAVSIM_TIMES)
 
 
 class Idm:
@@ -88,6 +102,7 @@ def _vlm(**arguments: Any) -> Any:
 
 BUILT_IN: dict[str, Any] = {
     "constant-velocity": ConstantVelocity,
+    "blind": Blind,
     "idm": Idm,
     "pdm-closed": PdmClosed,
     "log-replay": LogReplay,

@@ -1,7 +1,7 @@
 import pytest
 
 import driving
-from driving.planners.builtin import ConstantVelocity, Idm, PdmClosed
+from driving.planners.builtin import Blind, ConstantVelocity, Idm, PdmClosed
 from tests.builders import drive, mover, straight_road, straight_scene
 
 
@@ -20,3 +20,9 @@ def test_reaches_the_speed_limit(planner):
 
 def test_constant_velocity():
     assert drive(straight_scene(), ConstantVelocity().plan).ego[-1, :4] == pytest.approx([100, 0, 0, 10])
+
+
+@pytest.mark.parametrize(("speed", "reached"), [(None, 13.0), (7.5, 7.5)])
+def test_blind_keeps_its_speed_through_a_standing_car(speed, reached):
+    rollout = drive(straight_scene([mover(52)], road_map=straight_road(speed_limit=13.0)), Blind(speed).plan)
+    assert rollout.ego[-1, 3] == pytest.approx(reached, abs=0.3) and rollout.ego[-1, 0] > 70
