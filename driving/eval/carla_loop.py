@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from driving.eval.closed_loop import ClosedLoop, drive, drive_agent
 from driving.metrics.outcome import Outcome
 from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.scenarios.loading import Loader
+from driving.scenarios.refs import SceneRef
 from driving.scene.camera import Camera
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.simulators.carla.server import Server
 from driving.simulators.carla.simulator import CarlaSimulator
+from driving.support.errors import InputError
 from driving.support.worker import Link
 
 SERVER_GONE = 75  # the exit status of a worker whose server hung up
@@ -54,6 +58,19 @@ class CarlaLoop(ClosedLoop):
         outcome = super().finish(scene, previous, origin, rollout)
         warnings = {"warnings": [*scene.warnings, *self._warnings]} if self._warnings else {}
         return outcome._replace(details={**outcome.details, **warnings})
+
+
+def towns_of(refs: Iterable[SceneRef]) -> list[str]:
+    """One for each scene that is in a CARLA town. A scene that cannot be read is reported when it is run."""
+    towns, loader = [], Loader()
+    for ref in refs:
+        if ref.kind == "routes":
+            towns.append(json.loads(ref.settings)["town"])
+        elif ref.kind in ("file", "store", "scenario"):
+            with contextlib.suppress(InputError):
+                route = loader.load(ref).carla
+                towns += [] if route is None else [route.town]
+    return towns
 
 
 @contextlib.contextmanager

@@ -89,6 +89,9 @@ class OneShot:
     def act(self, scenes: Sequence[Scene], planner: GuardedPlanner) -> list[Plan | PlannerError]:
         if planner.saved is not None:
             plans = [planner.saved.plan_or_error(scene.id) for scene in scenes]
+            for scene, plan in zip(scenes, plans):
+                if planner.conventions is not None and isinstance(plan, Plan):
+                    planner.conventions.add(scene.id, plan, scene.ego[scene.start], scene.route)
             return [plan if isinstance(plan, Plan) else PlannerError(str(plan)) for plan in plans]
         answers = planner.act(VectorSimulator(scenes, seed=self._seed, threads=1), range(len(scenes)))
         refusal = PlannerError("the planner returned a Control, and one-shot scoring needs a Plan")

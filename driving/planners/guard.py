@@ -12,6 +12,7 @@ from typing import Any, Callable, cast
 
 import numpy as np
 
+from driving.planners.conventions import ConventionCheck
 from driving.planners.leaderboard.agent import LeaderboardAgent
 from driving.planners.remote import RemotePlanner, RunnerLostError
 from driving.planners.saved import SavedPlans
@@ -64,6 +65,8 @@ class GuardedPlanner:
         sensors = getattr(planner, "_logged_sensors", None)  # only NAVSIM's agents have them
         self.reads_frames, self.logged_sensors = sensors is not None, tuple(sensors or ())
         self.seconds, self.plans = 0.0, 0
+        self.conventions: ConventionCheck | None = None  # set by a caller that wants hints at units and frames
+        self.source_paths: weakref.WeakKeyDictionary[Scene, str] = weakref.WeakKeyDictionary()  # an agent's ROUTES
 
     def reset(self, seed: int | None) -> None:
         """Before each scene. Seeding the global generators makes a planner that uses them repeatable."""
@@ -87,6 +90,14 @@ class GuardedPlanner:
 
     def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Plan | Control | PlannerError]:
         """An answer for each row. Raises if the planner does; an answer that is no action fails only its row."""
+        answers = self._ask(simulator, rows)
+        for row, answer in zip(rows, answers):
+            scene = simulator.scenes[row]
+            if self.conventions is not None and isinstance(answer, Plan) and self.conventions.is_due(scene.id):
+                self.conventions.add(scene.id, answer, simulator.rollout(row, copy=False).ego[-1], scene.route)
+        return answers
+
+    def _ask(self, simulator: Simulator, rows: Sequence[int]) -> list[Plan | Control | PlannerError]:
         if not self.privileged:
             return self.answer(self.observe(simulator, rows))
         calls = [("plan_privileged", simulator.scenes[row], simulator.rollout(row, copy=False)) for row in rows]
@@ -136,7 +147,8 @@ class GuardedPlanner:
 
     def set_up_agent(self, simulator: TickedSimulator) -> None:
         """A sensor that the simulator lacks would fail every scene, so it raises InputError."""
-        descriptions = self._call("setup", simulator, timeout=max(LOAD_TIMEOUT, self._timeout))
+        routes = self.source_paths.get(simulator.scenes[0], simulator.scenes[0].log)
+        descriptions = self._call("setup", simulator, routes, timeout=max(LOAD_TIMEOUT, self._timeout))
         self.seconds = 0.0
         wanted = parse_sensors(descriptions)
         simulator.mount(wanted, self._planner.noise)

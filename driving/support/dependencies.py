@@ -40,7 +40,9 @@ def changed_keys(stored: Mapping[str, Any], config: Mapping[str, Any]) -> list[s
 def our_code() -> str:
     """A hash of the package's sources and weights: two checkouts of one version can score differently."""
     digest, root = hashlib.sha256(), Path(__file__).parents[1]
-    names = (path.relative_to(root).as_posix() for kind in ("py", "safetensors") for path in root.rglob(f"[!.]*.{kind}"))
+    names = (
+        path.relative_to(root).as_posix() for kind in ("py", "safetensors") for path in root.rglob(f"[!.]*.{kind}")
+    )
     for name in sorted(names):
         digest.update((root / name).read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()[:16]

@@ -11,6 +11,7 @@ from driving.eval.runner import Task, failed_entry, plain_events, problem_entry,
 from driving.eval.scorer import stored_frame
 from driving.eval.tokens.scoring import judge, logged_plan, plain_plan, prepare_any
 from driving.metrics.outcome import Outcome
+from driving.planners.conventions import ConventionCheck
 from driving.planners.saved import SavedPlans
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.store import Store
@@ -48,4 +49,7 @@ class StoredRunner:
         except InputError as error:
             return failed_entry(entry, str(error), OneShot.HEADLINE)
         outcome = judge(prepared, facts["origin"], facts["time_us"], plan)
-        return {**entry, "scores": outcome.scores, "events": plain_events(outcome), "plan": plain_plan(plan)}
+        conventions = ConventionCheck()
+        conventions.add(ref.id, plan, prepared.frame.ego)
+        entry.update(scores=outcome.scores, events=plain_events(outcome), plan=plain_plan(plan))
+        return conventions.hinted(entry)

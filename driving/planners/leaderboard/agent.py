@@ -21,14 +21,14 @@ class LeaderboardAgent:
         """`life` is an AgentLife, or a RemotePlanner that runs one."""
         self.life, self.noise = life, life.noise
 
-    def setup(self, simulator: TickedSimulator) -> Any:
-        """Returns the agent's description of its sensors."""
+    def setup(self, simulator: TickedSimulator, routes: str) -> Any:
+        """`routes` is the scene's file. Returns the agent's description of its sensors."""
         self._simulator, server = simulator, None
         if isinstance(simulator, CarlaSimulator):
             server = {**simulator.server._asdict(), "hero": simulator.hero.id}
             if isinstance(self.life, AgentLife):
                 server["live"] = simulator.client, simulator.world, simulator.hero
-        return self.life.setup(global_plan(simulator.scenes[0]), server, _hero_of(simulator))
+        return self.life.setup({**global_plan(simulator.scenes[0]), "file": routes}, server, _hero_of(simulator))
 
     def run_step(self, readings: Mapping[str, Any]) -> Pedals:
         simulator = self._simulator

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import Counter, deque
-from typing import Callable
+from collections.abc import Sequence
+from typing import Any, Callable
 
 from driving.simulators.carla.server import Server, ServerFault, as_faults, release_world
+from driving.simulators.carla.town import available_towns, require_towns
 from driving.support.errors import InputError
 from driving.support.pool import run_in_workers
 from driving.support.worker import Link
@@ -26,29 +28,35 @@ class _Errands:
             client = self._server.connect()
             with as_faults("asking for its world"):
                 client.get_world()
-                self._link.send("done", errand == "release" and release_world(client))
+                self._link.send("done", release_world(client) if errand == "release" else available_towns(client))
         except ServerFault as fault:
             self._link.send("fault", str(fault))
 
 
-def _run(server: Server, errand: str) -> bool:
+def _run(server: Server, errand: str) -> Any:
+    """The errand "release" gives whether the ego was there, and "greet" the server's towns."""
     messages = list(run_in_workers(_Errands, (server,), deque([errand]), 1))
     _, kind, content = messages[0]
     if kind != "done":
         raise ServerFault(content if kind == "fault" else f"its client {content}")
-    return bool(content)
+    return content
 
 
 class Caretaker:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._faults: Counter[str] = Counter()
+        self._towns: list[str] = []
 
     def require_server(self) -> None:
         try:
-            _run(self._server, "greet")
+            self._towns = _run(self._server, "greet")
         except ServerFault as fault:
             raise InputError(f"cannot reach {self._server} ({fault}). Start it, or check --host and --port.") from None
+
+    def require_towns(self, towns: Sequence[str]) -> None:
+        """After `require_server`. `towns` has one for each route."""
+        require_towns(self._server, self._towns, towns)
 
     def release(self, *, hurry: bool = False) -> bool:
         """Clean up after a route whose process could not. Says whether the server had kept that route running."""

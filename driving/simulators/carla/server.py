@@ -45,25 +45,26 @@ class Server(NamedTuple):
             raise ServerFault(getattr(error, "strerror", None) or str(error)) from error
 
     def connect(self) -> Any:
-        """A `carla.Client`. It only warns about another version, whose data can then crash it, so we refuse that."""
+        """A `carla.Client`. It only warns about another release, whose data can then crash it, so we refuse that."""
         carla = import_carla()
         self.open_socket().close()
         with as_faults("connecting"):
             client = carla.Client(self.host, self.port, _CLIENT_THREADS)
             client.set_timeout(self.timeout)
             ours, theirs = client.get_client_version(), client.get_server_version()
-        if _release(ours) != _release(theirs):
+        if _release(ours) and _release(theirs) not in (None, _release(ours)):
             raise InputError(
                 f"{self} is version {theirs}, but the carla package is {ours}. "
-                f"Run a {_release(ours)} server, or install the package that came with this one."
+                f"Run pip install carla=={_release(theirs)}, install the package that came with this server, "
+                f"or run a {_release(ours)} one."
             )
         return client
 
 
-def _release(version: str) -> str:
-    """A build from source adds its commit, as in 0.9.16-3-gabc123."""
-    found = re.match(r"\d+\.\d+\.\d+", version)
-    return found.group() if found else version
+def _release(version: str) -> str | None:
+    """A build from source adds its commit, as in 0.9.16-3-gabc123, or has only that, which tells no release."""
+    found = re.search(r"\d+\.\d+\.\d+", version)
+    return found.group() if found else None
 
 
 def release_world(client: Any) -> bool:

@@ -45,6 +45,8 @@ from driving.support.errors import InputError
 EGO_BLUEPRINT = "vehicle.lincoln.mkz_2020"
 _DROP = 0.5  # m above the road at which the ego is spawned
 _SETTLING_TICKS = 20
+# Times the timeout, until the ego has driven a tick: a large map takes minutes, and loads its tiles around the hero.
+_LOADING_FACTOR = 5
 _SUBSCRIBING = 0.1  # s that a sensor gets, a tick, to send its first data
 _LAST_REPORTS = 0.1  # s for collisions of the last frame to arrive
 _BACKING = 0.5  # m behind the ego at which a plan must end to get the reverse gear
@@ -80,7 +82,8 @@ class CarlaSimulator(TickedSimulator):
             town = find_town(self.client, self.server, self._route.town)
         try:
             with as_faults(f"loading {town}"):
-                self.world = load_town(self.client, self.server, town)
+                self._wait_up_to(_LOADING_FACTOR * self.server.timeout)
+                self.world = load_town(self.client, town, self._timeout)
                 self._populate()
         except BaseException as error:
             self.__exit__(type(error))
@@ -96,6 +99,10 @@ class CarlaSimulator(TickedSimulator):
             with contextlib.suppress(RuntimeError):  # a finished route stays finished
                 release_world(self.client)
 
+    def _wait_up_to(self, seconds: float) -> None:
+        self._timeout = seconds
+        self.client.set_timeout(seconds)
+
     def _populate(self) -> None:
         carla, scene, now = import_carla(), self.scenes[0], self._world.rollout(0, copy=False)
         self._library = self.world.get_blueprint_library()
@@ -106,7 +113,7 @@ class CarlaSimulator(TickedSimulator):
         self._listeners.append(self.world.spawn_actor(blueprint, carla.Transform(), attach_to=self.hero))
         hits = self._collisions
         self._listeners[0].listen(lambda hit: hits.append((hit.frame, hit.other_actor.id, hit.other_actor.type_id)))
-        self._frame = self.world.tick(self.server.timeout)  # a large map wakes around the ego
+        self._frame = self.world.tick(self._timeout)
         self._mirror = Mirror(self.client, self._library, scene, self._weather.needs_headlights)
         self._lights = Lights(self.world, scene)
         if self._lights.missing:
@@ -131,7 +138,7 @@ class CarlaSimulator(TickedSimulator):
                     self._listeners.append(self._devices[sensor.id].actor)
                 elif sensor.type == sensors.OPENDRIVE:
                     self._opendrive = self.world.get_map().to_opendrive()
-            deadline = time.monotonic() + self.server.timeout
+            deadline = time.monotonic() + self._timeout
             while silent := [name for name, device in self._devices.items() if not device.has_delivered(_SUBSCRIBING)]:
                 if time.monotonic() > deadline:
                     raise ServerFault(f"the sensor {silent[0]!r} never sent any data")
@@ -201,6 +208,8 @@ class CarlaSimulator(TickedSimulator):
 
     def _move(self, pedals: Pedals) -> Array:
         with as_faults("ticking"):
+            if self.ticks == 1:
+                self._wait_up_to(self.server.timeout)
             rolling_start = self.ticks == 0 and abs(self.state[ego.VX]) > STANDING
             if rolling_start:
                 self.hero.set_target_velocity(to_vector(*self.state[ego.VX] * directions(self.state[ego.HEADING])))
@@ -217,7 +226,7 @@ class CarlaSimulator(TickedSimulator):
         # Only ever by batch: `apply_control` skips a control that equals its own last one.
         control = carla.command.ApplyVehicleControl(self.hero.id, carla.VehicleControl(*pedals))
         self._mirror.show(ahead, [control])
-        self._frame = self.world.tick(self.server.timeout)
+        self._frame = self.world.tick(self._timeout)
 
     def _state_of(self, body: Any, pedals: Pedals) -> Array:
         """(11,) from CARLA's box centre. Rates are differences since the last step, as CARLA's own are noisy."""
