@@ -27,7 +27,8 @@ from driving.eval.on_nodes import jobs_in_a_task, run_on_nodes
 from driving.eval.report import write_report
 from driving.eval.results import assemble_results
 from driving.eval.runner import MODES, Job, Runner, Task, source_of
-from driving.runs.folder import RunJournal, write_results
+from driving.runs.folder import write_results
+from driving.runs.journal import RunJournal
 from driving.runs.rollouts import rollout_path
 from driving.scenarios.listing import Listing, list_scenes
 from driving.support.cluster.connection import connect
@@ -79,7 +80,7 @@ def player(link, recorded: list):
 
 def collect(cluster, recorded: list, refs: list, config: dict, folder: Path, least_jobs: int) -> dict:
     with contextlib.closing(RunJournal(folder, config, False)) as journal:
-        dispatcher = Dispatcher(refs, journal, MODES["closed-loop"].HEADLINE, None)
+        dispatcher = Dispatcher(refs, journal, {}, MODES["closed-loop"].HEADLINE, None, 30.0)
         start = functools.partial(run_on_nodes, cluster, pack(), folder, player, [recorded])
         dispatcher.run(start, 1, Progress("", visible=False), least_jobs)
     return dispatcher.entries

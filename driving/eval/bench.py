@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import json
 import math
 import os
 import re
@@ -12,39 +10,41 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from driving import __version__
 from driving.compiled.threads import worker_count
 from driving.eval.dispatch import Dispatcher
-from driving.eval.on_nodes import NodeRunner, jobs_in_a_task, run_on_nodes
+from driving.eval.on_nodes import jobs_in_a_task
 from driving.eval.options import carla_server, check_images, check_options, check_ray_options, usual_traffic
 from driving.eval.results import assemble_results, write_run
-from driving.eval.runner import MODES, Runner
-from driving.eval.spreading import cluster_at, pack_work
+from driving.eval.resuming import planner_has_changed, reusable
+from driving.eval.runner import MODES
+from driving.eval.spreading import cluster_at
 from driving.eval.tokens.options import check_navsim_options, chosen_split, saved_plans, token_kinds
-from driving.eval.tokens.stored import StoredRunner
-from driving.logs.navsim.splits import find_split
+from driving.eval.workers import Workers
+from driving.logs.navsim.splits import Split, find_split
 from driving.models.traffic_files import traffic_config
 from driving.planners.loading import fingerprint
 from driving.planners.remote import find_python
-from driving.planners.saved import plans_file
+from driving.planners.saved import SavedPlans, plans_file
+from driving.planners.tracked import can_change, named_files, stored_arguments
 from driving.rasterizer.splats.splat import splat_config
 from driving.runs import folder as run_folder
+from driving.runs.journal import WHAT, RunJournal, default_folders
 from driving.runs.rollouts import file_stem
-from driving.scenarios.listing import Sources, absolute_names, list_scenes
+from driving.scenarios.listing import Listing, Sources, absolute_names, list_scenes
 from driving.scenarios.loading import as_scene_objects
 from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
 from driving.scene.versions import SUITE_VERSION
 from driving.simulators.carla.caretaker import Caretaker
+from driving.support.dependencies import ANSWERS, ChangedError, our_code
 from driving.support.errors import InputError
-from driving.support.files import PathLike, claim_folder
+from driving.support.files import PathLike, claim_folder, text_hash
 from driving.support.gpus import devices_for
 from driving.support.imports import uncollected
-from driving.support.pool import run_here, run_in_workers
 from driving.support.progress import Progress
-from driving.support.secrets import without_secrets
 
 
 def bench(
@@ -81,6 +81,8 @@ def bench(
     batch_size: int = 32,
     plan_timeout: float = 30.0,
     progress: bool = True,
+    _files: Sequence[PathLike] = (),
+    _begun: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
     """Run a planner on scenes, write a run folder, and return the content of its `results.json` with `folder` added.
 
@@ -90,6 +92,7 @@ def bench(
     `traffic` is by default "idm" in pseudo-simulation, and else "replay". `split`, `openscene` and `team` go with
     NAVSIM's tokens: see docs/navsim.md. `ray` is the address of a cluster to run the workers on: see docs/scaling.md.
     """
+    # For `submit`: `_files` are more that the planner depends on, and `_begun` hears the run's id before it goes ahead.
     began = time.monotonic()
     traffic = usual_traffic(mode) if traffic is None else traffic
     check_options(mode, traffic, max_agents, batch_size, plan_timeout)
@@ -107,10 +110,11 @@ def bench(
     objects = as_scene_objects(scenes)
     config = {
         "version": __version__,
+        "driving_code": our_code(),
         "scenes": [scene_hash(scene) for scene in objects] if objects else absolute_names(scenes),  # type: ignore[arg-type]
         "planner": planner if named else getattr(planner, "__name__", type(planner).__name__),
         "planner_code": fingerprint(planner) if named else os.urandom(16).hex(),
-        "planner_args": json.loads(json.dumps(without_secrets(arguments), default=repr), parse_constant=str),
+        "planner_args": stored_arguments(arguments),
         "planner_python": None if planner_python is None else find_python(planner_python),
         "mode": mode,
         **traffic_config(traffic),
@@ -119,6 +123,7 @@ def bench(
         **splat_config(splat),
         "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
         "split": split_file and str(split_file),
+        "split_hash": chosen and text_hash(repr(chosen._replace(logs=chosen.logs and sorted(chosen.logs)))),  # type: ignore[arg-type]
         "openscene": None if openscene is None else os.path.abspath(os.path.expanduser(openscene)),
         "rules": rules,
         "suite_version": suite_version,
@@ -145,48 +150,75 @@ def bench(
         suite_version=suite_version,
         progress=progress,
     )
-    with contextlib.ExitStack() as stack:
-        cluster = stack.enter_context(cluster_at(ray, workers, ray_gpus, planner))
+    named_inputs = named_files(planner, arguments, _files) if named else {}
+    with cluster_at(ray, workers, ray_gpus, planner) as cluster:
+        pool = Workers(planner, arguments, count, devices, cluster, server, batch_size, plan_timeout)
         listing = None if objects else find(scenes)  # type: ignore[arg-type]
-        folder = run_folder.default_folder(_run_name(config), config) if out is None else Path(out).expanduser()
-        stack.enter_context(claim_folder(folder, run_folder.MARKER, "a run folder"))
-        journal = run_folder.RunJournal(folder, config, overwrite)
-        try:
-            listing = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
-            kinds, saved = token_kinds(listing, config, chosen), plans_file(planner)
-            plans = None if saved is None else saved_plans(saved, listing, config, bool(kinds))
-            start: Any = functools.partial(run_in_workers, count=count, fresh=server is not None, gpus=devices)
-            if not named:
-                start, count = run_here, 1
-            elif cluster is not None:
-                present = [config.get(key) for key in ("maps", "openscene", "planner_python", "splat")]
-                present += [config["traffic"]] * ("traffic_hash" in config)
-                parcel, planner, arguments = pack_work(listing.refs, present, None if plans else planner, arguments)
-                start, count = functools.partial(run_on_nodes, cluster, parcel, folder.absolute()), cluster.workers
-            setup = folder.absolute(), config, plans or planner, arguments, plan_timeout, server, batch_size, kinds
-            handler: tuple[Any, Sequence[Any]] = NodeRunner if cluster else Runner, setup
-            if plans is not None and kinds == {"store"} and traffic == "replay":
-                handler = StoredRunner, (plans,)
-            dispatcher = Dispatcher(listing.refs, journal, MODES[mode].HEADLINE, caretaker)
-            total, left = len(listing.refs), len(dispatcher.jobs)
-            with Progress(config["planner"], total, total - left, visible=progress) as bar:
-                resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)
-                bar.say(f"Running {config['planner']} on {total} {mode} scenes{resumed}")
-                share = max(math.ceil(left / count), 1)  # so that no worker stands idle
-                least_jobs = jobs_in_a_task(share) if cluster else 1
-                dispatcher.run(functools.partial(start, *handler), min(batch_size, share), bar, least_jobs)
-            with uncollected():
-                results = assemble_results(config, listing, dispatcher.entries, dispatcher.privileged, chosen, plans)
-        except InputError:
-            journal.discard_if_empty()
-            raise
-        finally:
-            journal.close()
-        with Progress("Writing the report", visible=progress), uncollected():
-            plan_ms = statistics.median(dispatcher.plan_ms) if dispatcher.plan_ms else None
-            results["timing"] = {"seconds": time.monotonic() - began, "plan_ms": plan_ms}
-            write_run(folder, results, {**(plans.team if plans else {}), **(team or {})})
-    return {"format": run_folder.FORMAT, **results, "folder": str(folder)}
+
+        def run_in(folder: Path) -> dict[str, Any]:
+            journal = RunJournal(folder, config, overwrite)
+            try:
+                journal.dependencies.add(named_inputs)
+                listed = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
+                results, plan_ms, plans = _drive(
+                    folder, journal, config, listed, chosen, pool, caretaker, progress, _begun
+                )
+            except InputError:
+                journal.discard_if_empty()
+                raise
+            finally:
+                journal.close()
+            with Progress("Writing the report", visible=progress), uncollected():
+                results["timing"] = {"seconds": time.monotonic() - began, "plan_ms": plan_ms}
+                write_run(folder, results, {**(plans.team if plans else {}), **(team or {})})
+            return {"format": run_folder.FORMAT, **results, "folder": str(folder)}
+
+        folders = default_folders(_run_name(config), config) if out is None else iter([Path(out).expanduser()])
+        while True:
+            folder = next(folders)
+            try:
+                with claim_folder(folder, run_folder.MARKER, "a run folder"):
+                    return run_in(folder)
+            except ChangedError:
+                if out is not None:  # else the stale work is left alone, and the run takes the next folder
+                    raise
+
+
+def _drive(
+    folder: Path,
+    journal: RunJournal,
+    config: Mapping[str, Any],
+    listing: Listing,
+    split: Split | None,
+    pool: Workers,
+    caretaker: Caretaker | None,
+    progress: bool,
+    begun: Callable[[str], None] | None,
+) -> tuple[dict[str, Any], float | None, SavedPlans | None]:
+    """The results, the median time of a plan, and the saved plans that stand for the planner, if any do."""
+    kinds, saved = token_kinds(listing, config, split), plans_file(pool.planner)
+    plans = None if saved is None else saved_plans(saved, listing, config, bool(kinds))
+    start = functools.partial(pool.start, config, listing.refs, kinds, plans)
+    kept = reusable(journal.finished, listing.refs, pool.plan_timeout)
+    # A CARLA server does not repeat a drive, so there only the files can tell.
+    if kept and caretaker is None and can_change(pool.planner, pool.arguments):
+        with Progress("Checking that the planner is unchanged", visible=progress), journal.scratch_folder() as scratch:
+            if planner_has_changed(kept, listing.refs, functools.partial(start, scratch)):
+                raise ChangedError(folder, WHAT, [ANSWERS])
+    if begun is not None:
+        begun(journal.id)
+    dispatcher = Dispatcher(listing.refs, journal, kept, MODES[config["mode"]].HEADLINE, caretaker, pool.plan_timeout)
+    total, left = len(listing.refs), len(dispatcher.jobs)
+    with Progress(config["planner"], total, total - left, visible=progress) as bar:
+        resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)
+        bar.say(f"Running {config['planner']} on {total} {config['mode']} scenes{resumed}")
+        share = max(math.ceil(left / pool.size), 1)  # so that no worker stands idle
+        least_jobs = jobs_in_a_task(share) if pool.cluster else 1
+        dispatcher.run(functools.partial(start, journal.work_folder), min(pool.batch_size, share), bar, least_jobs)
+    with uncollected():
+        results = assemble_results(config, listing, dispatcher.entries, dispatcher.privileged, split, plans)
+    journal.flush()
+    return results, statistics.median(dispatcher.plan_ms) if dispatcher.plan_ms else None, plans
 
 
 def _save_objects(scenes: list[Scene], folder: Path) -> list[Path]:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, Callable
 
 from driving.compiled.cache import compile_listeners
 from driving.eval.carla_loop import SERVER_GONE
+from driving.eval.resuming import Line, earlier_moments
 from driving.eval.runner import Job, Task, failed_entry, problem_entry, source_of
-from driving.runs.folder import RunJournal
+from driving.runs.journal import RunJournal
 from driving.scenarios.refs import Problem, SceneRef
-from driving.scene.moments import moment_id
 from driving.simulators.carla.caretaker import Caretaker
 from driving.support.errors import InputError
 from driving.support.pool import Message
@@ -22,27 +23,25 @@ from driving.support.progress import Progress
 
 class Dispatcher:
     def __init__(
-        self, refs: Sequence[SceneRef], journal: RunJournal, headline: tuple[str, ...], caretaker: Caretaker | None
+        self,
+        refs: Sequence[SceneRef],
+        journal: RunJournal,
+        kept: Mapping[str, Line],
+        headline: tuple[str, ...],
+        caretaker: Caretaker | None,
+        timeout: float,
     ) -> None:
-        self._journal, self._headline, self._caretaker = journal, headline, caretaker
+        """`kept` has the journal's lines that are reused, by scene id."""
+        self._journal, self._headline, self._caretaker, self._timeout = journal, headline, caretaker, timeout
         self._on_server = False  # the route that is running has its ego in CARLA
         self._queue: deque[Task] = deque()
         self._held: dict[str, Task] = {}  # each until the scene that is its key has finished
-        self.privileged = False
+        self._batches: dict[str, dict[str, Any]] = {}  # by scene id, what its line says of its batch
+        self.privileged = any(line["privileged"] for line in kept.values())
         self.plan_ms: list[float] = []
-        sources = {ref.id: source_of(ref) for ref in refs}
-        self.entries: dict[str, dict[str, Any]] = {}
-        for line in journal.finished:
-            self.privileged |= line["privileged"]
-            # A scene whose source has changed is run again.
-            if line["entry"]["source"] == sources.get(line["entry"]["id"]):
-                self.entries[line["entry"]["id"]] = line["entry"]
-        earlier = {ref.id: moment_id(ref.key, ref.moment - 1) for ref in refs if ref.moment}
-        self.jobs = [
-            Job(ref, earlier[ref.id] if earlier.get(ref.id) in sources else None)
-            for ref in refs
-            if ref.id not in self.entries
-        ]
+        self.entries: dict[str, dict[str, Any]] = {scene: line["entry"] for scene, line in kept.items()}
+        earlier = earlier_moments(refs)
+        self.jobs = [Job(ref, earlier.get(ref.id)) for ref in refs if ref.id not in self.entries]
 
     def _tasks(self, batch_size: int, least_jobs: int) -> Iterator[Task]:
         """A scene's moments stay together and in order, since each is scored against the one before."""
@@ -66,7 +65,6 @@ class Dispatcher:
                 for message in messages:
                     if message.kind == "planner" and not introduced:
                         introduced, self.privileged = True, message.content["privileged"]
-                        self._journal.begin()
                         if message.content["batched"]:
                             tasks.clear()
                             tasks.extend(self._tasks(batch_size, batch_size))
@@ -74,6 +72,12 @@ class Dispatcher:
                         bar.update(status=message.content)
                     elif message.kind == "timing":
                         self.plan_ms.append(message.content)
+                    elif message.kind == "files":
+                        self._journal.dependencies.add(*message.content)
+                    elif message.kind == "batch":
+                        ids = message.content.pop("ids")
+                        batch = {"batch": uuid.uuid4().hex[:12], "batch_size": len(ids), **message.content}
+                        self._batches.update(dict.fromkeys(ids, batch))
                     elif message.kind == "begin":
                         begun[message.task.jobs[0].ref.id], self._on_server = message.content, False
                     elif message.kind == "on server":
@@ -97,8 +101,9 @@ class Dispatcher:
         finally:
             compile_listeners.clear()
 
-    def _keep(self, entry: dict[str, Any], bar: Progress) -> None:
-        self._journal.append({"privileged": self.privileged, "entry": entry})
+    def _keep(self, entry: dict[str, Any], bar: Progress, **more: Any) -> None:
+        facts = {"privileged": self.privileged, "plan_timeout": self._timeout, **self._batches.pop(entry["id"], {})}
+        self._journal.append({**facts, **more, "entry": entry})
         self.entries[entry["id"]] = entry
         bar.update(1)
         if entry["id"] in self._held:
@@ -130,7 +135,9 @@ class Dispatcher:
             self._caretaker.recover(running[0]["id"], fault, bar.say)
         elif task.batch_size == 1 and running:
             hint = " (--plan-timeout raises the limit)" if "answer" in verdict else ""
-            self._keep(failed_entry(running[0], f"the planner {verdict}{hint}", self._headline), bar)
+            self._keep(
+                failed_entry(running[0], f"the planner {verdict}{hint}", self._headline), bar, timed_out=bool(hint)
+            )
         elif task.batch_size == 1 and left:
             when = "" if verdict.abrupt else " while it read the scene"
             problem = Problem(left[0].ref.id, "failed", f"the worker {verdict}{when}")

@@ -22,8 +22,8 @@ from driving.eval.tokens.mode import TokenShot
 from driving.logs.navsim import openscene
 from driving.metrics.outcome import Outcome
 from driving.planners.builtin import HumanPlan, LogReplay
-from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
-from driving.planners.loading import load_planner
+from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.planners.tracked import TrackedPlanner
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.rasterizer.splats.splat import load_splat
 from driving.runs.rollouts import rollout_path
@@ -76,17 +76,18 @@ def report_compiling(link: Link) -> None:
 
 def guarded(
     link: Link, config: Mapping[str, Any], planner: Any, arguments: Mapping[str, Any], timeout: float
-) -> GuardedPlanner:
-    with link.limit(LOAD_TIMEOUT):
-        planner = load_planner(planner, arguments, config.get("planner_python"))
-    if config["mode"] != "closed-loop" and isinstance(planner, LogReplay):
-        planner = HumanPlan()
-    return GuardedPlanner(planner, link, timeout, config["images"] == "boxes", config.get("splat"))
+) -> TrackedPlanner:
+    def adapt(loaded: Any) -> Any:
+        return HumanPlan() if config["mode"] != "closed-loop" and isinstance(loaded, LogReplay) else loaded
+
+    options = {"boxes_for_agents": config["images"] == "boxes", "splat": config.get("splat")}
+    return TrackedPlanner(link, planner, arguments, config.get("planner_python"), timeout, adapt, **options)
 
 
 class Runner:
     """Sends "planner" once; then "begin" with the entries that the planner is about to fill, and "entry" for each.
 
+    Before the entries, "batch" has what a later run needs to tell whether it may reuse them.
     When a CARLA server fails, it sends "fault" instead of an entry.
     """
 
@@ -108,6 +109,7 @@ class Runner:
         report_compiling(link)
         is_guarded = isinstance(planner, GuardedPlanner)
         self._planner: GuardedPlanner = planner if is_guarded else guarded(link, config, planner, arguments, timeout)
+        self._tracked = self._planner if isinstance(self._planner, TrackedPlanner) else None
         self._real_images = RealImages(self._planner.cameras)
         _require_fit(self._planner, config)
         settings: tuple[Any, ...] = folder, config["traffic"], config["seed"]
@@ -149,7 +151,8 @@ class Runner:
                 self._planner.frames[scene] = frames
             elif scene.token is not None and self._planner.reads_frames:
                 details["derived_input"] = True
-            self._find_photos(job.ref, scene)
+            with self._tracked.reading() if self._tracked else contextlib.nullcontext():
+                self._find_photos(job.ref, scene)
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
             self._link.send("entry", {**entry, "source": source})
@@ -197,6 +200,8 @@ class Runner:
         self._link.send("begin", [entry for _, _, entry in batch])
         planner, scenes = self._planner, [scene for _, scene, _ in batch]
         planner.seconds, planner.plans, planner.coverage = 0.0, 0, {}
+        if self._tracked:
+            self._tracked.restart_counts()
         try:
             planner.reset(scene_seed(self._config["seed"], scenes[0].id))
             answers = self._mode.act(scenes, planner)
@@ -210,6 +215,9 @@ class Runner:
             self._link.send("fault", str(fault))
             return
         self._link.send("timing", 1e3 * planner.seconds / max(planner.plans, 1))
+        if self._tracked:
+            ids = [entry["id"] for _, _, entry in batch]
+            self._link.send("batch", {"ids": ids, "answers": self._tracked.sums, "slowest": self._tracked.slowest})
         for (job, scene, entry), answer in zip(batch, answers):
             entry.update({**self._image_source(scene), **_coverage_of(entry, planner)})
             if isinstance(answer, PlannerError):

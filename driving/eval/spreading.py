@@ -19,7 +19,7 @@ from driving.scenarios.suites import SIZES
 from driving.scene import store
 from driving.scene.scene import Scene
 from driving.support.cluster.connection import Cluster, connect
-from driving.support.cluster.parcel import Parcel, of_task
+from driving.support.cluster.parcel import Parcel, of_task, of_this_machine
 from driving.support.cluster.pool import run_on_cluster
 from driving.support.errors import InputError, UnscorableError, one_line
 from driving.support.pool import Message
@@ -83,6 +83,8 @@ def run_scenes(
                 node, ref, reason = message.content
                 if _can_load(loader, ref):
                     raise InputError(f"the Ray node {node} cannot read {ref.id}, as this machine can: {reason} {_FIX}")
+            elif message.kind == "files":
+                yield message._replace(content=(of_this_machine(message.content[0]), message.content[1]))
             else:
                 yield message
 

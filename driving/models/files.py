@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from driving.support.errors import InputError, one_line
+from driving.support.file_reads import note_read
 from driving.support.files import require_format, write_atomically
 
 FORMAT = 1
@@ -31,6 +32,7 @@ def read_checkpoint(path: Path, kind: str, framework: str | None = "pt") -> tupl
     """Its config, and its tensors for torch or for numpy ("np"); or with None, no tensors."""
     from safetensors import safe_open
 
+    note_read(path)
     try:
         with safe_open(str(path), framework or "np") as file:
             config = json.loads((file.metadata() or {}).get("driving", "{}"))

@@ -29,10 +29,19 @@ from driving.scene.route import Route
 from driving.scene.scene import Scene
 from driving.support.arrays import unchecked
 from driving.support.errors import InputError
+from driving.support.file_reads import note_states
 from driving.support.files import PathLike
 
 PORTABLE = (
-    *("support.arrays", "support.errors", "support.plugins", "scene.actions", "scene.camera", "scene.tracks"),
+    *(
+        "support.arrays",
+        "support.errors",
+        "support.file_reads",
+        "support.plugins",
+        "scene.actions",
+        "scene.camera",
+        "scene.tracks",
+    ),
     *("simulators.carla.client", "planners.making"),
     *(f"planners.adapters.{name}" for name in ("navsim_agent", "nuplan_map", "nuplan_planner")),
     *(f"planners.leaderboard.{name}" for name in ("hero", "life", "navigation", "scenario_runner")),
@@ -138,12 +147,13 @@ class RemotePlanner:
         message = order, runner.pack(arguments, self._encode)
         try:
             runner.send(self._process.stdin, message)
-            fine, answer = runner.receive(self._process.stdout)
+            fine, answer, files = runner.receive(self._process.stdout)
         except (EOFError, OSError, ValueError):
             self._close()
             code = self._process.returncode
             ending = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
             raise RunnerLostError(f"the interpreter {self._python} {ending}") from None
+        note_states(files)
         if not fine:
             raise InputError(answer)
         return runner.unpack(answer, _decode)

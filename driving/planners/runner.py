@@ -277,17 +277,18 @@ def main() -> None:
     outbox.flush()
     package = _Package(*receive(inbox))
     sys.meta_path.insert(0, package)
-    session = _Session(package)
+    session, reads = _Session(package), import_module("driving.support.file_reads").FileReads()
     while True:
         try:
             order, arguments = receive(inbox)
         except EOFError:
             return
         try:
-            reply = True, pack(getattr(session, order)(*unpack(arguments, session.decode)), session.encode)
+            with reads:
+                reply = True, pack(getattr(session, order)(*unpack(arguments, session.decode)), session.encode)
         except (Exception, SystemExit) as error:
             reply = False, _describe(error)
-        send(outbox, reply)
+        send(outbox, (*reply, reads.take()))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")
 _INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _NO_INPUT = re.compile(r"__pycache__|\.(dist|egg)-info[/\\]|python\d+\.zip$")
-_WRITING = os.O_WRONLY | os.O_RDWR
+_WRITING = os.O_WRONLY | os.O_CREAT  # not O_RDWR alone, with which numpy maps an array
 
 _active: list[FileReads] = []
 _thread = threading.local()  # `busy` while the hook itself reads a file
@@ -171,7 +171,7 @@ def _wrap_open(hear: Any) -> None:
     plain = builtins.open
 
     def heard(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        hear("open", (file, mode, _WRITING * bool(set(mode) & set("wax+"))))
+        hear("open", (file, mode, _WRITING * bool(set(mode) & set("wax"))))
         return plain(file, mode, *arguments, **options)
 
     builtins.open = io.open = heard  # type: ignore[assignment]

@@ -15,7 +15,7 @@ import driving
 from driving import InputError
 from driving.eval.dispatch import Dispatcher
 from driving.eval.planner_parcel import pack_planner
-from driving.runs.folder import RunJournal
+from driving.runs.journal import RunJournal
 from driving.scenarios.listing import list_scenes
 from driving.support.cluster import parcel as parcels
 from driving.support.cluster.crew import Losses, Member
@@ -106,7 +106,7 @@ def test_a_task_that_keeps_losing_its_worker_costs_only_the_guilty_scene():
                 yield from (Message(task, "entry", {"id": one, "status": "ok"}) for one in ids)
 
     with contextlib.closing(RunJournal(Path(), {}, False)) as journal:
-        dispatcher = Dispatcher(refs, journal, ("driving_score",), None)
+        dispatcher = Dispatcher(refs, journal, {}, ("driving_score",), None, 30.0)
         dispatcher.run(start, 1, Progress("", visible=False), least_jobs=4)
     assert [dispatcher.entries[ref.id]["status"] for ref in refs] == ["ok", "ok", "failed", "ok"]
 

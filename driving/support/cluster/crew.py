@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 from driving.support.cluster.connection import Cluster
-from driving.support.cluster.keeper import Keeper, longest_call, our_code
+from driving.support.cluster.keeper import Keeper, code_version, longest_call
 from driving.support.cluster.parcel import Parcel, pack
 from driving.support.errors import InputError, one_line
 from driving.support.pool import Verdict
@@ -34,7 +34,7 @@ class Crew:
     def __init__(
         self, cluster: Cluster, factory: Callable[..., Any], arguments: Sequence[Any], parcel: Parcel | None
     ) -> None:
-        self._ray, self._code, self._longest_call = cluster.ray, our_code(), longest_call(cluster.workers)
+        self._ray, self._code, self._longest_call = cluster.ray, code_version(), longest_call(cluster.workers)
         self._keeper = self._ray.remote(num_cpus=1, num_gpus=cluster.gpus)(Keeper)
         self._order = self._ray.put((self._ray.cloudpickle.dumps((factory, arguments)), parcel or pack()))
         self.members: list[Member] = []

@@ -6,7 +6,6 @@ messages pass through as bytes, which spares it their imports.
 
 from __future__ import annotations
 
-import hashlib
 import pickle
 import queue
 import shutil
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import driving
 from driving.support.cluster.parcel import FOR_RUN, FOR_TASK, SCRATCH_VARIABLE, Parcel, write_files
+from driving.support.dependencies import our_code
 from driving.support.errors import InputError
 from driving.support.pool import FAREWELL, POLL, Worker
 
@@ -30,12 +30,8 @@ def longest_call(workers: int) -> float:
     return min(max(workers / 25, 1.0), 4.0)
 
 
-def our_code() -> str:
-    """The version, and a hash of the sources: two checkouts of one version can score differently."""
-    digest, root = hashlib.sha256(), Path(driving.__file__).parent
-    for name in sorted(path.relative_to(root).as_posix() for path in root.rglob("[!.]*.py")):
-        digest.update((root / name).read_bytes().replace(b"\r\n", b"\n"))
-    return f"{driving.__version__} ({digest.hexdigest()[:8]})"
+def code_version() -> str:
+    return f"{driving.__version__} ({our_code()[:8]})"
 
 
 class Keeper:
@@ -47,7 +43,7 @@ class Keeper:
 
     def identify(self) -> tuple[str, str]:
         """Every version must answer this call alike, so that a mismatch can be named."""
-        return socket.gethostname(), our_code()
+        return socket.gethostname(), code_version()
 
     def start(self, order: tuple[bytes, Parcel], seconds_a_call: float) -> Mail:
         (handler, parcel), self._longest_call = order, seconds_a_call

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driving.support.errors import InputError
+from driving.support.file_reads import ABSENT, State, is_installed, state_of
 
 MOST_BYTES = 100 << 20
 SCRATCH_VARIABLE = "DRIVING_NODE_SCRATCH"
@@ -21,6 +22,22 @@ def mirrored(mirror: Path, path: Path | str) -> Path:
 def of_task(path: Path | str) -> Path:
     """In a worker on a node: where a file that came with the task lies."""
     return mirrored(Path(os.environ[SCRATCH_VARIABLE], FOR_TASK), path)
+
+
+def as_the_driver_sees(states: dict[str, State]) -> dict[str, State]:
+    """Of the files that a worker has read. A node's libraries are its own, and so is what it lacks."""
+    if SCRATCH_VARIABLE not in os.environ:
+        return states
+    mirror = os.path.join(os.environ[SCRATCH_VARIABLE], FOR_RUN)
+    kept = {path: state for path, state in states.items() if state != ABSENT and not is_installed(path)}
+    return {path.removeprefix(mirror): state for path, state in kept.items()}
+
+
+def of_this_machine(states: dict[str, State]) -> dict[str, State]:
+    """In the driver: those of a node's files that it can check later. A copy has a time of its own."""
+    here = {path: state for path, state in states.items() if os.path.isfile(path)}
+    unhashed = (path for path, state in here.items() if "size" in state and "sha256" not in state)
+    return {**here, **{path: state_of(path, -1) or ABSENT for path in unhashed}}
 
 
 def write_files(mirror: Path, files: dict[str, bytes]) -> None:

@@ -1,0 +1,159 @@
+"""A guarded planner that reports what its results depend on, so that stale ones are never reused."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Callable
+
+import numpy as np
+
+from driving.planners.builtin import BUILT_IN
+from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
+from driving.planners.learned import checkpoint_of
+from driving.planners.loading import load_planner, source_file
+from driving.planners.saved import plans_file
+from driving.scene.actions import Control, Plan
+from driving.scene.observation import Observation
+from driving.simulators.pedals import Pedals
+from driving.simulators.protocol import Simulator
+from driving.simulators.ticked import TickedSimulator
+from driving.support.cluster.parcel import as_the_driver_sees
+from driving.support.cluster.sources import used_files
+from driving.support.file_reads import WEIGHTS, FileReads, State
+from driving.support.files import cache_folder
+from driving.support.secrets import scrubbed, without_secrets
+from driving.support.worker import Link
+
+Answer = Any  # a Plan, a Control or a PlannerError
+
+
+def can_change(planner: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether a named planner may depend on more than our own code and its own file."""
+    if not isinstance(planner, str) or plans_file(planner):
+        return False
+    return planner not in BUILT_IN or planner == "vlm" or (planner == "learned" and bool(arguments))
+
+
+def stored_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """As plain values for a config, without secrets."""
+
+    def plain(value: Any) -> str:
+        if isinstance(value, np.ndarray):  # its repr leaves out digits, and most of a long one
+            return f"array {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:16]}"
+        return repr(value)
+
+    return dict(json.loads(json.dumps(without_secrets(arguments), default=plain), parse_constant=str))
+
+
+def named_files(planner: Any, arguments: Mapping[str, Any], more: Sequence[Any] = ()) -> dict[str, State]:
+    """The planner's own file, `more`, and the weights that its source or arguments name, as they are now.
+
+    Compiled libraries open weights without Python seeing it.
+    """
+    reads = FileReads()
+    files: list[Any] = [*more]
+    texts = [os.path.expanduser(text) for text in _texts(arguments)]
+    if isinstance(planner, str) and planner not in BUILT_IN:
+        own = plans_file(planner) or checkpoint_of(planner) or source_file(planner)
+        if own is not None:
+            files.append(own)
+            texts += map(str, used_files([own], own.parent)[1] if own.suffix == ".py" else ())
+    files += [text for text in texts if WEIGHTS.search(text) and os.path.isfile(text)]
+    for file in files:
+        reads.note(Path(file).expanduser())
+    return reads.take()
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, (str, os.PathLike)):
+        yield os.fspath(value)
+    elif isinstance(value, (Mapping, list, tuple)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+
+
+class TrackedPlanner(GuardedPlanner):
+    """Sends "files", with the states of those that the planner has read, and whether it was loading.
+
+    `sums` stands for its answers since `restart_counts`, and `slowest` is its longest call's seconds.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        planner: Any,
+        arguments: Mapping[str, Any],
+        python: str | None,
+        timeout: float,
+        adapt: Callable[[Any], Any] = lambda planner: planner,
+        **options: Any,
+    ) -> None:
+        self._link, self._arguments = link, arguments
+        self._reads = FileReads([cache_folder()]) if can_change(planner, arguments) else None
+        with link.limit(LOAD_TIMEOUT), self.reading(at_load=True):
+            loaded = load_planner(planner, arguments, python)
+        super().__init__(adapt(loaded), link, timeout, **options)
+        self.restart_counts()
+
+    def restart_counts(self) -> None:
+        self.slowest, self._sums = 0.0, np.zeros(7)
+
+    @property
+    def sums(self) -> list[float]:
+        """The count of answers; and of each of their three columns, the sums of what is above and below 0."""
+        return [float(value) for value in self._sums]
+
+    @contextlib.contextmanager
+    def reading(self, at_load: bool = False) -> Iterator[None]:
+        """What is read in this block is an input of the planner's."""
+        try:
+            with self._reads or contextlib.nullcontext():
+                yield
+        finally:
+            if self._reads is not None and (found := as_the_driver_sees(self._reads.take())):
+                self._link.send("files", (found, at_load))
+
+    def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Answer]:
+        answers = super().act(simulator, rows)
+        return self._counted(answers) if self.privileged else answers
+
+    def answer(self, observations: list[Observation]) -> list[Answer]:
+        return self._counted(super().answer(observations))
+
+    def run_agent(self, simulator: TickedSimulator) -> Pedals:
+        pedals = super().run_agent(simulator)
+        self._add(np.array([pedals[:3]], float))
+        return pedals
+
+    def _counted(self, answers: list[Answer]) -> list[Answer]:
+        for answer in answers:
+            if isinstance(answer, PlannerError):
+                answer.args = (scrubbed(str(answer), self._arguments),)
+            elif self._reads is not None and isinstance(answer, Plan):
+                self._add(answer.poses)
+            elif self._reads is not None and isinstance(answer, Control):
+                self._add(np.array([[answer.acceleration, answer.steering, 0.0]]))
+        return answers
+
+    def _add(self, rows: Any) -> None:
+        self._sums[0] += 1
+        self._sums[1:4] += np.clip(rows, 0, 1e9).sum(0)
+        self._sums[4:] += np.clip(rows, -1e9, 0).sum(0)
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        began = time.perf_counter()
+        try:
+            with self.reading():
+                return super()._call(method, *arguments, **options)
+        except PlannerError as error:
+            error.args = (scrubbed(str(error), self._arguments),)
+            raise
+        finally:
+            if "timeout" not in options:  # setting up an agent has a limit of its own
+                self.slowest = max(self.slowest, time.perf_counter() - began)
