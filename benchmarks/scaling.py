@@ -110,7 +110,6 @@ def measure(source: str, planner: str, count: int, folder: Path) -> dict:
         with timed(costs, "collecting", count):
             entries = collect(cluster, recorded, refs, config, run, jobs_in_a_task(SCENES // CORES))
     with contextlib.closing(RunJournal(folder / "parts", config, False)) as journal:
-        journal.begin()
         with timed(costs, "of_which_journal", count):
             for entry in entries.values():
                 journal.append({"privileged": False, "entry": entry})

@@ -14,6 +14,7 @@ from typing import Any, Callable
 
 from driving import __version__
 from driving.compiled.threads import worker_count
+from driving.eval.carla_loop import towns_of
 from driving.eval.dispatch import Dispatcher
 from driving.eval.on_nodes import jobs_in_a_task
 from driving.eval.options import carla_server, check_images, check_options, check_ray_options, usual_traffic
@@ -208,6 +209,8 @@ def _drive(
     if begun is not None:
         begun(journal.id)
     dispatcher = Dispatcher(listing.refs, journal, kept, MODES[config["mode"]].HEADLINE, caretaker, pool.plan_timeout)
+    if caretaker is not None:
+        caretaker.require_towns(towns_of(job.ref for job in dispatcher.jobs))
     total, left = len(listing.refs), len(dispatcher.jobs)
     with Progress(config["planner"], total, total - left, visible=progress) as bar:
         resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)

@@ -22,7 +22,9 @@ from driving.eval.tokens.mode import TokenShot
 from driving.logs.navsim import openscene
 from driving.metrics.outcome import Outcome
 from driving.planners.builtin import HumanPlan, LogReplay
+from driving.planners.conventions import ConventionCheck
 from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.planners.leaderboard.variables import ROUTES, export
 from driving.planners.tracked import TrackedPlanner
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.rasterizer.splats.splat import load_splat
@@ -80,6 +82,8 @@ def guarded(
     def adapt(loaded: Any) -> Any:
         return HumanPlan() if config["mode"] != "closed-loop" and isinstance(loaded, LogReplay) else loaded
 
+    if isinstance(planner, str) and config.get("scenes"):
+        export(ROUTES, config["scenes"][0])  # a leaderboard agent may read it as it is imported
     options = {"boxes_for_agents": config["images"] == "boxes", "splat": config.get("splat")}
     return TrackedPlanner(link, planner, arguments, config.get("planner_python"), timeout, adapt, **options)
 
@@ -153,6 +157,7 @@ class Runner:
                 details["derived_input"] = True
             with self._tracked.reading() if self._tracked else contextlib.nullcontext():
                 self._find_photos(job.ref, scene)
+            self._planner.source_paths[scene] = job.ref.path
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
             self._link.send("entry", {**entry, "source": source})
@@ -200,6 +205,7 @@ class Runner:
         self._link.send("begin", [entry for _, _, entry in batch])
         planner, scenes = self._planner, [scene for _, scene, _ in batch]
         planner.seconds, planner.plans, planner.coverage = 0.0, 0, {}
+        planner.conventions = conventions = ConventionCheck()
         if self._tracked:
             self._tracked.restart_counts()
         try:
@@ -221,13 +227,12 @@ class Runner:
         for (job, scene, entry), answer in zip(batch, answers):
             entry.update({**self._image_source(scene), **_coverage_of(entry, planner)})
             if isinstance(answer, PlannerError):
-                self._link.send("entry", failed_entry(entry, str(answer), self._mode.HEADLINE))
+                self._link.send("entry", failed_entry(conventions.hinted(entry), str(answer), self._mode.HEADLINE))
                 continue
             origin = {key: entry[key] for key in ("id", "source", "hash")}
             outcome = self._mode.finish(scene, job.previous, origin, answer)
-            self._link.send(
-                "entry", {**entry, "scores": outcome.scores, "events": plain_events(outcome), **outcome.details}
-            )
+            scored = {**entry, "scores": outcome.scores, "events": plain_events(outcome), **outcome.details}
+            self._link.send("entry", conventions.hinted(scored))
 
 
 def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:

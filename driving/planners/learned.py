@@ -11,6 +11,7 @@ from driving.scene.actions import NAVSIM_TIMES, Control, Plan
 from driving.scene.observation import Observation, stacked
 from driving.support.errors import InputError
 from driving.support.files import PathLike
+from driving.support.gpus import worker_device
 from driving.support.plugins import require_extra
 
 SHIPPED = Path(__file__).with_name(f"learned{SUFFIX}")
@@ -36,12 +37,12 @@ class Learned:
     """`head` is "plan" or "control"; by default, the one that was trained last."""
 
     def __init__(
-        self, checkpoint: PathLike = SHIPPED, head: str | None = None, network: Any = None, device: str = "cpu"
+        self, checkpoint: PathLike = SHIPPED, head: str | None = None, network: Any = None, device: str | None = None
     ) -> None:
         require_extra("train", "a learned planner", "torch", "safetensors")
         from driving.models.policy import load_policy
 
-        self._policy = load_policy(Path(checkpoint), network, device)
+        self._policy = load_policy(Path(checkpoint), network, device or worker_device())
         self._policy.use_head(head or self._policy.head)
         self._policy.network.eval()
         self.cameras = self._policy.cameras

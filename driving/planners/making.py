@@ -13,6 +13,7 @@ from typing import Any, Callable
 from driving.planners.adapters.navsim_agent import NavsimAgent, is_navsim_agent
 from driving.planners.leaderboard.life import AgentLife, is_agent_class
 from driving.planners.leaderboard.navigation import WHERE_FROM, provide_navigation
+from driving.planners.leaderboard.variables import while_importing
 from driving.simulators.carla.client import INSTALL
 from driving.support.errors import InputError
 from driving.support.plugins import describe, import_from, member_of
@@ -45,7 +46,8 @@ def find_maker(where: Path | str, name: str) -> Any:
         if isinstance(where, Path) and is_agent_file(where):
             sys.path.insert(0, str(where.parent))  # it may bring CARLA's own `agents`
             provide_navigation()
-        module = import_from(where)
+        with while_importing():
+            module = import_from(where)
         if name == ENTRY_POINT:
             name = str(getattr(module, name)())
     except (Exception, SystemExit) as error:

@@ -33,18 +33,10 @@ from driving.support.file_reads import note_states
 from driving.support.files import PathLike
 
 PORTABLE = (
-    *(
-        "support.arrays",
-        "support.errors",
-        "support.file_reads",
-        "support.plugins",
-        "scene.actions",
-        "scene.camera",
-        "scene.tracks",
-    ),
-    *("simulators.carla.client", "planners.making"),
+    *(f"support.{name}" for name in ("arrays", "errors", "file_reads", "gpus", "plugins")),
+    *("scene.actions", "scene.camera", "scene.tracks", "simulators.carla.client", "planners.making"),
     *(f"planners.adapters.{name}" for name in ("navsim_agent", "nuplan_map", "nuplan_planner")),
-    *(f"planners.leaderboard.{name}" for name in ("hero", "life", "navigation", "scenario_runner")),
+    *(f"planners.leaderboard.{name}" for name in ("hero", "life", "navigation", "scenario_runner", "variables")),
 )
 _ENUMS = (AreaKind, Command, LaneKind, LaneMark)
 _ANSWERS = {kind.__name__: kind for kind in (BirdsEye, Camera, Control, Plan)}

@@ -22,6 +22,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
+from driving.support.gpus import HAS_GPU
 from driving.support.worker import WATCH, Link
 
 _START = (
@@ -158,7 +159,8 @@ def run_in_workers(
                     worker.send(pickle.dumps(worker.task))
             while len(workers) < count and len(tasks) > sum(worker.task is None for worker in workers):
                 gpu = min(gpus, key=[worker.gpu for worker in workers].count, default=None)
-                workers.append(Worker(pickle.dumps((factory, arguments)), inbox, {} if gpu is None else {_GPU: gpu}))
+                variables = {} if gpu is None else {_GPU: gpu, **HAS_GPU}
+                workers.append(Worker(pickle.dumps((factory, arguments)), inbox, variables))
             if time.monotonic() - checked > POLL:
                 checked = time.monotonic()
                 for worker in workers:

@@ -36,6 +36,7 @@ class Crew:
     ) -> None:
         self._ray, self._code, self._longest_call = cluster.ray, code_version(), longest_call(cluster.workers)
         self._keeper = self._ray.remote(num_cpus=1, num_gpus=cluster.gpus)(Keeper)
+        self._has_gpu = cluster.gpus > 0
         self._order = self._ray.put((self._ray.cloudpickle.dumps((factory, arguments)), parcel or pack()))
         self.members: list[Member] = []
         self._calls: dict[Any, Member] = {}  # by their results' references; a member has at most one
@@ -43,7 +44,7 @@ class Crew:
         self._failed_starts, self._most_failed_starts = 0, TRIES * cluster.workers
 
     def hire(self) -> Member:
-        member = Member(self._keeper.remote(), time.monotonic())
+        member = Member(self._keeper.remote(self._has_gpu), time.monotonic())
         self._calls[member.actor.identify.remote()] = member
         self.members.append(member)
         return member

@@ -18,6 +18,7 @@ import driving
 from driving.support.cluster.parcel import FOR_RUN, FOR_TASK, SCRATCH_VARIABLE, Parcel, write_files
 from driving.support.dependencies import our_code
 from driving.support.errors import InputError
+from driving.support.gpus import HAS_GPU
 from driving.support.pool import FAREWELL, POLL, Worker
 
 _ENOUGH_BYTES = 8 << 20
@@ -35,7 +36,8 @@ def code_version() -> str:
 
 
 class Keeper:
-    def __init__(self) -> None:
+    def __init__(self, has_gpu: bool = False) -> None:
+        self._variables = HAS_GPU if has_gpu else {}  # Ray sets CUDA_VISIBLE_DEVICES
         self._inbox: queue.SimpleQueue[tuple[Worker, str, bytes]] = queue.SimpleQueue()
         self._worker: Worker | None = None
         self._scratch: Path | None = None
@@ -50,7 +52,8 @@ class Keeper:
         try:
             self._scratch = Path(tempfile.mkdtemp(prefix="driving-"))
             folder = parcel.unpack(self._scratch / FOR_RUN)
-            self._worker = Worker(handler, self._inbox, {SCRATCH_VARIABLE: str(self._scratch)}, folder)
+            variables = {SCRATCH_VARIABLE: str(self._scratch), **self._variables}
+            self._worker = Worker(handler, self._inbox, variables, folder)
         except (InputError, OSError) as error:
             return [("error", pickle.dumps(error))]
         return self.collect()
