@@ -109,10 +109,10 @@ def measure(source: str, planner: str, count: int, folder: Path) -> dict:
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         with timed(costs, "collecting", count):
             entries = collect(cluster, recorded, refs, config, run, jobs_in_a_task(SCENES // CORES))
-    with contextlib.closing(RunJournal(folder / "parts", config, False)) as journal:
-        with timed(costs, "of_which_journal", count):
-            for entry in entries.values():
-                journal.append({"privileged": False, "entry": entry})
+    journal = RunJournal(folder / "parts", config, False)
+    with contextlib.closing(journal), timed(costs, "of_which_journal", count):
+        for entry in entries.values():
+            journal.append({"privileged": False, "entry": entry})
     with timed(costs, "of_which_rollout_files", count // 10):
         for number in range(count // 10):
             write_atomically(rollout_path(folder / "parts", str(number)), recorded[number % len(recorded)][2])
