@@ -24,7 +24,7 @@ class Term(NamedTuple):
 
 class Preset(NamedTuple):
     terms: Mapping[str, Term]
-    endings: tuple[str, ...] = ("collision", "centre_offroad")  # flags of Telemetry that end an episode
+    endings: tuple[str, ...] = ("centre_offroad",)  # flags of Telemetry that end an episode, as an own collision does
     one_shot: bool = False  # it judges whole plans
     two_stages: bool = False
 
@@ -57,7 +57,7 @@ PRESETS = {
             "lane_keeping": Term(terms.carl_lane_keeping, FACTOR),
             "speed_limit": Term(terms.carl_speed_limit, FACTOR),
         },
-        endings=("collision", "centre_offroad", "red_light", "stop_sign"),
+        endings=("centre_offroad", "red_light", "stop_sign"),
     ),
     "rift": Preset(
         {
@@ -66,7 +66,7 @@ PRESETS = {
             else Term(getattr(terms, name), weight=0.0)
             for name in TERMS
         },
-        endings=("collision",),
+        endings=(),
     ),
     "pdms": Preset(_PDMS, one_shot=True),
     "epdms": Preset(_EPDMS, one_shot=True),

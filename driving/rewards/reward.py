@@ -12,6 +12,7 @@ import numpy as np
 from driving.rewards.presets import ADDED, FACTOR, GATE, LATE, MEAN, PRESETS, TERMS, Term
 from driving.rewards.semantic.options import TERMS as LATE_TERMS
 from driving.rewards.semantic.options import make_semantics
+from driving.rewards.terms import caused_collision
 from driving.simulators.vector.telemetry import Telemetry
 from driving.support.arrays import Array, to_numpy
 from driving.support.errors import InputError
@@ -96,7 +97,12 @@ class Reward:
         for name, term in self._terms.items():
             if term.role in (FACTOR, GATE):
                 added["progress"] = added["progress"] * values[name] ** term.weight
-        failed = np.any([getattr(step, flag) for flag in self._endings], axis=0) | (np.abs(step.offset) > _LOST)
+        endings = [
+            caused_collision(step),
+            np.abs(step.offset) > _LOST,
+            *(getattr(step, flag) for flag in self._endings),
+        ]
+        failed = np.any(endings, axis=0)
         return Earned(np.sum(list(added.values()), axis=0), values, failed)
 
     def judge(self, parts: Mapping[str, Array]) -> Earned:

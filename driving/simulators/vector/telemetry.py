@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driving.compiled.jit import inline, kernel
+from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.pack import Pack, array
 from driving.geometry import traffic as agent
-from driving.geometry.boxes import Box, distance, overlap
+from driving.geometry.boxes import Box, bearing, distance, front_edge, overlap
 from driving.geometry.grid import DRIVABLE, JUNCTION, grid_at, roles_at
-from driving.geometry.poses import DT, LEVEL_GAP
+from driving.geometry.poses import DT, LEVEL_GAP, cos_sin
 from driving.geometry.traffic import RED, Traffic, agent_box, traffic_at
-from driving.geometry.vehicle import AX, VX, YAW_ACCELERATION, YAW_RATE
+from driving.geometry.vehicle import AX, HEADING, VX, YAW_ACCELERATION, YAW_RATE, X, Y
 from driving.scene.crossings import route_lights, route_signs
 from driving.scene.scene import Scene
 from driving.scene.script import Script
 from driving.simulators.vector.sensing import HEADING_ERROR_COLUMN, LIMIT_COLUMN, OFFSET_COLUMN
 from driving.simulators.vector.simulator import VectorSimulator
-from driving.simulators.vector.state import GRID, STAGE, TRAFFIC, FeatureBuffers, State, stage_at
+from driving.simulators.vector.state import GRID, STAGE, TRAFFIC, FeatureBuffers, Stage, State, stage_at
 from driving.simulators.vector.stepping import ego_box
 from driving.support.arrays import Array
 
@@ -31,6 +31,9 @@ _TTC_STEP = 0.2  # s
 _LINE_CLEARED = 1.3  # m past a line at which the rear axle is when the tail crosses it
 _SIGN_ZONE = 4.0  # m either side of its line, within which the ego's centre must have stood
 _DETOUR_MARGIN = 25.0  # m before and after an obstacle
+_STANDING, _REVERSING = 0.1, 0.5  # m/s, as in Driving Score
+_IN_LANE = 0.6  # m from the centerline, within which a car is wholly in its lane
+_DEEP = 0.1  # m of overlap, which is more than the error of a pose that is taken a step back
 
 
 class Telemetry(NamedTuple):
@@ -47,6 +50,7 @@ class Telemetry(NamedTuple):
     offset: Array  # m left of the route's centerline
     heading_error: Array
     speed_limit: Array  # 0 where the map has none
+    # These two leave out a logged agent that comes up from behind.
     ttc: Array  # s until boxes at constant velocity touch, in steps of 0.2; infinite beyond 2 s, or at rest
     clearance: Array  # m to the nearest agent's box; infinite beyond 2 m
     collision: Array  # the ego overlaps an agent, whoever is at fault
@@ -58,6 +62,7 @@ class Telemetry(NamedTuple):
     detour: Array  # a hazard here makes it leave its lane
     standing: Array  # s since it last moved
     route_length: Array  # m from the scene's start to its goal, or to the centerline's end
+    blameless: Array  # it overlaps an agent, but did not cause a collision in this step
 
 
 _COLUMNS = len(Telemetry._fields)
@@ -67,6 +72,7 @@ class _Rules(Pack):
     lights = array(float, 2)  # (n, 2) arc and signal
     signs = array(float, 1)
     detours = array(float, 2)  # (n, 2) spans
+    logged = array(np.uint8, 1)  # (A,) the agent is of the log, and no actor of a script
 
 
 _rules_at = _Rules.opener()
@@ -83,7 +89,9 @@ def _rules_of(scene: Scene) -> _Rules:
         for begin, end in script.blocking:
             inside = (spans[:, 1] > begin) & (spans[:, 0] < end)
             spans[inside, 1] = np.maximum(spans[inside, 1], end + _DETOUR_MARGIN / 2)
-        _rules[scene] = _Rules.build(lights=route_lights(scene), signs=route_signs(scene), detours=spans)
+        _rules[scene] = _Rules.build(
+            lights=route_lights(scene), signs=route_signs(scene), detours=spans, logged=scene.tracks.valid.any(1)
+        )
     return _rules[scene]
 
 
@@ -114,6 +122,11 @@ def _measure(addresses: Array, rules_by_row: Array, state: State, features: Feat
             sign |= before[0] < line + _SIGN_ZONE <= arc and state.stood_at[b] < line - _SIGN_ZONE
         for n in range(len(rules.detours)):
             detour |= rules.detours[n, 0] <= arc <= rules.detours[n, 1]
+        traffic, agents, z = traffic_at(addresses[b, TRAFFIC]), state.agents[b], state.ego_z[b]
+        in_lane = abs(seen[OFFSET_COLUMN]) <= _IN_LANE
+        blameless = state.collision[b] >= 0 and not _caused_collision(
+            stage, traffic, rules.logged, state, b, in_lane, roles & JUNCTION != 0
+        )
         values = (
             arc - before[0],
             ego[VX],
@@ -126,8 +139,8 @@ def _measure(addresses: Array, rules_by_row: Array, state: State, features: Feat
             np.float64(seen[OFFSET_COLUMN]),
             np.float64(seen[HEADING_ERROR_COLUMN]),
             np.float64(seen[LIMIT_COLUMN]),
-            _time_to_collision(traffic_at(addresses[b, TRAFFIC]), state.agents[b], box, ego[VX], state.ego_z[b]),
-            _clearance(traffic_at(addresses[b, TRAFFIC]), state.agents[b], box, state.ego_z[b]),
+            _time_to_collision(traffic, rules.logged, agents, box, ego[VX], z),
+            _clearance(traffic, rules.logged, agents, box, ego[VX], z),
             1.0 * (state.collision[b] >= 0),
             1.0 * state.offroad[b],
             1.0 * (roles & DRIVABLE == 0),
@@ -137,25 +150,73 @@ def _measure(addresses: Array, rules_by_row: Array, state: State, features: Feat
             1.0 * detour,
             DT * state.standing[b],
             stage.route_length,
+            1.0 * blameless,
         )
         for column in range(_COLUMNS):
             out[column, b] = values[column]
 
 
+@helper
+def _caused_collision(
+    stage: Stage, traffic: Traffic, logged: Array, state: State, b: int, in_lane: bool, in_junction: bool
+) -> bool:
+    """A logged agent is judged as in CLS, where the contact begins. A script's actor is one to yield to."""
+    ego, agents = state.ego[b], state.agents[b]
+    box, speed = ego_box(stage, ego), ego[VX]
+    for i in range(len(traffic.halves)):
+        other = agent_box(traffic, agents, i)
+        if not (agents[i, agent.PRESENT] and abs(agents[i, agent.Z] - state.ego_z[b]) <= LEVEL_GAP):
+            continue
+        if not overlap(box, other):
+            continue
+        if not logged[i]:
+            if abs(speed) >= _STANDING or in_junction or not in_lane:
+                return True
+        elif abs(speed) >= _STANDING and not _overlapped_before(stage, traffic, state, b, i):
+            stopped = math.hypot(agents[i, agent.VX], agents[i, agent.VY]) < _STANDING
+            behind = bearing(box, stage.centre_offset, other[0], other[1]) < 0
+            if speed < -_REVERSING or stopped or (not behind and (overlap(front_edge(box), other) or not in_lane)):
+                return True
+    return False
+
+
 @inline
-def _clearance(traffic: Traffic, agents: Array, ego: Box, z: float) -> float:
+def _overlapped_before(stage: Stage, traffic: Traffic, state: State, b: int, i: int) -> bool:
+    """One step ago. A replayed car goes on through the ego that it hit, and comes out at its front."""
+    ego, now = state.ego[b], state.agents[b, i]
+    last = traffic.log[min(max(state.step[b] - 1, 0), len(traffic.log) - 1), i]
+    x, y = last[agent.X], last[agent.Y]
+    if traffic.driven[i] or not last[agent.PRESENT]:
+        x, y, last = now[agent.X] - DT * now[agent.VX], now[agent.Y] - DT * now[agent.VY], now
+    cos, sin = cos_sin(ego[HEADING] - DT * ego[YAW_RATE])
+    ahead = stage.centre_offset - DT * (ego[VX] - DT * ego[AX])
+    box = ego[X] + ahead * cos, ego[Y] + ahead * sin, cos, sin, stage.half_length - _DEEP, stage.half_width - _DEEP
+    return overlap(box, (x, y, last[agent.COS], last[agent.SIN], traffic.halves[i, 0], traffic.halves[i, 1]))
+
+
+@inline
+def _follows(agents: Array, i: int, ego: Box, speed: float) -> bool:
+    """Whether an agent comes up from behind, so that the gap is not the ego's to keep."""
+    closing = agents[i, agent.VX] * ego[2] + agents[i, agent.VY] * ego[3] > _STANDING
+    return closing and speed > -_REVERSING and bearing(ego, 0.0, agents[i, agent.X], agents[i, agent.Y]) < 0
+
+
+@inline
+def _clearance(traffic: Traffic, logged: Array, agents: Array, ego: Box, speed: float, z: float) -> float:
     nearest = math.inf
     for i in range(len(traffic.halves)):
         other = agent_box(traffic, agents, i)
         reach = ego[4] + ego[5] + other[4] + other[5] + _WIDEST_CLEARANCE
         near = abs(other[0] - ego[0]) < reach and abs(other[1] - ego[1]) < reach
-        if near and agents[i, agent.PRESENT] and abs(agents[i, agent.Z] - z) <= LEVEL_GAP:
+        if not (near and agents[i, agent.PRESENT] and abs(agents[i, agent.Z] - z) <= LEVEL_GAP):
+            continue
+        if not (logged[i] and _follows(agents, i, ego, speed)):
             nearest = min(nearest, distance(ego, other))
     return nearest if nearest <= _WIDEST_CLEARANCE else math.inf
 
 
 @inline
-def _time_to_collision(traffic: Traffic, agents: Array, ego: Box, speed: float, z: float) -> float:
+def _time_to_collision(traffic: Traffic, logged: Array, agents: Array, ego: Box, speed: float, z: float) -> float:
     first = math.inf
     for i in range(len(traffic.halves) if abs(speed) > 0.1 else 0):
         other = agent_box(traffic, agents, i)
@@ -163,6 +224,8 @@ def _time_to_collision(traffic: Traffic, agents: Array, ego: Box, speed: float, 
         reach = ego[4] + ego[5] + other[4] + other[5] + LONGEST_TTC * (abs(vx) + abs(vy))
         near = abs(other[0] - ego[0]) < reach and abs(other[1] - ego[1]) < reach
         if not (near and agents[i, agent.PRESENT] and abs(agents[i, agent.Z] - z) <= LEVEL_GAP):
+            continue
+        if logged[i] and (_follows(agents, i, ego, speed) or overlap(ego, other)):
             continue
         for tick in range(1, round(LONGEST_TTC / _TTC_STEP) + 1):
             time = tick * _TTC_STEP
