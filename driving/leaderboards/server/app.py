@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import socket
 import sys
@@ -19,6 +20,7 @@ from driving import __version__
 from driving.leaderboards.names import printable
 from driving.leaderboards.refusals import Unavailable
 from driving.leaderboards.server import api, pages
+from driving.leaderboards.server.deadline import TimedProtocol
 from driving.leaderboards.server.drive import ScenesChanged
 from driving.leaderboards.server.gate import Access, Gate
 from driving.leaderboards.server.limits import Limits
@@ -66,7 +68,7 @@ def make_app(database: Database, access: Access, limits: Limits) -> FastAPI:
 
     about: dict[str, Any] = {"title": "driving leaderboard", "version": __version__, "description": _ABOUT}
     app = FastAPI(docs_url=None, redoc_url=None, lifespan=lifespan, **about)  # FastAPI's own pages load from a CDN
-    app.state.database = database
+    app.state.database, app.state.limits = database, limits
     app.state.referee, app.state.workshop = Referee(database, limits), Workshop(database, limits)
     app.include_router(api.router)
     app.include_router(pages.router)
@@ -96,7 +98,8 @@ def listen(host: str, port: int) -> socket.socket:
 def http_server(app: FastAPI) -> uvicorn.Server:
     quiet: dict[str, Any] = {"log_level": "warning", "access_log": False, "server_header": False}
     timeouts: dict[str, Any] = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 5}
-    return uvicorn.Server(uvicorn.Config(app, proxy_headers=False, ws="none", **quiet, **timeouts))
+    protocol: Any = functools.partial(TimedProtocol, seconds=app.state.limits.request_seconds)
+    return uvicorn.Server(uvicorn.Config(app, http=protocol, proxy_headers=False, ws="none", **quiet, **timeouts))
 
 
 def serve(

@@ -108,6 +108,8 @@ async def _read_whole(headers: Headers, receive: Receive, limit: int) -> Receive
     body, message = bytearray(), {"more_body": True}
     while message.get("more_body"):
         message = dict(await receive())
+        if message["type"] == "http.disconnect":  # also when the request ran out of time
+            raise Refusal("the request was cut short. Send it again.")
         body += message.get("body", b"")  # type: ignore[arg-type]
         if len(body) > limit:
             raise too_large

@@ -21,6 +21,7 @@ class Limits:
     """docs/leaderboard.md explains each."""
 
     body_bytes: int = 32 << 20
+    request_seconds: int = 30
     reads_a_minute: int = 1200
     steps_a_minute: int = 240_000
     writes_a_minute: int = 6000
