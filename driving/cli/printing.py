@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from driving.runs.labels import LABELS, ROUTE_FIGURES, ability_rows, number
+from driving.runs.labels import LABELS, ROUTE_FIGURES, ability_rows, cause_counts, driver_of, number
 
 _MOST_NAMED = 20
 
@@ -37,16 +37,16 @@ def _span(key: str, interval: Sequence[float] | None, sign: str = "") -> str | N
 
 
 def print_results(results: Mapping[str, Any]) -> None:
-    from driving.eval.notes import versions_for
     from driving.runs.folder import FAILED_ROUTES, LEADERBOARD, NAVSIM_TABLES, REPORT, SUBMISSION, TABLE
 
-    folder, versions = Path(results["folder"]), versions_for(results["versions"], results["scenes"])
+    folder, versions = Path(results["folder"]), results["versions"]
     _print_hazards(results.get("hazards", {}))
     _print_warnings(results["scenes"], str(folder / TABLE))
     print_problems(results["scenes"], str(folder / TABLE))
     print("\n" + ", ".join(f"{count} {status}" for status, count in results["counts"].items()) + "\n")
     human = results["human"]
-    rows: list[list[Any]] = [["", Path(results["config"]["planner"]).name, "95% interval", "human"]]
+    planner, counts = Path(results["config"]["planner"]).name, results["counts"]
+    rows: list[list[Any]] = [["", planner, "95% interval", driver_of(results["scenes"])]]
     for key, value in results["summary"].items():
         label = f"{LABELS[key]} ({versions[key]})"
         rows.append([label, number(key, value), _span(key, results["intervals"][key]), number(key, human.get(key))])
@@ -54,8 +54,13 @@ def print_results(results: Mapping[str, Any]) -> None:
     of_human["success_rate"] = 100 * human["ds_success"] if "ds_success" in human else None
     for key in ROUTE_FIGURES:
         if results.get(key) is not None:
-            rows.append([LABELS[key], number(key, results[key]), "", number(key, of_human[key])])
-    print_table([row if human else row[:-1] for row in rows])
+            over = f" (of {counts['ok']} driven)" if counts["failed"] and key != "success_rate" else ""
+            rows.append([LABELS[key] + over, number(key, results[key]), "", number(key, of_human[key])])
+    if results["summary"]:
+        print_table([row if human else row[:-1] for row in rows])
+    if causes := cause_counts(results["scenes"]):
+        print()
+        print_table([["Why no success", "scenes"], *causes])
     _print_abilities(results)
     print("", *results["notes"], sep="\n")
     files = [("Leaderboard results", f"{LEADERBOARD}*.json"), ("Failed routes", f"{FAILED_ROUTES}*.xml")]
@@ -74,7 +79,10 @@ def _print_hazards(hazards: Mapping[str, Mapping[str, Any]]) -> None:
 
 
 def _print_warnings(entries: Sequence[Mapping[str, Any]], rest: str) -> None:
-    lines = [f"warning {entry['id']}: {warning}" for entry in entries for warning in entry.get("warnings", ())]
+    from driving.planners.conventions import is_hint  # a note gives each once for the run
+
+    found = [(entry["id"], warning) for entry in entries for warning in entry.get("warnings", ())]
+    lines = [f"warning {scene}: {warning}" for scene, warning in found if not is_hint(warning)]
     for line in lines[:_MOST_NAMED]:
         print(line)
     if len(lines) > _MOST_NAMED:

@@ -79,7 +79,7 @@ class ClosedLoop:
         (rollout,) = drive(self._simulator([scene]), self._human)
         if isinstance(rollout, PlannerError):
             raise UnscorableError(f"the logged drive cannot be followed: {rollout}")
-        return judge(scene, rollout)
+        return judge(scene, rollout, self._version)
 
     def failure_details(self, scene: Scene) -> dict[str, Any]:
         return failure_details(scene)
@@ -96,4 +96,4 @@ class ClosedLoop:
         # The file has a place only for the scene's own tracks. A wall that CARLA reported stays among the events.
         own = rollout.agents.select(slice(len(scene.tracks)))
         save_rollout(self._folder, scene, origin, replace(rollout, agents=own))
-        return judge(scene, rollout)
+        return judge(scene, rollout, self._version)

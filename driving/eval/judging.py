@@ -17,20 +17,22 @@ from driving.runs.abilities import ABILITIES, TRAFFIC_SIGNS
 from driving.scene.lane_index import lane_index
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
+from driving.scene.versions import SUITE_VERSION, require_suite_version
 
 _POINTS_INTO_JUNCTION = 8
 
 
-def judge(scene: Scene, rollout: Rollout) -> Outcome:
+def judge(scene: Scene, rollout: Rollout, suite_version: int = SUITE_VERSION) -> Outcome:
     first = closed_loop_score(scene, rollout) if scene._has_human else Outcome({}, [])
-    second = driving_score(scene, rollout)
+    second = driving_score(scene, rollout, suite_version)
     events = sorted(first.events + second.events, key=_when)
     return Outcome({**first.scores, **second.scores}, events, {**failure_details(scene), **second.details})
 
 
-def score_rollout(scene: Scene, rollout: Rollout) -> dict[str, float]:
+def score_rollout(scene: Scene, rollout: Rollout, *, suite_version: int = SUITE_VERSION) -> dict[str, float]:
     """Driving Score, and CLS if the scene has a human, with their sub-scores, under the keys of `results.json`."""
-    return judge(scene, rollout).scores
+    require_suite_version(suite_version)
+    return judge(scene, rollout, suite_version).scores
 
 
 def failure_details(scene: Scene) -> dict[str, Any]:

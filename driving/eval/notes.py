@@ -6,8 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from driving.metrics.rules import RULES
+from driving.metrics.rules import RULES, SUITE_RULES
+from driving.planners.conventions import hint_notes
+from driving.runs.labels import driver_of
 from driving.runs.statistics import Entry, is_unofficial
+from driving.scene.versions import SUITE_VERSION
 
 _IMAGES = {
     "splat": "a Gaussian splat",
@@ -25,7 +28,7 @@ def image_sources(entries: Sequence[Entry]) -> dict[str, int]:
 def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bool) -> list[str]:
     logged = [entry for entry in entries if entry.get("human")]
     others = [entry for entry in entries if entry.get("human") == {}]
-    notes = []
+    notes = hint_notes(entries)
     of_tokens = any("origin" in entry for entry in entries)
     if of_tokens:
         notes += ["Vehicles react as in NAVSIM's reactive traffic."] * (config["traffic"] == "idm")
@@ -41,7 +44,7 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
                 "nuPlan's and Bench2Drive's formulas on these scenes: not comparable with Val14 or CARLA scores."
             )
         if logged and others:
-            notes.append(f"CLS and the human's scores are over the {len(logged)} scenes that have a logged human.")
+            notes.append(f"CLS and the {driver_of(logged)}'s scores are over the {len(logged)} scenes that have one.")
         notes += _route_notes(config, entries)
     if config["traffic"] == "idm" and logged and not of_tokens:
         unlike = "NAVSIM's reactive traffic" if config["mode"] == "pseudo" else "nuPlan's CLS-R"
@@ -69,7 +72,7 @@ def _route_notes(config: Mapping[str, Any], entries: Sequence[Entry]) -> list[st
     if is_unofficial(entries):
         ours = "hazards and traffic" if config.get("simulator") == "carla" else "hazards, traffic and physics"
         notes.append(f"Unofficial: the {ours} are ours, not the official code. Do not compare with published scores.")
-    old = sum(entry.get("rules") == "lb1" for entry in entries)
+    old = sum(map(_is_of_leaderboard_1, entries))
     if old:
         routes = "route ran without its" if old == 1 else "routes ran without their"
         notes.append(f"{old} leaderboard 1.0 {routes} scenario file: background traffic and signals, but no hazards.")
@@ -78,12 +81,22 @@ def _route_notes(config: Mapping[str, Any], entries: Sequence[Entry]) -> list[st
     return notes
 
 
+def _is_of_leaderboard_1(entry: Entry) -> bool:
+    """By the file's format, since --rules can score it under another leaderboard's."""
+    xml = entry.get("route_xml", "")
+    return "<position " not in xml and ("<waypoint " in xml or entry.get("rules") == "lb1")
+
+
 def _rule_titles(entries: Sequence[Entry]) -> list[str]:
     names = {entry.get("rules", "bench2drive") for entry in entries if "human" in entry}
     return [rules.title for name, rules in RULES.items() if name in names]
 
 
-def versions_for(defaults: Mapping[str, str], entries: Sequence[Entry]) -> dict[str, str]:
-    """What each score follows. Driving Score's rule set comes with the scenes."""
+def versions_for(
+    defaults: Mapping[str, str], entries: Sequence[Entry], suite_version: int = SUITE_VERSION
+) -> dict[str, str]:
+    """What each score follows. Driving Score's rule set comes with route files, and is ours for other scenes."""
     titles = _rule_titles(entries) if "driving_score" in defaults else []
-    return {**defaults, **({"driving_score": f"{', '.join(titles)} rules"} if titles else {})}
+    is_ours = any("human" in entry and "rules" not in entry for entry in entries)
+    version = f"{', '.join(titles)} rules{SUITE_RULES[suite_version].suffix * is_ours}"
+    return {**defaults, **({"driving_score": version} if titles else {})}

@@ -9,10 +9,20 @@ from typing import Any
 
 import jinja2
 
-from driving.eval.notes import versions_for
 from driving.eval.replay import replay_of, two_stage_replay
 from driving.runs.folder import REPORT
-from driving.runs.labels import CAUSES, LABELS, PREFIXES, ROUTE_FIGURES, ability_rows, number
+from driving.runs.labels import (
+    CAUSES,
+    LABELS,
+    OF_DRIVEN,
+    PREFIXES,
+    ROUTE_FIGURES,
+    ability_rows,
+    cause_counts,
+    driver_of,
+    failure_of,
+    number,
+)
 from driving.runs.statistics import Entry
 from driving.scenarios.loading import Loader
 from driving.scenarios.refs import SceneRef
@@ -36,7 +46,7 @@ def templates(*packages: str) -> jinja2.Environment:
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in (*packages, "driving.eval")])
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals.update(number=number, labels=LABELS, causes=CAUSES)
+    environment.globals.update(number=number, labels=LABELS, causes=CAUSES, of_driven=OF_DRIVEN)
     return environment
 
 
@@ -47,7 +57,9 @@ def report_values(results: Mapping[str, Any], replays: Sequence[Mapping[str, Any
     return {
         "results": results,
         "headline": headline,
-        "versions": versions_for(results["versions"], results["scenes"]),
+        "driver": driver_of(results["scenes"]),
+        "no_success": cause_counts(results["scenes"]),
+        "versions": results["versions"],
         "parts": {key: _parts(results, key) for key in headline},
         "figures": [key for key in ROUTE_FIGURES if results.get(key) is not None],
         "abilities": ability_rows(results),
@@ -82,7 +94,7 @@ def _by_cause(scenes: Sequence[Mapping[str, Any]]) -> list[tuple[str, int, int]]
     counts: dict[str, list[int]] = {}
     for scene in scenes:
         if scene["status"] == "failed":
-            counts.setdefault("planner failed" if "human" in scene else "scene unreadable", [0, 0])[0] += 1
+            counts.setdefault(failure_of(scene), [0, 0])[0] += 1
         for column, part in enumerate(("events", "human_events")):
             for cause in {event["cause"] for event in scene.get(part, ())}:
                 counts.setdefault(cause, [0, 0])[column] += 1

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import shapely
 
-from driving.geometry.boxes import corners
 from driving.geometry.grid import DRIVABLE
 from driving.geometry.savgol import smooth
 from driving.geometry.vehicle import AX, AY, HEADING, YAW_ACCELERATION, YAW_RATE, Vehicle
 from driving.metrics import comfort_bounds as bounds
-from driving.metrics.contacts import AHEAD, BEHIND, FRONT, SOON, TOUCHING, agent_speeds, contacts, ego_speeds
-from driving.metrics.driven_lanes import Places, corner_lanes, driven_lanes, within_one_lane
+from driving.metrics.contacts import AHEAD, BEHIND, SOON, TOUCHING, contacts, ego_speeds
+from driving.metrics.driven_lanes import Places, corner_lanes, driven_lanes
+from driving.metrics.fault import astray_steps, at_fault, corner_places
 from driving.metrics.outcome import Event, Outcome
 from driving.metrics.route_progress import progress_along, reference_lanes
 from driving.scene.lane_index import lane_index
@@ -23,7 +23,7 @@ from driving.support.arrays import Array
 
 VERSION = "nuplan-devkit 1.2.2"
 
-_STOPPED_SPEED, _TTC_SPEED = 0.05, 0.005  # m/s
+_TTC_SPEED = 0.005  # m/s
 _OFFROAD_TOLERANCE = 0.3  # m
 _LEAST_PROGRESS = 2.0  # m
 _OVERSPEED_SCALE = 2.23  # m/s
@@ -32,13 +32,9 @@ _OVERSPEED_SCALE = 2.23  # m/s
 def closed_loop_score(scene: Scene, rollout: Rollout) -> Outcome:
     road_map, vehicle = scene.road_map, scene.vehicle
     centres = vehicle.centres(rollout.ego)
-    points = corners(centres, vehicle.length, vehicle.width).reshape(-1, 2)
-    at_centre, at_corners = (
-        Places(road_map, centres),
-        Places(road_map, np.column_stack([points, centres[:, 2].repeat(4)])),
-    )
+    at_centre, at_corners = Places(road_map, centres), corner_places(scene, rollout)
     driven, of_corners = driven_lanes(road_map, at_centre), corner_lanes(at_corners)
-    astray = np.array([not within_one_lane(road_map, step) for step in of_corners])
+    astray = astray_steps(road_map, of_corners)
     in_junction = np.array(Places(road_map, rollout.ego[:, :3]).in_junction)
 
     events: list[Event] = []
@@ -67,23 +63,21 @@ def _collisions(
     rollout: Rollout, flags: Array, astray: Array, in_junction: Array, events: list[Event]
 ) -> tuple[float, float]:
     """The collision and TTC sub-scores. Only a track's first contact is judged, and TTC ignores it from then on."""
-    agents, speed, speeds = rollout.agents, ego_speeds(rollout), agent_speeds(rollout)
+    agents, speed, blamed = rollout.agents, ego_speeds(rollout), at_fault(rollout, flags, astray)
     touched = np.maximum.accumulate(flags & TOUCHING != 0, axis=1)
-    at_fault = []
+    kinds_hit = []
     for agent in np.flatnonzero(touched[:, -1]):
         k = int(np.argmax(touched[agent]))
-        contact = flags[agent, k]
-        blamed = speeds[agent, k] <= _STOPPED_SPEED or (not contact & BEHIND and (contact & FRONT or astray[k]))
-        if speed[k] > _STOPPED_SPEED and blamed:
-            at_fault.append(agents.kind[agent])
+        if blamed[agent, k]:
+            kinds_hit.append(agents.kind[agent])
             events.append(Event("at-fault collision", k, str(agents.ids[agent])))
     watched = (flags & AHEAD != 0) | ((astray | in_junction) & (flags & BEHIND == 0))
     close = (flags & SOON != 0) & watched & ~touched & (speed > _TTC_SPEED)
-    if close.any() and not at_fault:
+    if close.any() and not kinds_hit:
         k, agent = np.argwhere(close.T)[0]
         events.append(Event("time to collision", int(k), str(agents.ids[agent])))
-    score = 0.0 if any(kind < FIRST_STATIC_KIND for kind in at_fault) else max(0.0, 1.0 - len(at_fault) / 2)
-    return score, float(not at_fault and not close.any())
+    score = 0.0 if any(kind < FIRST_STATIC_KIND for kind in kinds_hit) else max(0.0, 1.0 - len(kinds_hit) / 2)
+    return score, float(not kinds_hit and not close.any())
 
 
 def _drivable(

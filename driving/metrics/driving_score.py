@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
+from driving.geometry.polylines import arc_lengths
 from driving.metrics import infractions, script_infractions
 from driving.metrics.outcome import Event, Outcome
 from driving.metrics.record import driven_record
-from driving.metrics.route_walk import Walk, route_points, walk
+from driving.metrics.route_walk import Walk, follow_route, route_points, walk
 from driving.metrics.rules import (
     EMERGENCY,
     ENDINGS,
+    FELL_BEHIND,
     MIN_SPEED,
     OUTSIDE,
     RULES,
     SCENARIO_TIMEOUT,
+    SUITE_RULES,
     TICK_LIMIT,
     Rules,
     efficiency,
@@ -26,21 +29,25 @@ from driving.metrics.smoothness import smoothness
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.script import Script
+from driving.scene.versions import SUITE_VERSION
 
 VERSION = f"{RULES['bench2drive'].title} rules"
 
 
-def rules_of(scene: Scene) -> Rules:
-    return rules_named("bench2drive" if scene.carla is None else scene.carla.rules)
+def rules_of(scene: Scene, suite_version: int = SUITE_VERSION) -> Rules:
+    if scene.carla is not None:
+        return rules_named(scene.carla.rules)
+    ours = SUITE_RULES[suite_version]
+    return ours.logged if scene._has_human else ours.generated
 
 
-def driving_score(scene: Scene, rollout: Rollout) -> Outcome:
+def driving_score(scene: Scene, rollout: Rollout, suite_version: int = SUITE_VERSION) -> Outcome:
     """No scores where the route is too short. A CARLA route's details hold its leaderboard `record`."""
-    points, rules = route_points(scene), rules_of(scene)
+    points, rules = route_points(scene), rules_of(scene, suite_version)
     if points is None:
         return Outcome({}, [])
     walked = walk(scene, rollout, points, rules)
-    events, steps = _infractions(scene, rollout, rules, walked), len(walked.metres)
+    events, steps = _infractions(scene, rollout, rules, walked), _steps_judged(rollout, rules, walked)
     factor, speed = penalty(rules, events), efficiency(events) if rules.logs_every_part else None
     counted = [cause for cause in rules.costs if scene.script or cause not in (EMERGENCY, SCENARIO_TIMEOUT)]
     scores = {
@@ -55,12 +62,18 @@ def driving_score(scene: Scene, rollout: Rollout) -> Outcome:
     }
     details = {} if scene.carla is None else {"record": driven_record(scene, rollout, rules, walked, events)}
     costly = [event for event in events if event.cause != MIN_SPEED or rules.min_speed_cost]
-    return Outcome(scores, costly + [Event(TICK_LIMIT, steps - 1)] * (walked.ending == TICK_LIMIT), details)
+    if walked.ending in (TICK_LIMIT, FELL_BEHIND):  # no infractions, but why the route was not completed
+        costly.append(Event(walked.ending, len(walked.metres) - 1))
+    return Outcome(scores, costly, details)
+
+
+def _steps_judged(rollout: Rollout, rules: Rules, walked: Walk) -> int:
+    return len(rollout.ego) if rules.whole_drive else len(walked.metres)
 
 
 def _infractions(scene: Scene, rollout: Rollout, rules: Rules, walked: Walk) -> list[Event]:
-    """All that the rules log until the route ends."""
-    script, steps = scene.script or Script(), len(walked.metres)
+    """All that the rules log."""
+    script, steps = scene.script or Script(), _steps_judged(rollout, rules, walked)
     events = [
         *infractions.collisions(scene, rollout, rules),
         *infractions.red_lights(scene, rollout),
@@ -70,12 +83,16 @@ def _infractions(scene: Scene, rollout: Rollout, rules: Rules, walked: Walk) -> 
     ]
     if scene.carla is not None or len(script.background):
         events += script_infractions.min_speeds(rollout, script.background, walked, rules)
-    gained = np.diff(walked.metres, prepend=0.0)
-    two_way = script_infractions.within(script.two_way, walked.progress).sum(0) > 0
+    metres, progress = walked.metres, walked.progress
+    if rules.whole_drive:  # beyond the route's end no metres of it are gained, so those driven count
+        beyond = arc_lengths(scene.vehicle.centres(rollout.ego[len(metres) - 1 :]))[1:]
+        metres, progress = np.append(metres, metres[-1] + beyond), follow_route(scene.route, rollout.ego)
+    gained = np.diff(metres, prepend=0.0)
+    two_way = script_infractions.within(script.two_way, progress).sum(0) > 0
     outside = infractions.outside_lanes(scene, rollout, gained > 0, two_way, rules)
     if outside.any():
-        percent = round(float(100 * gained[outside].sum() / walked.metres[-1]), 2)
+        percent = round(float(100 * gained[outside].sum() / metres[-1]), 2)
         events.append(Event(OUTSIDE, int(np.argmax(outside)), percent=percent))
     if walked.ending in ENDINGS:
-        events.append(Event(walked.ending, steps - 1))
+        events.append(Event(walked.ending, len(walked.metres) - 1))
     return [event for event in events if (event.step or 0) < steps and event.cause in rules.causes]

@@ -7,9 +7,13 @@ import math
 import numpy as np
 import shapely
 
+from driving.geometry.boxes import corners
 from driving.geometry.polylines import arc_lengths, line_poses
 from driving.geometry.poses import LEVEL_GAP, to_local, wrap_angles
+from driving.geometry.vehicle import VX
 from driving.metrics.contacts import STANDING, TOUCHING, contacts, ego_speeds
+from driving.metrics.driven_lanes import corner_lanes
+from driving.metrics.fault import astray_steps, at_fault, corner_places
 from driving.metrics.outcome import Event
 from driving.metrics.rules import Rules
 from driving.scene.lane_index import lane_index
@@ -23,6 +27,7 @@ _SAME_ACTOR_STEPS = 50
 _SPOT_FORGOTTEN = 5.0  # m
 _NEARBY = 15.0  # m from a line, in x and in y
 _STOP_ZONE = 4.0  # m
+_REVERSING = 0.5  # m/s; a tracker that stops may roll back more slowly
 # CARLA's bicycles are vehicles.
 _COLLISION_CAUSES = {
     AgentKind.VEHICLE: "collisions_vehicle",
@@ -32,10 +37,9 @@ _COLLISION_CAUSES = {
 
 
 def collisions(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
-    """Whoever is at fault; but not the same actor within 5 s, not again on the same spot, and mostly not standing."""
+    """The contacts that count; but not the same actor within 5 s, and not again on the same spot."""
     centres, agents = scene.vehicle.centres(rollout.ego)[:, :2], rollout.agents
-    counted = (ego_speeds(rollout) >= STANDING) | rules.counts_hits_when_standing
-    touching = (contacts(rollout, scene.vehicle) & TOUCHING != 0) & counted
+    touching = _counted_contacts(scene, rollout, rules)
     events: list[Event] = []
     spots: list[tuple[Array, int]] = []  # each with the step at which it is forgotten
     last_step = last_agent = -1
@@ -51,6 +55,23 @@ def collisions(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
         spots.append((centres[k], k + int(np.argmax(away))))
         last_step, last_agent = k, agent
     return events
+
+
+def _counted_contacts(scene: Scene, rollout: Rollout, rules: Rules) -> Array:
+    """(A, K + 1). Officially all, whoever is at fault, but mostly not while the ego stands."""
+    flags = contacts(rollout, scene.vehicle)
+    touching = flags & TOUCHING != 0
+    counted = touching & ((ego_speeds(rollout) >= STANDING) | rules.counts_hits_when_standing)
+    logged = np.isin(np.arange(len(flags)), np.flatnonzero(scene.tracks.valid.any(1)))  # a script's actors are not
+    if not (rules.logged_agents_need_fault and touching.any() and (logged.any() or scene._has_human)):
+        return np.asarray(counted)
+    astray = astray_steps(scene.road_map, corner_lanes(corner_places(scene, rollout)))
+    blamed = at_fault(rollout, flags, astray) | (rollout.ego[:, VX] < -_REVERSING)
+    # A contact is judged where it begins: a replayed car goes on through the ego, and comes out at its front.
+    begins = touching & np.diff(touching, axis=1, prepend=False)
+    began_at = np.maximum.accumulate(begins * np.arange(flags.shape[1]), axis=1)
+    caused = np.take_along_axis(blamed, began_at, axis=1)
+    return np.asarray((begins & caused) | (counted & (caused | ~logged[:, None])))
 
 
 def _steps_near(centres: Array, z: Array, point: Array) -> Array:
@@ -136,7 +157,20 @@ def outside_lanes(scene: Scene, rollout: Rollout, asked: Array, two_way: Array, 
         astray[here] = nearest.distance[here] > _widths(lanes, lane, centres[steps[here]]) / 2 + rules.lane_margin
     oncoming = _oncoming(lanes, nearest.lane, nearest.heading, centres[steps, 2])
     outside[steps] &= astray | (oncoming & ~two_way[steps])
+    if rules.logged_path_is_lane and outside.any():
+        outside[outside] = ~_on_logged_path(scene, centres[outside])
     return outside
+
+
+def _on_logged_path(scene: Scene, centres: Array) -> Array:
+    """(n,) which poses (n, 3) are on ground that the logged vehicle covered, heading its way.
+
+    Real maps leave gaps between lanes, and real drivers go round what is parked.
+    """
+    logged = scene.vehicle.centres(scene.human)
+    tree = shapely.STRtree(shapely.polygons(corners(logged, scene.vehicle.length, scene.vehicle.width)))
+    pose, step = tree.query(shapely.points(centres[:, :2]), "within")
+    return np.isin(np.arange(len(centres)), pose[np.cos(centres[pose, 2] - logged[step, 2]) > 0])
 
 
 def _oncoming(lanes: Lanes, nearest: Array, lane_heading: Array, ego_heading: Array) -> Array:

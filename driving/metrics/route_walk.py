@@ -11,7 +11,7 @@ from driving.compiled.jit import kernel
 from driving.geometry.path import DX, DY, INVERSE_SQUARE, PathIndex, follow
 from driving.geometry.poses import DT, directions
 from driving.metrics.contacts import STANDING, ego_speeds
-from driving.metrics.rules import TICK_LIMIT, Rules
+from driving.metrics.rules import FELL_BEHIND, TICK_LIMIT, Rules
 from driving.scene.rollout import Rollout
 from driving.scene.route import Route
 from driving.scene.scene import Scene
@@ -86,7 +86,7 @@ def walk(scene: Scene, rollout: Rollout, points: RoutePoints, rules: Rules) -> W
     metres, deadlines = points.metres.tolist(), _deadlines(scene.route, points, rules).tolist()
     passed: list[float] = []
     index = nearest = standing = 0
-    strayed, completion, ending = 0.0, 0.0, None
+    strayed, completion, gap, ending = 0.0, 0.0, 0.0, None
     for k, (x, y) in enumerate(centres):
         for i in range(index + 1, min(index + _LOOK_AHEAD + 1, len(places))):
             if (x - places[i][0]) * forward[i][0] + (y - places[i][1]) * forward[i][1] > 0:
@@ -113,6 +113,12 @@ def walk(scene: Scene, rollout: Rollout, points: RoutePoints, rules: Rules) -> W
     if ending is None and scene.route.goal is not None:
         ending = _why_it_stopped(scene, rollout, rules, length - passed[-1], standing)
         completion = completion if ending else 100.0
+    elif ending is None and completion < 100 and rules.shortfall is not None:
+        share, least = rules.shortfall
+        if length - passed[-1] <= max(share * length, least) and gap < _NEAR_END:
+            completion = 100.0
+        else:
+            ending = FELL_BEHIND
     return Walk(np.array(passed), progress[: len(passed)], length, completion, ending)
 
 

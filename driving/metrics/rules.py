@@ -1,18 +1,21 @@
-"""The four rule sets of Driving Score, and what follows from a route's infractions under each."""
+"""Driving Score's four official rule sets, ours for other scenes, and what follows from a route's infractions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from driving.metrics.outcome import Event
+from driving.scene.scene import MAX_STEPS
 from driving.support.errors import InputError
 
 OUTSIDE, MIN_SPEED = "outside_route_lanes", "min_speed_infractions"
 EMERGENCY, SCENARIO_TIMEOUT = "yield_emergency_vehicle_infractions", "scenario_timeouts"
 ENDINGS = ("route_dev", "vehicle_blocked", "route_timeout")  # they end the route, and add no factor
 TICK_LIMIT = "tick_limit"  # Bench2Drive's own ending, which is no infraction
+FELL_BEHIND = "fell_behind"  # ours: the log ended with the ego too far behind the logged drive
 
 _HIGHEST_EFFICIENCY = 1000.0  # %; above it the traffic was all but standing
 
@@ -32,6 +35,12 @@ class Rules:
     counts_hits_when_standing: bool = False
     same_spot: float = 5.0  # m within which a second collision is not counted
     stop_reach: float = 4.0  # m before a stop sign's line within which standing counts
+    # The rest is ours, and is off in the official rule sets.
+    logged_agents_need_fault: bool = False  # a contact with an agent of the log counts only if the ego caused it
+    whole_drive: bool = False  # infractions count after the route has ended too
+    logged_path_is_lane: bool = False  # ground that the logged vehicle covered is never outside the lanes
+    # How far behind the logged drive's end the ego may finish: the larger of a share of the route, and metres.
+    shortfall: tuple[float, float] | None = None
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -74,6 +83,33 @@ RULES = {
             last_step=2000,
         ),
     )
+}
+
+
+_BENCH2DRIVE = RULES["bench2drive"]
+_GENERATED = replace(_BENCH2DRIVE, logged_agents_need_fault=True)
+# A log sets its own length, and its driver may wait for as long as it lasts.
+_LOGGED = replace(
+    _GENERATED,
+    whole_drive=True,
+    logged_path_is_lane=True,
+    shortfall=(0.1, 2.0),
+    blocked_steps=MAX_STEPS + 1,
+    last_step=None,
+)
+
+
+class SuiteRules(NamedTuple):
+    """How Driving Score applies to scenes that are not of route files."""
+
+    suffix: str  # of the score's version in results
+    logged: Rules  # for a scene with a logged drive
+    generated: Rules  # for one that has only a goal
+
+
+SUITE_RULES = {
+    1: SuiteRules("", _BENCH2DRIVE, _BENCH2DRIVE),
+    2: SuiteRules(", suite version 2", _LOGGED, _GENERATED),
 }
 
 

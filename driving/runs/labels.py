@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 PREFIXES = {"cls": "cls_", "driving_score": "ds_", "pdms": "pdms_", "epdms": "epdms_", "pseudo_epdms": "pseudo_epdms_"}
@@ -66,12 +68,51 @@ CAUSES = {
     "vehicle_blocked": "blocked",
     "route_timeout": "route timed out",
     "tick_limit": "out of time",
+    "fell_behind": "ended too far behind",
     "scenario_timeouts": "hazard timed out",
     "yield_emergency_vehicle_infractions": "held up an emergency vehicle",
     "min_speed_infractions": "slower than traffic",
 }
 ROUTE_FIGURES = ("success_rate", "efficiency", "comfort")
+# Sub-scores that describe a drive, so that a failed scene has none. It counts as 0 in all the others.
+OF_DRIVEN = frozenset(key for key in LABELS if key.startswith("ds_")) - {"ds_completion", "ds_success"}
 _PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes", "ds_efficiency", "ds_comfort", *ROUTE_FIGURES)
+_DEMO_LOG = re.compile(r"demo-\d+-\d{3,}")
+
+
+def driver_of(entries: Iterable[Mapping[str, Any]]) -> str:
+    """What to call the driver whose scores are under the key `human`. In the suite `demo` it is IDM.
+
+    A scene's log tells, since its source is a file once it has been converted, and boards keep no sources.
+    """
+    scripted = {
+        bool(_DEMO_LOG.fullmatch(entry.get("log", entry["id"]))) or entry.get("source", {}).get("kind") == "demo"
+        for entry in entries
+        if entry.get("human")
+    }
+    return "human or scripted driver" if len(scripted) > 1 else "scripted driver" if True in scripted else "human"
+
+
+def causes_of(entry: Mapping[str, Any]) -> list[str]:
+    """Why a scene that has a Driving Score is no success, in plain words."""
+    scores = entry["scores"]
+    if "driving_score" not in scores or scores.get("ds_success"):
+        return []
+    if entry["status"] == "failed":
+        return [failure_of(entry)]
+    causes = [event["cause"] for event in entry["events"] if event["cause"] != "min_speed_infractions"]
+    # Suite version 1 has no event for falling behind.
+    return list(dict.fromkeys(CAUSES[cause] for cause in causes if cause in CAUSES)) or [CAUSES["fell_behind"]]
+
+
+def failure_of(entry: Mapping[str, Any]) -> str:
+    return "planner failed" if "human" in entry else "scene unreadable"
+
+
+def cause_counts(entries: Iterable[Mapping[str, Any]]) -> list[tuple[str, int]]:
+    """Each cause of a scene that is no success, and how many scenes have it; the commonest first."""
+    counts = Counter(cause for entry in entries for cause in causes_of(entry))
+    return sorted(counts.items(), key=lambda row: (-row[1], row[0]))
 
 
 def _counted(count: Mapping[str, int]) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from driving.runs.abilities import Trial, abilities
+from driving.runs.labels import OF_DRIVEN, PREFIXES
 
 _RESAMPLES = 2000
 
@@ -37,7 +38,7 @@ def log_of(entry: Entry) -> str:
 
 
 def summarise(entries: Sequence[Entry], headline: Sequence[str]) -> dict[str, Any]:
-    """Failed scenes count as 0 in the headline scores. They have no sub-scores, so those are over the others."""
+    """Failed scenes count as 0."""
     summary, intervals = {}, {}
     for key in headline:
         scored = [entry for entry in entries if key in entry["scores"]]
@@ -47,13 +48,28 @@ def summarise(entries: Sequence[Entry], headline: Sequence[str]) -> dict[str, An
     return {
         "summary": summary,
         "intervals": intervals,
-        "sub_scores": {key: value for key, value in _means(entries, "scores").items() if key not in headline},
+        "sub_scores": sub_scores(entries, headline),
         "human": _means(entries, "human"),
         "counts": {
             status: sum(entry["status"] == status for entry in entries) for status in ("ok", "failed", "skipped")
         },
         **(_route_summary(entries) if "driving_score" in summary else {}),
     }
+
+
+def score_in(entry: Entry, key: str) -> float | None:
+    """A scene's score or sub-score as means count it. A failed scene has 0 in the parts of each score that it has."""
+    scores = entry["scores"]
+    if key in scores or entry["status"] != "failed" or key in OF_DRIVEN:
+        return scores.get(key)  # type: ignore[no-any-return]
+    is_part = any(key.startswith(PREFIXES[score]) for score in scores if score in PREFIXES)
+    # The logged drive shows which parts a scene has: its first moment has no extended comfort.
+    return 0.0 if is_part and key in (entry.get("human") or (key,)) else None
+
+
+def sub_scores(entries: Sequence[Entry], headline: Collection[str]) -> dict[str, float]:
+    keys = dict.fromkeys(key for entry in entries for key in entry["scores"] if key not in headline)
+    return {key: mean([value for entry in entries if (value := score_in(entry, key)) is not None]) for key in keys}
 
 
 def is_unofficial(entries: Sequence[Entry]) -> bool:

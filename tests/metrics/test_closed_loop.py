@@ -35,8 +35,8 @@ def test_the_human_drive_is_perfect():
         ([mover(40)], [AgentKind.PEDESTRIAN], 0.0, 50.0),
         ([mover(40)], [AgentKind.CONE], 0.5, 65.0),
         ([mover(30), mover(80)], [AgentKind.CONE] * 2, 0.0, 100 * 0.65**2),
-        ([mover(-20, vx=16)], [AgentKind.VEHICLE], 1.0, 60.0),  # from behind: CARLA does not ask whose fault
-        ([mover(1.0, 3.0, vx=10, vy=-0.1)], [AgentKind.VEHICLE], 1.0, 60.0),  # from the side, within our lane
+        ([mover(-20, vx=16)], [AgentKind.VEHICLE], 1.0, 100.0),  # from behind, and out at the front
+        ([mover(1.0, 3.0, vx=10, vy=-0.1)], [AgentKind.VEHICLE], 1.0, 100.0),  # from the side, within our lane
         ([mover(40, 3.5)], [AgentKind.VEHICLE], 1.0, 100.0),
     ],
 )
