@@ -79,7 +79,7 @@ def print_entry(entry: Mapping[str, Any]) -> None:
 def _print_board(board: Mapping[str, Any]) -> None:
     counts, seed = board["attempts"], "private" if board["private"] else f"seed {board['seed']}"
     print(f"{board['name']}: {board['scenes']} scenes of {board['suite']}, {board['mode']}, ", end="")
-    print(f"{board['traffic']} traffic, {seed}\n")
+    print(f"{board['traffic']} traffic, {seed}, suite version {board.get('suite_version', 1)}\n")
     if board["entries"]:
         _print_entries(board["entries"], board["metric"])
     if more := counts["finished"] - len(board["entries"]):
@@ -157,6 +157,7 @@ def create(
     maps: options.Maps = None,
     split: Split = None,
     openscene: OpenScene = None,
+    rules: Annotated[Optional[str], Option(help="The rule set of route files, as for bench.", metavar="NAME")] = None,
     private: Annotated[
         bool, Option("--private", help="Show nothing of single scenes, and draw a secret seed unless --seed gives one.")
     ] = False,
@@ -184,6 +185,7 @@ def create(
         maps=maps,
         split=split,
         openscene=openscene,
+        rules=rules,
         private=private,
         quota=quota,
         quota_days=quota_days,

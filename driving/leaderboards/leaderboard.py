@@ -67,7 +67,10 @@ class Leaderboard:
         progress: bool = True,
         **settings: Any,
     ) -> dict[str, Any]:
-        """`settings` are those of `submit`, from `mode` to `openscene`. Without `seed`, a private board draws one."""
+        """`settings` are those of `submit`, from `mode` to `openscene`, and `bench`'s `rules`.
+
+        Without `seed`, a private board draws one.
+        """
         from driving.leaderboards.making import BoardMaker  # loads the simulator, which `show` does without
         from driving.leaderboards.recipes import board_settings
 

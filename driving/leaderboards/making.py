@@ -59,10 +59,12 @@ class BoardMaker:
         quota: int | None,
         quota_days: float | None,
     ) -> Board:
-        """Again with the same scenes, it changes only the rules and where the scenes are read from."""
+        """Again with the same scenes, it changes only the rules and where the scenes are, not the suite version."""
         _check_rules(name, quota, quota_days)
         with self._database.reading() as connection:
             old = find_board(connection, name=name)
+        if old is not None:
+            settings = {**settings, "suite_version": old.settings["suite_version"]}
         if draw_seed:
             settings = {**settings, "seed": old.settings["seed"] if old else secrets.randbits(_SEED_BITS)}
         with self._running(_FIRST, settings, settings["limit"]) as results:
@@ -151,13 +153,13 @@ def _board_values(
     settings: Mapping[str, Any], results: Mapping[str, Any], private: bool, baselines: bool
 ) -> dict[str, Any]:
     driven = [scene for scene in results["scenes"] if "hash" in scene]
-    names = [_FIRST, "idm", "pdm-closed"] + ["log-replay"] * all(scene["human"] for scene in driven)
+    names = [_FIRST, "blind", "idm", "pdm-closed"] + ["log-replay"] * all(scene["human"] for scene in driven)
     names += ["expert"] * (settings["mode"] == "closed-loop")
     facts = {
         "metric": pinning.metric_of(results),
         "headline": list(results["summary"]),
         "versions": results["versions"],
-        "scorer": recipes.scorer_of(settings["mode"]),
+        "scorer": recipes.scorer_of(settings),
         "scenes": len(results["scenes"]) - results["counts"]["skipped"],
         "baselines": names if baselines else [],
         "servable": not SceneRef(**driven[0]["source"]).is_token,

@@ -9,6 +9,7 @@ from typing import Any
 from driving.eval.report import make_replays, worth_replaying
 from driving.eval.runner import MODES
 from driving.leaderboards.keys import digest_of
+from driving.leaderboards.recipes import suite_mark
 from driving.leaderboards.store.boards import Board
 from driving.runs.statistics import Entry, summarise
 
@@ -26,7 +27,7 @@ def pins_from(results: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def identity_of(settings: Mapping[str, Any], results: Mapping[str, Any], private: bool) -> str:
     scenes = sorted((scene["id"], scene.get("hash", scene["status"])) for scene in results["scenes"])
-    return digest_of([scenes, [settings[key] for key in _PINNED], results["versions"], private])
+    return digest_of([scenes, [settings[key] for key in _PINNED], results["versions"], private, *suite_mark(settings)])
 
 
 def metric_of(results: Mapping[str, Any]) -> str:
@@ -67,7 +68,7 @@ def as_entry(board: Board, pins: Sequence[Entry], results: Mapping[str, Any]) ->
     kept = {key: value for key, value in results.items() if key not in ("folder", "format")}
     if sum(scene["status"] == "skipped" for scene in scenes) != results["counts"]["skipped"]:
         kept.update(summarise(scenes, MODES[board.mode].HEADLINE))
-    return {**kept, "config": {key: board.settings[key] for key in _PINNED}, "scenes": scenes}
+    return {**kept, "config": {key: board.settings[key] for key in (*_PINNED, "suite_version")}, "scenes": scenes}
 
 
 def _without_source(scene: Entry) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from driving.leaderboards.keys import digest_of
 from driving.models.traffic_files import RULES
 from driving.scenarios.listing import Sources, absolute_names
 from driving.scenarios.suites import SIZES
+from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
@@ -33,6 +34,7 @@ def board_settings(
     maps: PathLike | None = None,
     split: PathLike | None = None,
     openscene: PathLike | None = None,
+    rules: str | None = None,
 ) -> dict[str, Any]:
     """Unlike `bench`, a board has no images "auto": all its entries must see the same."""
     mode, images = mode or "closed-loop", images or "boxes"
@@ -56,6 +58,8 @@ def board_settings(
         "maps": _absolute(maps),
         "split": _absolute(split) if split is not None and os.path.exists(split) else split and os.fspath(split),
         "openscene": _absolute(openscene),
+        "rules": rules,
+        "suite_version": SUITE_VERSION,
     }
 
 
@@ -63,14 +67,20 @@ def _absolute(path: PathLike | None) -> str | None:
     return None if path is None else os.path.abspath(os.path.expanduser(path))
 
 
-def scorer_of(mode: str) -> list[str]:
-    """The versions of this installation's scores."""
-    return list(MODES[mode].VERSIONS)
+def scorer_of(settings: Mapping[str, Any]) -> list[str]:
+    """The versions of this installation's scores. A server that knows only suite version 1 refuses any other by it."""
+    return [*MODES[settings["mode"]].VERSIONS, *suite_mark(settings)]
+
+
+def suite_mark(settings: Mapping[str, Any]) -> list[str]:
+    """Empty for version 1, whose boards were hashed before suites had versions."""
+    version = settings["suite_version"]
+    return [f"suite version {version}"] * (version > 1)
 
 
 def recipe_of(settings: Mapping[str, Any]) -> str:
     """Finds a board without reading its scenes. Only their hashes say whether it is still the right one."""
-    return digest_of([settings, scorer_of(settings["mode"]), __version__])
+    return digest_of([settings, scorer_of(settings), __version__])
 
 
 def is_generated(settings: Mapping[str, Any]) -> bool:

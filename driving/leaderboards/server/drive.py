@@ -96,7 +96,7 @@ class Relay(GuardedPlanner):
     def reset(self, seed: int | None) -> None:
         self._seed = seed  # type: ignore[assignment]
 
-    def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Answer]:
+    def _ask(self, simulator: Simulator, rows: Sequence[int]) -> list[Answer]:
         """It never raises PlannerError, after which a Runner would try the scenes again."""
         self.questions.put(_Asked(simulator, rows, self._seed))
         self._seed, answers = None, self.answers.get()

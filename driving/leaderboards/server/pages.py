@@ -17,7 +17,7 @@ from driving.leaderboards.store import tables
 from driving.leaderboards.store.attempts import attempt_numbered, stored
 from driving.leaderboards.store.boards import board_named, every_board
 from driving.leaderboards.store.standings import Standings, board_of, shown_boards
-from driving.runs.labels import LABELS, PREFIXES
+from driving.runs.labels import LABELS, PREFIXES, driver_of
 
 PAGE_SIZE = 100
 _LEADERS = 5
@@ -106,10 +106,10 @@ def entry_page(request: Request, number: int) -> Response:
     with request.app.state.database.reading() as connection:
         attempt = attempt_numbered(connection, number)
         board = board_of(connection, attempt)
-        results = published(board, stored(connection, tables.results, number))
+        results = stored(connection, tables.results, number)
         replays = stored(connection, tables.replays, number) if board.replays else []
         (entry,) = Standings(connection, board).shown([attempt])
-    values = {**report_values(results, replays), "versions": results["versions"]}
+    values = {**report_values(published(board, results), replays), "driver": driver_of(results["scenes"])}
     return page("entry.html", board=board.described(), entry=entry, **values)
 
 
@@ -125,7 +125,7 @@ def compare_page(request: Request, entry: Annotated[Optional[list[int]], Query()
         results, replays = ([stored(connection, t, n) for n in entry] for t in (tables.results, tables.replays))
         entries = Standings(connection, board).shown(attempts)
     parts = {key: _parts_of(key, entries) for key in board.facts["headline"]}
-    values = {"entries": entries, "parts": parts, "has_human": bool(results[0]["human"])}
+    values = {"entries": entries, "parts": parts, "driver": results[0]["human"] and driver_of(results[0]["scenes"])}
     return page("compare.html", board=board.described(), **values, **paired(board, results, replays))
 
 

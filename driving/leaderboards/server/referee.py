@@ -167,7 +167,7 @@ class Referee:
     def _course(self, board: Board) -> _Course:
         if not board.facts["servable"]:
             raise Conflict(f"the board {board.name} is of NAVSIM's tokens. Submit without --server, at its database.")
-        if board.facts["scorer"] != scorer_of(board.mode):
+        if board.facts["scorer"] != scorer_of(board.settings):
             raise Conflict(f"the board {board.name} was scored by another version of driving. Use a new board.")
         return self._courses(board.secret, board.revised)
 

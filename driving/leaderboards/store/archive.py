@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import LargeBinary, select
-from sqlalchemy.exc import StatementError
+from sqlalchemy.exc import NoResultFound, StatementError
 
 from driving.leaderboards.store.database import Database
+from driving.leaderboards.store.recount import recount_sub_scores
 from driving.leaderboards.store.tables import boards, metadata, tokens
 from driving.support.errors import InputError, one_line
 from driving.support.files import require_format
@@ -88,6 +89,7 @@ def restore(database: Database, path: Path) -> dict[str, int]:
                 blobs = {name: base64.b64decode(row[name], validate=True) for name in _blobs(table)}
                 connection.execute(table.insert(), {column.name: row[column.name] for column in table.c} | blobs)
                 rows[table.name] += 1
+            recount_sub_scores(connection)
         except (
             OSError,
             EOFError,
@@ -97,6 +99,7 @@ def restore(database: Database, path: Path) -> dict[str, int]:
             TypeError,
             RecursionError,
             StatementError,
+            NoResultFound,
         ) as error:
             cause = one_line(getattr(error, "orig", error), 200)
             raise InputError(f"{path} is damaged ({cause}), and nothing was imported. Export it again.") from error

@@ -38,6 +38,10 @@ class Board:
     created: float
     revised: float
 
+    def __post_init__(self) -> None:
+        # A board that was stored without one is of the first, and `bench` would take the newest.
+        self.__dict__["settings"] = {"suite_version": 1, **self.settings}
+
     @property
     def mode(self) -> str:
         return str(self.settings["mode"])
@@ -51,7 +55,7 @@ class Board:
         return {
             "name": self.name,
             "suite": self.suite,
-            **{key: self.settings[key] for key in ("mode", "traffic", "images", "limit")},
+            **{key: self.settings[key] for key in ("mode", "traffic", "images", "limit", "suite_version")},
             "seed": None if self.private else self.settings["seed"],
             "hash": None if self.private else self.identity,
             **{key: self.facts[key] for key in ("scenes", "metric", "versions")},
