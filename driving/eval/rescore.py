@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from driving.support.files import PathLike
 BENCH2DRIVE_ROUTES = 220
 
 _ROUNDING = 0.011  # of a route's score; messages keep two decimals of each percentage
+_MERGED = "merged.json"
 _NOT_DRIVEN = ("Failed - Simulation crashed", "Started")
 
 
@@ -35,7 +37,7 @@ def rescore(
     if routes is not None and not 1 <= routes <= MAX_ROUTES:
         raise InputError(f"--routes must be from 1 to {MAX_ROUTES}, not {routes}")
     notes: list[str] = []
-    shards = [shard for name in files for shard in _read(Path(name).expanduser(), notes)]
+    shards = _told_apart([shard for name in files for shard in _read(Path(name).expanduser(), notes)])
     records, repeated = _merge(shards)
     chosen = rules_named(_detect(shards, records, notes) if rules is None else rules, stop_factor)
     total = routes or (BENCH2DRIVE_ROUTES if chosen.name == "bench2drive" else _planned(shards))
@@ -69,17 +71,49 @@ def rescore(
 
 
 def _read(path: Path, notes: list[str]) -> list[ResultFile]:
+    """A folder's own result files or, if it has none, those of the folders below it, such as one for each route."""
     if not path.is_dir():
         return [read_result_file(path)]
-    shards = []
-    for file in sorted(path.glob(f"{LEADERBOARD}*.json" if (path / MARKER).exists() else "*.json")):
-        try:
-            shards.append(read_result_file(file))
-        except NotAResultFileError:
-            notes.append(f"{file} is not a result file, and was left out.")
-    if not shards:
-        raise InputError(f"{path} holds no leaderboard result JSON. Give a folder of shards, or a run of CARLA routes.")
-    return shards
+    for pattern in [f"{LEADERBOARD}*.json"] if (path / MARKER).exists() else ["*.json", "*/**/*.json"]:
+        files = [file for file in sorted(path.glob(pattern)) if file.is_file() and not file.name.startswith(".")]
+        shards, others = [], []
+        for file in files:
+            try:
+                shards.append(read_result_file(file))
+            except InputError as error:
+                # Bench2Drive's tool never reads its own output, so a damaged one is no loss.
+                if not isinstance(error, NotAResultFileError) and (len(files) == 1 or _MERGED not in file.name):
+                    raise
+                others.append(file)
+        if shards:
+            if others:
+                more = f", like {len(others) - 1} more" if len(others) > 1 else ""
+                notes.append(f"{others[0]} is not a result file, and was left out{more}.")
+            return shards
+    raise InputError(f"{path} holds no leaderboard result JSON. Give a folder of shards, or a run of CARLA routes.")
+
+
+def _told_apart(shards: Sequence[ResultFile]) -> list[ResultFile]:
+    """Merged files come last, since they may be stale. Different routes that share an id get `#2` and so on."""
+    routes: dict[str, list[Record]] = {}
+
+    def renamed(record: Record) -> Record:
+        known = routes.setdefault(record.route_id, [])
+        place = next((place for place, other in enumerate(known) if _is_same_route(record, other)), len(known))
+        if place == len(known):
+            known.append(record)
+        elif known[place].length is None:
+            known[place] = record
+        return record._replace(route_id=f"{record.route_id}#{place + 1}") if place else record
+
+    ordered = sorted(shards, key=lambda shard: shard.merged)
+    return [shard._replace(records=list(map(renamed, shard.records))) for shard in ordered]
+
+
+def _is_same_route(one: Record, other: Record) -> bool:
+    if one.town and other.town and one.town != other.town:
+        return False
+    return not (one.length and other.length) or math.isclose(one.length, other.length, rel_tol=0.01, abs_tol=2.0)
 
 
 def _names(shards: Sequence[ResultFile]) -> str:
@@ -98,8 +132,8 @@ def _merge(shards: Sequence[ResultFile]) -> tuple[list[Record], list[str]]:
         )
     kept: dict[str, Record] = {}
     repeated = []
-    for record in (record for shard in shards for record in shard.records):
-        if record.route_id in kept:
+    for record, is_copy in ((r, shard.merged and not shards[0].merged) for shard in shards for r in shard.records):
+        if record.route_id in kept and not is_copy:
             repeated.append(record.route_id)
         if record.route_id not in kept or kept[record.route_id].status in _NOT_DRIVEN:
             kept[record.route_id] = record

@@ -25,9 +25,10 @@ def digest_of(content: Any) -> str:
 
 def read_secret(path: PathLike, flag: str) -> str:
     try:
-        with Path(path).expanduser().open("rb") as file:
-            content = file.read(_LONGEST)
-        secret = content.decode(json.detect_encoding(content)).strip()
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            secret = file.read(_LONGEST).strip()
+    except UnicodeError:  # its message would show a byte of the secret
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or check {flag}.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path} ({one_line(error)}). Check {flag}.") from error
     if not secret:

@@ -19,6 +19,7 @@ from driving.logs.av2_forecasting import FORD_FUSION, mend_ends
 from driving.logs.can_poses import retimed
 from driving.logs.log import Log
 from driving.logs.pickles import read_pickle
+from driving.logs.resampling import Resampling
 from driving.logs.scenarionet_map import read_features
 from driving.scene.road_map import RoadMap
 from driving.scene.tracks import AgentKind, Signals, SignalState, Tracks
@@ -99,7 +100,10 @@ def read(path: Path) -> tuple[Log, RoadMap]:
         log = _log(log_id(path), scenario)
         drive = log.tracks.states[log.recorder, log.tracks.valid[log.recorder]]
         road_map, lanes = read_features(scenario["map_features"], _dataset(scenario), drive, _has_heights(scenario))
-        signals = _signals(scenario.get("dynamic_map_states") or {}, lanes, log.tracks.valid.shape[1])
+        steps, resampling = _timing(scenario)
+        signals = _signals(scenario.get("dynamic_map_states") or {}, lanes, steps)
+        if resampling is not None:
+            signals = Signals(signals.lane, signals.states[:, resampling.before])
         return replace(log, signals=signals), road_map
 
 
@@ -136,16 +140,15 @@ def _log(name: str, scenario: Scenario) -> Log:
     ego_id = str(metadata["sdc_id"])
     if ego_id not in records:
         raise InputError(f"its sdc_id {ego_id[:80]!r} is not among its tracks")
-    steps, recorder = len(records[ego_id]["state"]["position"]), list(records).index(ego_id)
-    if steps > _MAX_STEPS or steps * len(records) > _MAX_STATES:
+    (steps, resampling), recorder = _timing(scenario), list(records).index(ego_id)
+    if steps > _MAX_STEPS or max(steps, len(resampling.before) if resampling else 0) * len(records) > _MAX_STATES:
         raise InputError(f"it has over {_MAX_STEPS} steps, or over {_MAX_STATES} states")
-    intervals = np.diff(np.ravel(np.asarray(metadata.get("ts", ()), float)))
-    if len(intervals) and not abs(np.median(intervals) - DT) < 0.1 * DT:
-        raise InputError(f"its steps are {np.median(intervals):g} s apart, not {DT} s")
-    states, size, kind, valid, z = map(np.array, zip(*(_track(record, steps) for record in records.values())))
+    states, size, kind, valid, z = map(
+        np.array, zip(*(_track(record, steps, resampling) for record in records.values()))
+    )
     if not valid[recorder].any():
         raise InputError("its recording vehicle is never valid")
-    if dataset == "nuscenes" and valid[recorder].all():
+    if dataset == "nuscenes" and valid[recorder].all() and resampling is None:
         states[recorder, :, :3] = retimed(states[recorder, :, :3])
     for row in range(len(states)):
         if dataset == "av2":
@@ -160,7 +163,22 @@ def _log(name: str, scenario: Scenario) -> Log:
     return Log(name, Tracks(states, size, kind, valid, z, np.array(list(records))), recorder, vehicle)
 
 
-def _track(record: Mapping[str, Any], steps: int) -> tuple[Array, Array, AgentKind, Array, Array]:
+def _timing(scenario: Scenario) -> tuple[int, Resampling | None]:
+    """The number of records, and how to resample them unless they keep within half a step of 10 Hz."""
+    metadata = scenario["metadata"]
+    ego = next(track for key, track in scenario["tracks"].items() if str(key) == str(metadata["sdc_id"]))
+    steps, times = len(ego["state"]["position"]), np.ravel(np.asarray(metadata.get("ts", ()), float))
+    if min(steps, len(times)) < 2:
+        return steps, None
+    if len(times) != steps:
+        times = np.median(np.diff(times)) * np.arange(steps)
+    on_time = np.abs(times - times[0] - DT * np.arange(steps)).max() < DT / 2
+    return steps, None if on_time else Resampling(times, _MAX_STEPS)
+
+
+def _track(
+    record: Mapping[str, Any], steps: int, resampling: Resampling | None
+) -> tuple[Array, Array, AgentKind, Array, Array]:
     """States (T, 5), size (3,), kind, validity (T,) and the centre's height (T,)."""
     state = record["state"]
 
@@ -179,15 +197,21 @@ def _track(record: Mapping[str, Any], steps: int) -> tuple[Array, Array, AgentKi
     states[valid, 2] = wrap_angles(checked("a track's heading", columns("heading")[valid, 0], float, (None,)))
     if "velocity" in state:
         states[:, 3:] = checked("a track's velocity", np.nan_to_num(columns("velocity")[:, :2]), float, (steps, 2))
-    else:
-        _differentiate(states, valid)
     kind, usual = _TYPES.get(str(record.get("type")).upper(), _OTHER)
     size = np.array(usual)
     for axis, name in enumerate(("length", "width", "height")):
         sizes = columns("size")[:, axis] if "size" in state else columns(name)[:, 0] if name in state else 0.0 * valid
         if (sizes[valid] > 0).any():
             size[axis] = np.median(sizes[valid & (sizes > 0)])
-    return states, size, kind, valid, position[:, 2] if position.shape[1] > 2 else np.zeros(steps)
+    z = position[:, 2] if position.shape[1] > 2 else np.zeros(steps)
+    if resampling is not None:
+        states[valid, 2] = np.unwrap(states[valid, 2])
+        valid = resampling.valid(valid)
+        states, z = resampling.values(states) * valid[:, None], resampling.values(z[:, None])[:, 0] * valid
+        states[:, 2] = wrap_angles(states[:, 2])
+    if "velocity" not in state:
+        _differentiate(states, valid)
+    return states, size, kind, valid, z
 
 
 def _differentiate(states: Array, valid: Array) -> None:

@@ -1,14 +1,13 @@
-"""Other people's XML: read as a stream, in any Unicode encoding, plain or gzipped, and never with entities."""
+"""Other people's XML: read as a stream, plain or gzipped, and never with entities."""
 
 from __future__ import annotations
 
-import codecs
+import contextlib
 import gzip
-import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -16,60 +15,67 @@ from driving.support.arrays import LARGEST_VALUE
 from driving.support.errors import InputError, one_line
 
 MAX_DEPTH = 32
-MAX_CHILD_BYTES = 16 << 20  # one child of the root is in memory at a time
+MAX_PART_BYTES = 16 << 20
+MAX_PART_ELEMENTS = 200_000
 
 _CHUNK_BYTES = 1 << 18
-_WIDE_STARTS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-    b"<\0": "utf-16-le",
-    b"\0<": "utf-16-be",
-}
-_READ_ERRORS = (OSError, EOFError, zlib.error, expat.ExpatError, ValueError, LookupError)
+_READ_ERRORS = (OSError, EOFError, zlib.error, expat.ExpatError)
 
 
-def read_children(path: Path, root: str, what: str, max_bytes: int) -> Iterator[Element]:
-    """The children of the root element, one at a time. `what` names the kind of file, as in "a route file"."""
-    splitter = _Splitter(path, root, what)
+class XmlFormat(NamedTuple):
+    what: str  # as in "a route file"
+    root: str | None  # None: any
+    parts: tuple[str, ...]  # the elements to read, at any depth
+    max_bytes: int  # unpacked
+    # It overrides the file's declaration, which editors leave as it was. expat knows UTF-16 all the same.
+    encoding: str = "utf-8"
+
+
+def read_parts(path: Path, form: XmlFormat) -> Iterator[Element]:
+    """One at a time, so that a large file is never in memory whole."""
+    splitter = _Splitter(path, form)
     total = unfinished = 0
     try:
+        size = path.stat().st_size
         for chunk in _chunks(path):
             total, unfinished = total + len(chunk), unfinished + len(chunk)
-            if total > max_bytes:
-                raise InputError(f"{path} holds more than {max_bytes >> 20} MiB, the limit for {what}. Split it.")
-            if unfinished > MAX_CHILD_BYTES:
-                raise InputError(f"{path} has an element of more than {MAX_CHILD_BYTES >> 20} MiB. Split or remove it.")
+            if max(size, total) > form.max_bytes:
+                raise InputError(
+                    f"{path} holds more than {form.max_bytes >> 20} MiB, the limit for {form.what}. Split it."
+                )
+            if unfinished > MAX_PART_BYTES:
+                raise InputError(f"{path} has an element of more than {MAX_PART_BYTES >> 20} MiB. Split or remove it.")
             splitter.parser.Parse(chunk, not chunk)
             if splitter.finished:
-                children, splitter.finished, unfinished = splitter.finished, [], 0
-                yield from children
-    except InputError:
-        raise
+                parts, splitter.finished, unfinished = splitter.finished, [], 0
+                yield from parts
     except _READ_ERRORS as error:
-        raise InputError(f"{path} is not readable XML ({one_line(error)}). Correct or replace the file.") from error
+        raise InputError(
+            f"{path} is not readable XML ({one_line(error)}). Correct the file, and save it as UTF-8."
+        ) from error
 
 
-def root_tag(path: Path) -> str | None:
-    """The root element's name, from the start of the file alone, which need not be well formed. None if it has none."""
-    try:
-        start = next(_chunks(path))
-    except _READ_ERRORS:
-        return None
-    text = start if isinstance(start, str) else start.decode("latin-1")
-    if not text.lstrip().startswith("<"):
-        return None
-    # A DOCTYPE names the root too, so such a file is recognised, and then refused with the reason.
-    found = re.search(r"<(?:!DOCTYPE\s+)?([A-Za-z_][\w.:-]*)", re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", text))
-    return found[1] if found else None
+def first_elements(path: Path) -> list[tuple[str, dict[str, str]]]:
+    """The tags and attributes at the start of a file, up to its first fault. Any byte passes for a character."""
+    found: list[tuple[str, dict[str, str]]] = []
+    parser = expat.ParserCreate("iso-8859-1")
+    parser.StartElementHandler = lambda tag, attributes: found.append((tag, attributes))
+
+    def doctype(root: str, _system: Any, _public: Any, has_declarations: bool) -> None:
+        found.append((root, {}))
+        if has_declarations:
+            raise expat.ExpatError
+
+    parser.StartDoctypeDeclHandler = doctype
+    with contextlib.suppress(*_READ_ERRORS):
+        parser.Parse(next(_chunks(path)))
+    return found
 
 
 def number(element: Element, name: str, default: float | None = None, largest: float = LARGEST_VALUE) -> float:
-    """A finite attribute. The ValueError names it, and the caller adds the file."""
+    """A finite attribute; an empty one is absent. The ValueError names it, and the caller adds the file."""
     text = element.get(name)
-    if text is None:
+    if not text:
         if default is None:
             raise ValueError(f"<{element.tag}> has no `{name}`")
         return default
@@ -82,59 +88,59 @@ def number(element: Element, name: str, default: float | None = None, largest: f
     return value
 
 
-def _chunks(path: Path) -> Iterator[bytes | str]:
-    """The last is empty. Text where the bytes show the encoding, because editors leave the declaration as it was."""
+def _chunks(path: Path) -> Iterator[bytes]:
+    """The last is empty."""
     with path.open("rb") as raw:
         file: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        chunk = file.read(_CHUNK_BYTES)
-        encoding = next((name for start, name in _WIDE_STARTS.items() if chunk.startswith(start)), None)
-        if encoding is None and re.match(rb"(?i)<\?xml[^>]*utf-?(16|32)", chunk):
-            encoding = "utf-8"
-        decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-        while chunk:
-            content = decoder.decode(chunk) if decoder else chunk
-            if content:
-                yield content
-            chunk = file.read(_CHUNK_BYTES)
-        yield decoder.decode(b"", final=True) if decoder else b""
+        if start := file.read(_CHUNK_BYTES).lstrip():  # CARLA allows blank lines before the declaration
+            yield start
+        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+        yield b""
 
 
 class _Splitter:
-    """Builds a tree for each child of the root."""
+    """Builds a tree for each part."""
 
-    def __init__(self, path: Path, root: str, what: str) -> None:
-        self._path, self._root, self._what = path, root, what
-        self._depth = 0
+    def __init__(self, path: Path, form: XmlFormat) -> None:
+        self._path, self._form = path, form
+        self._depth = self._elements = 0
+        self._part_depth = 0  # of the part that is open, or 0
         self._builder = TreeBuilder()
         self.finished: list[Element] = []
-        self.parser = expat.ParserCreate()
+        self.parser = expat.ParserCreate(form.encoding)
         self.parser.buffer_text = True
-        self.parser.StartDoctypeDeclHandler = self._refuse_doctype
+        self.parser.StartDoctypeDeclHandler = self._doctype
         self.parser.StartElementHandler = self._start
         self.parser.EndElementHandler = self._end
 
-    def _refuse_doctype(self, *_: Any) -> None:
-        raise InputError(f"{self._path} has a DOCTYPE, which can declare entities that are unsafe to read. Remove it.")
+    def _doctype(self, _root: str, _system: Any, _public: Any, has_declarations: bool) -> None:
+        if has_declarations:
+            raise InputError(f"{self._path} has a DOCTYPE that can declare entities, which are unsafe. Remove it.")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         self._depth += 1
-        if self._depth == 1:
-            if tag != self._root:
-                raise InputError(
-                    f"{self._path} is not {self._what}: its root is <{tag[:40]}>, not <{self._root}>. Check the path."
-                )
-            return
-        if self._depth == 2:
-            self._builder = TreeBuilder()
-            self.parser.CharacterDataHandler = self._builder.data
-        elif self._depth > MAX_DEPTH:
+        self._elements += 1
+        if self._depth == 1 and self._form.root not in (None, tag):
+            raise InputError(
+                f"{self._path} is not {self._form.what}: its root is <{tag[:40]}>, not <{self._form.root}>. "
+                "Check the path."
+            )
+        if self._depth > MAX_DEPTH:
             raise InputError(f"{self._path} nests elements more than {MAX_DEPTH} deep. Correct or replace the file.")
+        if self._elements > MAX_PART_ELEMENTS:
+            raise InputError(f"{self._path} has more than {MAX_PART_ELEMENTS:,} elements inside one. Split it.")
+        if not self._part_depth:
+            if tag not in self._form.parts:
+                return
+            self._builder, self._part_depth, self._elements = TreeBuilder(), self._depth, 0
+            self.parser.CharacterDataHandler = self._builder.data
         self._builder.start(tag, attributes)
 
     def _end(self, tag: str) -> None:
-        self._depth -= 1
-        if self._depth:
+        if self._part_depth:
             element = self._builder.end(tag)
-            if self._depth == 1:
+            if self._depth == self._part_depth:
+                self._part_depth = self._elements = 0
                 self.parser.CharacterDataHandler = None
                 self.finished.append(element)
+        self._depth -= 1

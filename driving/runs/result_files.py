@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from driving.support.errors import InputError
-from driving.support.files import read_json
+from driving.support.errors import InputError, one_line
 
 MAX_BYTES = 256 << 20
 MAX_ROUTES = 1_000_000
 
 _WITH_PERCENTAGE = ("outside_route_lanes", "min_speed_infractions")
-_PERCENTAGE = re.compile(r"(?<![\w.])(\d{1,30}(?:\.\d{0,30})?(?:e[-+]?\d{1,3})?|inf) ?%")
+# Early versions of leaderboard 2.0 wrote the speed's percentage without its sign.
+_PERCENTAGE = re.compile(r"(?<![\w.])(\d{1,30}(?:\.\d{0,30})?(?:e[-+]?\d{1,3})?|inf)(?: ?%| of the surrounding)")
 _BENCH2DRIVE_KEYS = ("scenario_name", "weather_id", "save_name")
 
 
@@ -31,6 +32,8 @@ class Record(NamedTuple):
     junction_completion: float | None  # only in our own files; see runs.abilities
     stored_score: float | None  # never summed: it tells rule sets apart, and shows where a file disagrees
     unofficial: bool
+    length: float | None  # m; with the town, it tells apart routes that share an id
+    town: str | None
 
 
 class ResultFile(NamedTuple):
@@ -38,6 +41,7 @@ class ResultFile(NamedTuple):
     records: list[Record]
     planned: int  # routes that its evaluator was given
     rules: str | None  # what its shape shows. Leaderboard 2.0 and 2.1 look alike, and give None.
+    merged: bool  # Bench2Drive's tool made it from other files
 
 
 def read_result_file(path: Path) -> ResultFile:
@@ -45,15 +49,22 @@ def read_result_file(path: Path) -> ResultFile:
         raise InputError(f"{path} is not a file. Give a leaderboard result JSON, or a folder of them.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB. Split its records into shards, and give them all.")
-    content = read_json(path)
+    try:
+        content = json.loads(path.read_bytes() or b"{}")  # the evaluator empties its file as it starts
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not readable JSON ({one_line(error)}). Restore or replace the file.") from error
+    content = content if isinstance(content, dict) else {}
     checkpoint = content.get("_checkpoint")
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("records"), list):
         ours = "scenes" in content and "summary" in content
         fix = "Give the leaderboard.json of a run of routes." if ours else "Give the evaluator's --checkpoint file."
         raise NotAResultFileError(f"{path} is not a leaderboard result file: it has no _checkpoint.records. {fix}")
-    records = []
+    records, raws = [], []
     for index, raw in enumerate(checkpoint["records"]):
+        if _is_summary(raw):
+            continue
         try:
+            raws.append(raw)
             records.append(_record(raw, bool(content.get("unofficial"))))
         except InputError as error:
             name = raw.get("route_id") if isinstance(raw, dict) else None
@@ -62,7 +73,27 @@ def read_result_file(path: Path) -> ResultFile:
     progress = checkpoint.get("progress")
     total = _number(progress[1]) if isinstance(progress, list) and len(progress) == 2 else None
     planned = max(int(total) if total is not None and total <= MAX_ROUTES else 0, len(records))
-    return ResultFile(path, records, planned, _apparent_rules(content, checkpoint["records"]))
+    rules = _apparent_rules(content, raws)
+    if rules == "lb1" and total is not None and len(records) <= total:
+        records = _with_repetitions(records, [_number(raw.get("index")) for raw in raws])
+    return ResultFile(path, records, planned, rules, "driving score" in content)
+
+
+def _is_summary(raw: Any) -> bool:
+    """The evaluator's global record, under any name: it has rates of infractions, where a route's has messages."""
+    rates = raw.get("infractions") if isinstance(raw, dict) else None
+    return isinstance(rates, dict) and len(rates) > 1 and all(_number(rate) is not None for rate in rates.values())
+
+
+def _with_repetitions(records: list[Record], indices: list[float | None]) -> list[Record]:
+    """Leaderboard 1.0's --repetitions give a route one id and several indices. Later ones get 2.0's suffix."""
+    seen: dict[str, dict[float | None, int]] = {}
+    named = []
+    for record, index in zip(records, indices):
+        tries = seen.setdefault(record.route_id, {})
+        repetition = tries.setdefault(index, len(tries))
+        named.append(record._replace(route_id=f"{record.route_id}_rep{repetition}") if repetition else record)
+    return named
 
 
 def _number(value: Any) -> float | None:
@@ -94,6 +125,8 @@ def _record(raw: Any, unofficial: bool) -> Record:
         junction_completion=_number(meta.get("junction_completion")) if isinstance(meta, dict) else None,
         stored_score=_number(raw["scores"].get("score_composed")),
         unofficial=unofficial or bool(raw.get("unofficial")),
+        length=(_number(meta.get("route_length")) or None) if isinstance(meta, dict) and completion else None,
+        town=raw["town_name"] if isinstance(raw.get("town_name"), str) else None,
     )
 
 

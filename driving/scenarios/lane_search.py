@@ -13,16 +13,17 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from driving.geometry.polylines import arc_lengths, interpolate
 from driving.logs.opendrive.town import Town
-from driving.scene.lane_index import lane_index
+from driving.logs.route_files import MAX_ROUTE_LENGTH
+from driving.scene.lane_index import Matches, lane_index
 from driving.scene.road_map import LaneKind, Lanes
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
-MAX_KEYPOINT_DISTANCE = 10.0  # m from a driving lane's centre; one of the leaderboard's own is 9.3 m off
-
+_OFF_ROAD = 10.0  # m from a driving lane's centre; one of the leaderboard's own keypoints is 9.3 m off
 _TIE = 0.02  # m; lanes whose distances from a keypoint differ by less are equally near
 _LENIENT_TIE = 1.0  # m, when no way leads to the nearest
 _BACKWARD_SLACK = 3.0  # m that a keypoint may lie behind the one before, without a drive around the block
@@ -52,16 +53,25 @@ class _Step(NamedTuple):
     before: _Step | None
 
 
-def drive_through(town: Town, keypoints: Array) -> list[Stretch]:
-    """From the first keypoint (n, 3) to the last."""
-    first, *rest = _places(town.road_map.lanes, keypoints)
+def drive_through(town: Town, keypoints: Array) -> tuple[list[Stretch], list[str]]:
+    """From the first keypoint (n, 3) to the last, and a warning if any lie off the road."""
+    near, warnings = _near_lanes(town.road_map.lanes, keypoints)
+    first, *rest = _places(near, keypoints)
+    length, counted = 0.0, 0
     stretches = [Stretch(first[0].lane, first[0].arc, first[0].arc)]
     for index, places in enumerate(rest, 1):
         if not (_drive_to(town, stretches, places, lenient=False) or _drive_to(town, stretches, places, lenient=True)):
             raise InputError(
                 f"no lanes lead to {_named(keypoints, index)} from the one before. Move it, or check the town."
             )
-    return stretches
+        length += sum(stretch.end - stretch.start for stretch in stretches[counted:-1])
+        counted = len(stretches) - 1
+        if length + stretches[-1].end - stretches[-1].start > MAX_ROUTE_LENGTH:
+            raise InputError(
+                f"its way along the lanes passes the limit of {MAX_ROUTE_LENGTH / 1000:.0f} km before "
+                f"{_named(keypoints, index)}. Split the route, or check the order of its keypoints."
+            )
+    return stretches, warnings
 
 
 def _named(keypoints: Array, index: int) -> str:
@@ -69,19 +79,33 @@ def _named(keypoints: Array, index: int) -> str:
     return f"keypoint {index + 1} (x={keypoints[index, 0]:.1f}, y={0.0 - keypoints[index, 1]:.1f})"
 
 
-def _places(lanes: Lanes, keypoints: Array) -> list[list[_Place]]:
-    """For each keypoint, the lanes that it may mean, the nearest first."""
-    near = lane_index(lanes).near(keypoints, MAX_KEYPOINT_DISTANCE)
+def _near_lanes(lanes: Lanes, keypoints: Array) -> tuple[Matches, list[str]]:
+    """The driving lanes by each keypoint. One that is off the road gets the nearest at any distance, as in CARLA."""
+    index = lane_index(lanes)
+    near = index.near(keypoints, _OFF_ROAD)
     near = near.where(lanes.kind[near.lane] == LaneKind.VEHICLE)
+    off = np.setdiff1d(np.arange(len(keypoints)), near.point)
+    if not len(off):
+        return near, []
+    driving, points = np.flatnonzero(lanes.kind == LaneKind.VEHICLE), shapely.points(keypoints[off, :2])
+    tree = shapely.STRtree(index.lines[driving])
+    _, gaps = tree.query_nearest(points, return_distance=True, all_matches=False)
+    point, lane = tree.query(points, "dwithin", gaps + _LENIENT_TIE)
+    snapped = index.onto(keypoints[off[point]], driving[lane])._replace(point=off[point])
+    warning = (
+        f"{_named(keypoints, off[gaps.argmax()])} is {gaps.max():.0f} m off the road, and was moved to the nearest lane"
+    )
+    if len(off) > 1:
+        warning += f", like {len(off) - 1} more. Check that the map is the route's town"
+    return Matches(*map(np.concatenate, zip(near, snapped))), [warning]
+
+
+def _places(near: Matches, keypoints: Array) -> list[list[_Place]]:
+    """For each keypoint, the lanes that it may mean, the nearest first."""
     # Heights only tell a bridge from the road below: files often have rough ones, or none.
     distance = near.distance + 2 * np.clip(np.abs(near.z - keypoints[near.point, 2]) - 2.0, 0.0, 4.0)
     nearest = np.full(len(keypoints), np.inf)
     np.minimum.at(nearest, near.point, distance)
-    if np.isinf(nearest).any():
-        raise InputError(
-            f"{_named(keypoints, int(nearest.argmax()))} is off the map: no driving lane is within "
-            f"{MAX_KEYPOINT_DISTANCE:.0f} m. Move it, or check the town."
-        )
     places: list[list[_Place]] = [[] for _ in keypoints]
     for point, *place in zip(
         near.point, (distance - nearest[near.point]).tolist(), near.lane.tolist(), near.arc.tolist()

@@ -18,6 +18,7 @@ from driving.scene.centerline import route_through
 from driving.scene.lane_index import lane_index
 from driving.scene.road_map import LaneKind, Lanes, RoadMap
 from driving.scene.route import Route
+from driving.scene.versions import SUITE_VERSION
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
@@ -40,14 +41,16 @@ class PlannedRoute:
     signalled: Array  # (n,) the first lanes of junctions whose start a traffic light guards
     carla: CarlaRoute
     start_pose: Array  # (4,) x, y, z, heading of the ego's centre
+    warnings: list[str]
 
 
-def plan_route(spec: RouteSpec, maps: Path) -> PlannedRoute:
+def plan_route(spec: RouteSpec, maps: Path, version: int = SUITE_VERSION) -> PlannedRoute:
     """`maps` is the folder of OpenDRIVE files."""
-    town = load_town(find_town(spec.town, maps))
+    town = load_town(find_town(spec.town, maps), version)
     lanes = town.road_map.lanes
     try:
-        driven = Trace(lanes, drive_through(town, spec.keypoints))
+        stretches, warnings = drive_through(town, spec.keypoints)
+        driven = Trace(lanes, stretches)
         if driven.bounds[-1] < _SHORTEST_ROUTE:
             raise InputError(f"its keypoints are less than {_SHORTEST_ROUTE:.0f} m apart along the lane. Move them.")
     except InputError as error:
@@ -69,6 +72,7 @@ def plan_route(spec: RouteSpec, maps: Path) -> PlannedRoute:
         signalled=signalled[signalled >= 0],
         carla=CarlaRoute(spec.town, spec.id, spec.rules, points, options, town.geo_origin, spec.xml),
         start_pose=_start_pose(spec, lanes, points[0]),
+        warnings=warnings,
     )
 
 
@@ -85,7 +89,8 @@ def _start_pose(spec: RouteSpec, lanes: Lanes, on_route: Array) -> Array:
     """The route's first point, unless a ParkingExit there moves the ego to the parking lane on its side."""
     heading = on_route[3]
     for scenario in spec.scenarios:
-        if scenario.type == "ParkingExit" and np.hypot(*(scenario.trigger - on_route)[:2]) < 2 * _PARKING_REACH:
+        gap = np.inf if scenario.trigger is None else np.hypot(*(scenario.trigger - on_route)[:2])
+        if scenario.type == "ParkingExit" and gap < 2 * _PARKING_REACH:
             leftwards = 1.0 if scenario.parameters.get("direction") == "left" else -1.0
             side = leftwards * np.array([-np.sin(heading), np.cos(heading), 0.0])
             near = lane_index(lanes).near((on_route[:3] + side * _PARKING_REACH / 2)[None], _PARKING_REACH / 2)

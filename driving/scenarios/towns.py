@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from driving.logs.opendrive.reader import read_town_arrays
+from driving.logs.opendrive.reader import has_carla_name, read_town_arrays
 from driving.logs.opendrive.town import Town
+from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
 from driving.support.files import cache_folder, read_npz, write_npz
 
-CACHE_VERSION = 1  # raise it whenever the reader's output changes
+CACHE_VERSION = 2  # raise it whenever the reader's output changes
 
 _SUFFIXES = (".xodr", ".xodr.gz")
 
@@ -38,11 +39,11 @@ def find_town(name: str, maps: Path) -> Path:
     )
 
 
-def load_town(path: Path) -> Town:
+def load_town(path: Path, version: int = SUITE_VERSION) -> Town:
     """From memory, else from the cache, else from the file."""
     try:
         status = path.stat()
-        return _load(path.resolve(), status.st_mtime_ns, status.st_size)
+        return _load(path.parent.resolve() / path.name, status.st_mtime_ns, status.st_size, version)
     except OSError as error:
         raise InputError(f"cannot read the map {path} ({error.strerror}). Check the file.") from error
 
@@ -53,16 +54,16 @@ def forget_towns() -> None:
 
 
 @functools.lru_cache(maxsize=2)
-def _load(path: Path, _modified: int, _size: int) -> Town:
-    cached = cache_folder() / "towns" / f"{_digest(path)}-{CACHE_VERSION}.npz"
-    town = _from_cache(cached)
+def _load(path: Path, _modified: int, _size: int, version: int) -> Town:
+    cached = cache_folder() / "towns" / f"{_digest(path)}{'-carla' * has_carla_name(path)}-{CACHE_VERSION}.npz"
+    town = _from_cache(cached, version)
     if town is not None:
         return town
     with _one_at_a_time(cached.with_suffix(".lock")):
-        town = _from_cache(cached)
+        town = _from_cache(cached, version)
         if town is None:
             arrays = read_town_arrays(path)
-            town = Town.from_arrays(arrays)
+            town = Town.from_arrays(arrays, version)
             with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
                 write_npz(cached, {"kind": "town", "format": CACHE_VERSION}, arrays)
     return town
@@ -76,10 +77,10 @@ def _digest(path: Path) -> str:
     return digest.hexdigest()[:32]
 
 
-def _from_cache(path: Path) -> Town | None:
+def _from_cache(path: Path, version: int) -> Town | None:
     """None if it is absent or damaged."""
     try:
-        return Town.from_arrays(read_npz(path, "town", CACHE_VERSION)[1])
+        return Town.from_arrays(read_npz(path, "town", CACHE_VERSION)[1], version)
     except (ValueError, LookupError, TypeError):
         return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from driving.geometry.polylines import Polylines
 from driving.geometry.vehicle import Vehicle
 from driving.scene.carla_route import CarlaRoute
+from driving.scene.lane_index import lane_index
 from driving.scene.navsim_token import Token
 from driving.scene.road_map import Lanes, RoadMap
 from driving.scene.route import Route
@@ -93,6 +95,12 @@ def save_scene(scene: Scene, path: PathLike) -> None:
 def load_scene(path: Path) -> Scene:
     header, arrays = read_npz(path, "scene", FORMAT)
     try:
-        return unflatten({**header, **arrays})
+        scene = unflatten({**header, **arrays})
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is not a valid scene: {one_line(error)}. Write it again with save_scene.") from error
+    lanes = scene.road_map.lanes
+    points = np.flatnonzero((lane_index(lanes).lengths == 0) & (np.diff(lanes.centre.offsets) > 0))
+    if len(points):
+        named = f"lane {points[0]}" + (f" (like {len(points) - 1} more)" if len(points) > 1 else "")
+        warnings.warn(f"{path}: {named} has no length, and is dropped from the map's lines", stacklevel=2)
+    return scene

@@ -1,8 +1,9 @@
-"""Reading TOML as editors save it."""
+"""Reading a TOML file of bounded size."""
 
 from __future__ import annotations
 
-import codecs
+import itertools
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,17 +16,34 @@ else:
     import tomli as tomllib
 
 MAX_BYTES = 1 << 20
+MAX_KEY_PARTS = 16
+MAX_DEPTH = 32
+
+# An unclosed string matches too, so that no text is scanned twice.
+_STRING_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]+|\\[\s\S]|"(?!""))*"{0,5}'''
+    r"""|'''(?:[^']+|'(?!''))*'{0,5}"""
+    r"""|"(?:[^"\\\n]+|\\.)*"?|'[^'\n]*'?|#.*"""
+)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """In UTF-8 or UTF-16, with or without a byte order mark, and with any line ends."""
+    """In UTF-8, with or without a byte order mark, and with any line ends."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
-        content = path.read_bytes()
-        marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        unmarked = "utf-16-le" if content[1:2] == b"\0" else "utf-16-be" if content[:1] == b"\0" else "utf-8-sig"
-        text = content.decode("utf-16" if marked else unmarked)
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except (OSError, ValueError, RecursionError) as error:
+        text = path.read_text(encoding="utf-8-sig")
+        _require_shallow(text)
+        return tomllib.loads(text)
+    except (OSError, ValueError) as error:
         raise InputError(f"{path} is not readable TOML ({one_line(error)}). Fix it, and save it as UTF-8.") from error
+
+
+def _require_shallow(text: str) -> None:
+    """The parser's time and memory grow with the square of a dotted key's length, and it recurses into brackets."""
+    bare = _STRING_OR_COMMENT.sub("", text)
+    if any(piece.count(".") >= MAX_KEY_PARTS for piece in re.split(r"[=,\n]", bare)):
+        raise ValueError(f"a dotted key has more than {MAX_KEY_PARTS} parts")
+    depths = itertools.accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", bare))
+    if any(depth > MAX_DEPTH for depth in depths):
+        raise ValueError(f"arrays and tables are nested more than {MAX_DEPTH} deep")

@@ -104,6 +104,51 @@ def test_merging(shard, tmp_path):
     assert rescore(first, first)["driving_score"] == pytest.approx(100 / 3)
 
 
+def test_a_folder_for_each_route(shard, tmp_path):
+    for number in (1, 2):
+        (tmp_path / f"run/{number}").mkdir(parents=True)
+        shard(f"run/{number}/checkpoint_endpoint.json", record(number, 40 * number), planned=1)
+        (tmp_path / f"run/{number}/infractions.json").write_text("[]")
+    (tmp_path / "run/2/started.json").touch()
+    found = rescore(tmp_path)
+    assert found["driving_score"] == 60 and "left out, like 2 more" in found["notes"][0]
+
+
+def test_shards_outrank_a_merged_file_of_any_name(shard, tmp_path):
+    shard("all.json", record(1, 10), record(2, 50), **{"driving score": 0})
+    shard("eval_0.json", record(1, 90, hazard="Accident"))
+    (tmp_path / "merged.json").write_text('{"_checkpoint": ')
+    found = rescore(tmp_path, routes=2)
+    assert (found["driving_score"], found["repeated_routes"]) == (70, [])
+
+
+@pytest.mark.parametrize("name", [-1, "average", "Total"])
+def test_a_summary_among_the_records_is_no_route(shard, name):
+    summary = {**record(0, 75), "route_id": name, "infractions": {"red_light": 0.2, "route_dev": 0}}
+    found = rescore(shard("a.json", record(1, 50), record(2), summary, planned=2))
+    assert (found["driving_score"], found["routes"]) == (75, 2)
+
+
+def test_repetitions_of_leaderboard_1_all_count(shard):
+    records = [
+        {**record(0, c), "route_id": "RouteScenario_0", "index": i, "infractions": {}} for i, c in enumerate((90, 30))
+    ]
+    path = shard("a.json", *records, planned=2)
+    assert rescore(path)["driving_score"] == rescore(path, path)["driving_score"] == 60
+
+
+def test_different_routes_that_share_an_id_all_count(shard):
+    drives = {"a": (90, 200.0), "b": (30, 340.0), "c": (10, 200.4)}
+    files = [shard(f"{name}.json", {**record(0, c), "meta": {"route_length": m}}) for name, (c, m) in drives.items()]
+    found = rescore(*files)
+    assert (found["driving_score"], found["repeated_routes"]) == (60, ["RouteScenario_0_rep0"])
+
+
+def test_an_early_speed_message_has_no_percent_sign(shard):
+    path = shard("a.json", record(1, min_speed_infractions=[slow(50.0).replace("%", "")]))
+    assert rescore(path, rules="lb2.0")["driving_score"] == pytest.approx(85)
+
+
 def test_an_unknown_infraction_is_named(shard):
     found = rescore(shard("a.json", record(1, honking=["x"])))
     assert (found["driving_score"], found["success_rate"]) == (100, 0) and "honking" in found["notes"][-1]

@@ -17,9 +17,9 @@ ORIGIN = (0, 0, 0)
 
 @pytest.fixture
 def read(tmp_path):
-    def from_text(text):
-        (tmp_path / "map.xodr").write_text(text)
-        return read_opendrive(tmp_path / "map.xodr")
+    def from_text(text, name="map.xodr"):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_opendrive(tmp_path / name)
 
     return from_text
 
@@ -113,9 +113,77 @@ def test_a_limit_holds_from_one_sign_to_the_next(read):
         2: '<objects><object id="1" name="Speed_90" s="10" t="-5" hdg="0"/></objects>',
         3: '<objects><object id="2" name="Speed_60" s="10" t="5" hdg="3.14"/></objects>',  # faces the other way
         4: '<signals><signal id="3" type="274" value="30" s="90" t="-5" orientation="+"/></signals>',
+        5: '<type s="0" type="town"><speed max="20" unit="m/s"/></type>',
     }
-    limits = read(chain([100] * 6, extras)).road_map.lanes.speed_limit
+    text = chain([100] * 6, extras)
+    exported = text.replace("<header>", '<header vendor="MathWorks">')
+    for content, name in ((text, "Town01.xodr"), (exported, "Mine.xodr")):
+        limits = read(content, name).road_map.lanes.speed_limit
+        assert limits * 3.6 == pytest.approx([32.187, 104.607, 90, 90, 90, 72], abs=0.01)
+    limits = read(exported, "Town01_Opt.xodr").road_map.lanes.speed_limit  # CARLA's own: only its signs count
     assert limits * 3.6 == pytest.approx([32.187, 50, 90, 90, 90, 30], abs=0.01)
+
+
+def test_a_lane_is_cut_where_its_speed_records_change(read):
+    kind = '<type s="{}" type="motorway"><speed max="{}" unit="km/h"/></type>'
+    types = "".join(kind.format(*record) for record in [(0, 120), (50, 120), (100, 60), (300, "no limit")])
+    own = '<speed sOffset="200" max="10"/><speed sOffset="250" max="undefined"/>'
+    right = f'<lane id="-1" type="Driving"><width a="3" b="0.01"/>{own}</lane>'
+    lanes = read(map_xml(road_xml(0, ORIGIN, 400, right, lane_xml(1), extra=types))).road_map.lanes
+    places = [25, 150, 225, 275, 350]
+    ours, oncoming = [lane_at(lanes, x, -1.5 - x / 200) for x in places], [lane_at(lanes, x, 1.75) for x in places]
+    assert lanes.speed_limit[ours] * 3.6 == pytest.approx([120, 60, 36, 60, np.nan], nan_ok=True)
+    assert lanes.speed_limit[oncoming] * 3.6 == pytest.approx([120, 60, 60, 60, np.nan], nan_ok=True)
+    assert sorted(map(tuple, lanes.links)) == sorted([*zip(ours, ours[1:]), *zip(oncoming[1:], oncoming)])
+
+
+def test_a_junction_without_records_keeps_the_limit_that_leads_to_it(read):
+    text = town_xml().replace("Speed_40", "Tree")
+    text = text.replace('junction="-1">', 'junction="-1"><type s="0"><speed max="80" unit="km/h"/></type>')
+    assert read(text).road_map.lanes.speed_limit * 3.6 == pytest.approx(80)
+
+
+@pytest.mark.parametrize(
+    ("kind", "signalled"), [("1000011", 16), ("1.000.011", 16), ("1000009", 16), ("1000020", 16), ("1000002", 0)]
+)
+def test_every_light_for_cars_counts_and_none_for_pedestrians(read, kind, signalled):
+    assert read(town_xml().replace("1000001", kind)).signalled.sum() == signalled
+
+
+def test_signals_that_share_an_id_keep_their_own_meaning(read):
+    sign = '<signals><signal id="0" type="274" value="{}" unit="{}" s="1" orientation="+"/></signals>'
+    extras = {0: sign.format(30, "km/h"), 1: sign.format(20, "m/s"), 2: sign.format("", "")}
+    assert read(chain([100] * 3, extras)).road_map.lanes.speed_limit * 3.6 == pytest.approx([30, 72, 72])
+
+
+BANK = '<superelevation s="0" a="0.5"/>'
+
+
+@pytest.mark.parametrize(
+    ("profile", "level", "right_edge"),
+    [
+        (BANK, "false", (-7 * math.cos(0.5), -7 * math.sin(0.5))),
+        (BANK, "true", (-3.5 * math.cos(0.5) - 3.5, -3.5 * math.sin(0.5))),
+        ('<superelevation s="0" a="0" b="-0.01"/>', "false", (-7 * math.cos(0.5), 7 * math.sin(0.5))),
+        ('<crossfall side="right" s="0" a="0.1"/><crossfall side="left" s="0" a="0.3"/>', "false", (-7, -0.7023)),
+        ('<shape s="0" t="-8" a="0"/><shape s="100" t="-8" a="1" b="0.2"/>', "false", (-7, 0.6)),
+    ],
+)
+def test_a_road_tilts_across(read, profile, level, right_edge):
+    outer = lane_xml(-2).replace("<lane ", f'<lane level="{level}" ')
+    road = road_xml(0, ORIGIN, 50, lane_xml(-1) + outer, extra=f"<lateralProfile>{profile}</lateralProfile>")
+    assert read(map_xml(road)).road_map.lanes.right[0][-1] == pytest.approx((50, *right_edge), abs=1e-3)
+
+
+def test_a_map_is_read_as_loosely_as_carla_reads_it(read):
+    plain = town_xml()
+    loose = re.sub(r' (s|sOffset|t|hdg)="0(\.0)?"', "", plain).replace('"driving"', '"Driving"')
+    loose = "\n " + loose.replace('name=""', 'name="Straße"').replace("<OpenDRIVE>", "<!DOCTYPE OpenDRIVE><OpenDRIVE>")
+    expected = read(plain)
+    for content in (loose, loose.encode("cp1252"), plain.encode("utf-16"), plain.encode("utf-8-sig")):
+        town = read(content)
+        assert np.array_equal(town.road_map.lanes.centre.points, expected.road_map.lanes.centre.points)
+        assert np.array_equal(town.signalled, expected.signalled)
 
 
 def test_links_pass_over_a_sliver(read):
@@ -181,8 +249,12 @@ ROAD = road_xml(3, ORIGIN, 50, lane_xml(-1))
         (map_xml(ROAD.replace('length="50"', 'length="9e7"')), "road 3: .*50000 m"),
         (map_xml(ROAD.replace('a="3.5"', 'a="1e9"')), "road 3: a lane lies more than"),
         (map_xml(ROAD).replace("lat_0=49", "lat_0=nan"), "header: .*lat_0"),
+        (map_xml(road_xml(3, ORIGIN, 50, "".join(lane_xml(-i) for i in range(1, 65)))), "more than 64 lanes abreast"),
+        (map_xml(road_xml(3, ORIGIN, 5e4, "".join(lane_xml(-i) for i in range(1, 60)))), "more than 500 km"),
+        (map_xml("".join(road_xml(i, ORIGIN, 5e4, lane_xml(-1)) for i in range(1800))), "more than 20,000 km"),
+        (map_xml(ROAD.replace("</lanes>", "<laneSection/>" * 2000 + "</lanes>")), "more than 2,000 lane sections"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_a_bad_map_is_named_with_its_fault(read, text, message):
     with pytest.raises(InputError, match=f"map.xodr.*{message}"):

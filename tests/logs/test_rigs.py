@@ -37,7 +37,7 @@ def test_a_rig_file_as_editors_save_it(tmp_path):
     np.testing.assert_allclose(front.intrinsics, [[386.25, 0, 239.625], [0, 386.25, 132.625], [0, 0, 1]])
     np.testing.assert_allclose([front.x, side.fov, side.yaw, side.aspect], [1.7, np.pi / 3, np.pi / 2, 1])
     shouted = RIG.replace("[[camera]]", "[[Camera]]").replace("fov_deg", "FOV_DEG")
-    for content in (RIG.encode("utf-8-sig"), RIG.replace("\n", "\r\n").encode("utf-16"), shouted):
+    for content in (RIG.encode("utf-8-sig"), RIG.replace("\n", "\r\n").encode(), shouted):
         assert rig_of(tmp_path / "My Rig.TOML", content) == rig
 
 

@@ -37,12 +37,13 @@ def test_a_route_is_mirrored_into_our_frame(tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        *(FILE.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        *(FILE.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
         FILE.replace("\n", "\r\n").encode("utf-16"),
         FILE.replace("\n", "\r\n").encode(),
         FILE.replace("UTF-8", "UTF-16").encode("utf-16"),
         FILE.replace("UTF-8", "UTF-16").encode(),
-        FILE.replace("UTF-8", "windows-1252").encode("cp1252"),
+        FILE.replace("UTF-8", "windows-1252").replace("ß", "&#223;").encode("cp1252"),
+        "\n\n" + FILE.replace("<routes>", '<!DOCTYPE routes SYSTEM "routes.dtd"><routes>'),
         gzip.compress(FILE.encode("utf-16")),
     ],
     ids=range(11),
@@ -51,6 +52,28 @@ def test_a_file_reads_the_same_however_an_editor_saved_it(tmp_path, content):
     expected = read(tmp_path, FILE)[0].xml
     assert read(tmp_path, content)[0].xml == expected
     assert is_route_file(tmp_path / "mine.xml")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ROUTE,
+        f"<benchmark><about/><set>{ROUTE}</set></benchmark>",
+        f"<routes><note>mine</note>{ROUTE}</routes>",
+        FILE.replace("<waypoints>", "<waypoint/><waypoints><part>").replace("</waypoints>", "</part></waypoints>"),
+        FILE.replace("<scenarios>", "<scenarios><part>").replace("</scenarios>", "</part></scenarios>"),
+        FILE.replace("<flow_speed", '<note/><other_actor model="a"/><span from="1"/><flow_speed'),
+    ],
+    ids=range(6),
+)
+def test_any_layout_that_the_official_parser_takes(tmp_path, content):
+    (route,) = read(tmp_path, content)
+    assert route.keypoints.tolist() == [[1, -2, 3], [4, -5, 6]] and route.scenarios[0].parameters["flow_speed"] == 12
+    assert is_route_file(tmp_path / "mine.xml")
+
+
+def test_routes_that_share_an_id_are_all_kept(tmp_path):
+    assert [route.id for route in read(tmp_path, f"<routes>{ROUTE * 3}</routes>")] == ["7", "7.2", "7.3"]
 
 
 def test_characters_may_straddle_chunks(tmp_path, monkeypatch):
@@ -75,25 +98,23 @@ def test_the_rules_follow_from_the_content_or_the_name(tmp_path):
         ("", "not readable XML"),
         (FILE[:-20], "not readable XML.*line"),
         (gzip.compress(FILE.encode())[:-30], "not readable XML"),
-        (FILE.replace("UTF-8", "klingon"), "not readable XML"),
+        (FILE.encode("cp1252"), "not readable XML.*save it as UTF-8"),
         (FILE.replace("Town01", "&town;"), "undefined entity"),
-        ("<OpenDRIVE/>", "not a route file.*<OpenDRIVE>"),
+        ("<OpenDRIVE/>", "not a route file"),
         ("<routes/>", "holds no <route>"),
-        ("<routes><rout/></routes>", "<rout>"),
-        (f"<routes>{ROUTE}{ROUTE}</routes>", "two routes with the id 7"),
+        ("<routes><rout/></routes>", "holds no <route>"),
         ("<routes>" + "<a>" * 40, "more than 32 deep"),
         (FILE.replace(' town="Town01"', ""), "route 7.*no `town`"),
         (FILE.replace(' id="7"', ""), "route number 1.*no `id`"),
         (FILE.replace('x="4"', 'x="4,5"'), "route 7.*x='4,5'"),
         (FILE.replace('x="4"', 'x="nan"'), "route 7.*x='nan'"),
-        (FILE.replace('value="12"', 'value="inf"'), "flow_speed"),
         (FILE.replace('<position x="4" y="5" z="6"/>', ""), "fewer than two keypoints"),
-        (FILE.replace("<waypoints>", "<waypoint/><waypoints>"), "mixes"),
-        (FILE.replace("trigger_point", "trigger"), "Straße has no <trigger_point>"),
-        (FILE.replace(' to="30"', ""), "<gap> has no `to`"),
-        (FILE.replace('value="left"', 'valeu="left"'), "<direction> needs `value`"),
+        (FILE.replace('x="4"', 'x="9e7"'), "90,000 km long, and the limit is 100 km"),
+        (FILE.replace("<waypoints>", "<waypoints>" + "<position/>" * 20_000), "more than 20,000 keypoints"),
+        (FILE.replace("<scenarios>", "<scenarios>" + "<scenario/>" * 1000), "more than 1,000 scenarios"),
+        (FILE.replace("<scenarios>", "<scenarios>" + "<a/>" * 200_000), "more than 200,000 elements"),
     ],
-    ids=range(20),
+    ids=range(18),
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
     with pytest.raises(InputError, match=f"mine.xml.*{message}"):

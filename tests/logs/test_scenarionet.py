@@ -198,11 +198,57 @@ def test_bad_files_are_named_beside_good_ones(tmp_path, cli):
     assert not (tmp_path / "trace").exists()
 
 
-def test_another_rate_is_refused(load):
-    content = scenario()
-    content["metadata"]["ts"] *= 5
-    with pytest.raises(InputError, match=r"0\.5 s apart"):
-        load(content)
+def straight_drive(times, **state):
+    """At 8 m/s along x, with a heading that passes through 180 degrees."""
+    position, heading = np.outer(times - times[0], [8, 0, 0]), 3 + 0.02 * (times - times[0])
+    return {
+        "type": "VEHICLE",
+        "state": {"position": position, "heading": (heading + np.pi) % math.tau - np.pi, **state},
+    }
+
+
+def at_times(tmp_path, times):
+    content = scenario(dataset="own")
+    seen = (times - times[0] < 4.01) | (times - times[0] > 7.99)
+    content["tracks"] = {"ego": straight_drive(times), "other": straight_drive(times, valid=seen)}
+    content["metadata"]["ts"] = times
+    colours = np.where(times - times[0] < 5.99, "LANE_STATE_STOP", "LANE_STATE_GO").tolist()
+    lane = next(key for key, feature in content["map_features"].items() if feature["type"].startswith("LANE"))
+    content["dynamic_map_states"] = {"1": {"lane": lane, "state": {"object_state": colours}}}
+    (tmp_path / "sd_rate.pkl").write_bytes(pickle.dumps(content))
+    return scenarionet.read(tmp_path / "sd_rate.pkl")[0]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.arange(40) * 0.4,
+        np.arange(40, dtype=np.float32) * np.float32(0.4),
+        np.arange(391) * 0.04 + 1.6e9,
+        np.delete(np.arange(157) / 10, np.s_[10:20]),
+    ],
+    ids=["slower", "float32", "faster", "lost frames"],
+)
+def test_another_rate_is_resampled(tmp_path, times):
+    log, seconds = at_times(tmp_path, times), np.arange(157) / 10
+    x, _, heading, speed, _ = log.tracks.states[log.recorder].T
+    assert x == pytest.approx(8 * seconds, abs=1e-3) and speed == pytest.approx(8, abs=1e-2)
+    assert np.unwrap(heading) == pytest.approx(3 + 0.02 * seconds, abs=1e-4)
+    assert np.flatnonzero(~log.tracks.valid[1]).tolist() == list(range(41, 80))
+    assert log.signals.states[0].tolist() == [SignalState.RED] * 60 + [SignalState.GREEN] * 97
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (np.arange(40) * 1e5, "100000 s apart, and the limit is 2 s"),
+        (np.append(np.arange(40) * 0.4, 1e9), "the limit is 10000 steps"),
+        (np.zeros(40), "do not rise"),
+    ],
+)
+def test_timestamps_that_cannot_be_resampled_are_refused(tmp_path, times, message):
+    with pytest.raises(InputError, match=message):
+        at_times(tmp_path, times)
 
 
 def test_wrong_values_are_named_or_read(load):

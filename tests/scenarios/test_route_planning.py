@@ -146,7 +146,6 @@ def test_the_map_is_cropped_and_renumbered(plan, monkeypatch):
 @pytest.mark.parametrize(
     ("keypoints", "message"),
     [
-        ([(-80, -1.75), (100, 100)], r"keypoint 2 \(x=100.0, y=-100.0\) is off the map"),
         ([(-80, -1.75), (-120, -1.75)], "no lanes lead to keypoint 2"),
         ([(-80, -1.75), (-40, -1.75), (-60, 1.75)], "no lanes lead to keypoint 3"),
         ([(-80, -1.75), (-80, -1.75)], "its keypoints are less than 1 m apart"),
@@ -155,6 +154,23 @@ def test_the_map_is_cropped_and_renumbered(plan, monkeypatch):
 def test_a_bad_keypoint_is_named(plan, keypoints, message):
     with pytest.raises(InputError, match=f"route 7 on Town01: {message}"):
         plan(keypoints)
+
+
+def test_a_keypoint_off_the_road_goes_to_the_lane_that_carla_finds(plan, tmp_path):
+    planned = plan([(-80, -1.75), (100, -60)])
+    assert planned.route.poses_at(planned.route.goal)[:2] == pytest.approx((100, -5.25), abs=0.01)
+    assert planned.warnings == ["keypoint 2 (x=100.0, y=60.0) is 55 m off the road, and was moved to the nearest lane"]
+    carla = pytest.importorskip("carla")
+    found = carla.Map("Town01", carla_files.town_xml()).get_waypoint(carla.Location(100, 60, 0)).transform.location
+    assert (found.x, -found.y) == pytest.approx((100, -5.25), abs=0.01)
+
+
+def test_keypoints_that_lead_round_and_round_pass_the_limit_of_length(plan):
+    link = '<successor elementType="road" elementId="0" contactPoint="start"/>'
+    lane = lane_xml(-1, link='<successor id="-1"/>')
+    ring = road_xml(0, (0, 0, 0), 2000 * np.pi, lane, shape='<arc curvature="0.001"/>', link=link)
+    with pytest.raises(InputError, match="passes the limit of 100 km before keypoint 3[0-9] "):
+        plan([(20, -1.75), (10, -1.75)] * 5000, roads=ring)
 
 
 def test_any_keypoints_give_a_sound_route_or_a_message(plan):

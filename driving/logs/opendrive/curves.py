@@ -14,13 +14,16 @@ from driving.support.arrays import Array
 MAX_ROAD_LENGTH = 50_000.0  # m
 _STEEPEST = 1e60  # real files have huge coefficients, in records that hold for under a micrometre
 _TABLE_STEP = 0.1  # m between the points of a curve that has no closed form
+_ANNOTATIONS = ("userData", "include", "dataQuality")  # allowed inside any element
 
 
 class Cubics:
     """Each record holds from its own start to the next one's. Without records the value is 0."""
 
     def __init__(self, records: Sequence[Element], start: str = "s", origin: float = 0.0) -> None:
-        rows = [[origin + number(r, start), *(number(r, name, 0.0, _STEEPEST) for name in "abcd")] for r in records]
+        rows = [
+            [origin + number(r, start, 0.0), *(number(r, name, 0.0, _STEEPEST) for name in "abcd")] for r in records
+        ]
         self._table = np.array(sorted(rows, key=lambda row: row[0]) or [[0.0] * 5]).T
         self.starts = self._table[0]
 
@@ -32,11 +35,11 @@ class Cubics:
 
 class ReferenceLine:
     def __init__(self, road: Element) -> None:
-        pieces = sorted(road.findall("planView/geometry"), key=lambda piece: number(piece, "s"))
+        pieces = sorted(road.findall("planView/geometry"), key=lambda piece: number(piece, "s", 0.0))
         if not pieces:
             raise ValueError("it has no <geometry>")
-        self.starts = np.array([number(piece, "s") for piece in pieces])
-        self._origins = np.array([[number(piece, name) for name in ("x", "y", "hdg")] for piece in pieces])
+        self.starts = np.array([number(piece, "s", 0.0) for piece in pieces])
+        self._origins = np.array([[number(piece, name, 0.0) for name in ("x", "y", "hdg")] for piece in pieces])
         self._curvatures = np.zeros(len(pieces))
         self._tables: dict[int, Array] = {}
         total = 0.0
@@ -45,9 +48,9 @@ class ReferenceLine:
             total += length
             if length < 0 or total > MAX_ROAD_LENGTH:
                 raise ValueError(f"its geometry must be 0 to {MAX_ROAD_LENGTH:.0f} m long")
-            shape = next((child for child in piece if child.tag != "userData"), piece)
+            shape = next((child for child in piece if child.tag not in _ANNOTATIONS), piece)
             if shape.tag == "arc":
-                self._curvatures[index] = number(shape, "curvature")
+                self._curvatures[index] = number(shape, "curvature", 0.0)
             elif shape.tag != "line":
                 self._tables[index] = _table(shape, max(length, 1e-9))
 
@@ -58,9 +61,10 @@ class ReferenceLine:
         turn = self._curvatures[piece] * along
         chord = along * np.sinc(turn / (2 * np.pi))
         forward, left = chord * np.cos(turn / 2), chord * np.sin(turn / 2)
-        for index, table in self._tables.items():
-            on = piece == index
-            forward[on], left[on], turn[on] = interpolate(along[on], table[:, 0], table[:, 1:]).T
+        order = np.argsort(piece, kind="stable")
+        for on in np.split(order, np.flatnonzero(np.diff(piece[order])) + 1) if self._tables else ():
+            if (table := self._tables.get(piece[on[0]])) is not None:
+                forward[on], left[on], turn[on] = interpolate(along[on], table[:, 0], table[:, 1:]).T
         x, y, heading = self._origins[piece].T
         cos, sin = np.cos(heading), np.sin(heading)
         return np.column_stack([x + forward * cos - left * sin, y + forward * sin + left * cos, heading + turn])
@@ -70,7 +74,7 @@ def _table(shape: Element, length: float) -> Array:
     """(n, 4) distance along a piece, and the pose there in the frame of its start."""
     along = np.linspace(0.0, length, int(length / _TABLE_STEP) + 8)
     if shape.tag == "spiral":
-        first, last = number(shape, "curvStart"), number(shape, "curvEnd")
+        first, last = number(shape, "curvStart", 0.0), number(shape, "curvEnd", 0.0)
         heading = along * (first + (last - first) * along / (2 * length))
         steps = np.diff(along) * np.exp(0.5j * (heading[:-1] + heading[1:]))
         places = np.concatenate([[0.0], np.cumsum(steps)])

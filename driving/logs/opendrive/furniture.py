@@ -11,16 +11,19 @@ import numpy as np
 
 from driving.logs.opendrive.curves import ReferenceLine
 from driving.logs.opendrive.roads import Lane, Road
+from driving.logs.opendrive.speeds import METRES_PER_SECOND
 from driving.logs.xml_files import number
 from driving.support.arrays import Array
 
 LIGHT, STOP_SIGN, SPEED_SIGN = "1000001", "206", "274"  # signal types
+# Lights for cars, round or with arrows. The catalogue's others are for pedestrians, cyclists and trams.
+LIGHTS = (LIGHT, "1000008", "1000009", "1000010", "1000011", "1000012", "1000020")
 
 
 class Posting(NamedTuple):
     """A signal, and one lane that must obey it."""
 
-    signal: str  # its id
+    signal: str  # its key in Furniture
     lane: Lane
     share: float  # how far along the lane it stands, 0..1
 
@@ -29,27 +32,30 @@ class Posting(NamedTuple):
 class Furniture:
     """Gathered road by road, because a road may refer to a signal that a later one defines."""
 
-    types: dict[str, str] = field(default_factory=dict)  # by signal id
-    speeds: dict[str, float] = field(default_factory=dict)  # m/s, by the id of a speed sign
+    types: dict[str, str] = field(default_factory=dict)  # by signal id, or another key where ids repeat
+    speeds: dict[str, float] = field(default_factory=dict)  # m/s, by the key of a speed sign
     postings: list[Posting] = field(default_factory=list)
     crosswalks: list[Array] = field(default_factory=list)  # (n, 2) open rings
 
-    def of_type(self, signal_type: str) -> list[Posting]:
-        return [posting for posting in self.postings if self.types.get(posting.signal) == signal_type]
+    def of_type(self, *signal_types: str) -> list[Posting]:
+        return [posting for posting in self.postings if self.types.get(posting.signal) in signal_types]
 
     def add(self, element: Element, road: Road, line: ReferenceLine) -> None:
-        for signal in element.findall("signals/signal"):
-            name, kind = signal.get("id", ""), signal.get("type", "")
-            if kind != SPEED_SIGN:
-                self.types[name] = kind
-            elif number(signal, "value", 0.0) > 0:
-                self.types[name] = kind
-                self.speeds[name] = number(signal, "value") * (0.44704 if signal.get("unit") == "mph" else 1 / 3.6)
         for signal in [*element.findall("signals/signal"), *element.findall("signals/signalReference")]:
-            s = number(signal, "s")
-            self._post(signal.get("id", ""), s, [lane for lane in road.lanes_at(s) if _governs(signal, lane)])
+            s, key = number(signal, "s", 0.0), self._define(signal) if signal.tag == "signal" else signal.get("id", "")
+            self._post(key, s, [lane for lane in road.lanes_at(s) if _governs(signal, lane)])
         for thing in element.findall("objects/object"):
             self._add_object(thing, road, line)
+
+    def _define(self, signal: Element) -> str:
+        """Returns its key. Some editors give all signals one id, and a reference then means the first."""
+        key, kind = signal.get("id", ""), signal.get("type", "").replace(".", "")  # the catalogue writes 1.000.001
+        key = f"signal {len(self.types)}" if key in self.types else key
+        self.types[key] = kind
+        if kind == SPEED_SIGN:
+            speed = number(signal, "value", 0.0) * METRES_PER_SECOND.get(signal.get("unit", "").lower(), 1 / 3.6)
+            self.types[key], self.speeds[key] = kind if speed > 0 else "", speed
+        return key
 
     def _post(self, signal: str, s: float, lanes: list[Lane]) -> None:
         self.postings += [Posting(signal, lane, lane.share_at(s)) for lane in lanes]
@@ -57,14 +63,14 @@ class Furniture:
     def _add_object(self, thing: Element, road: Road, line: ReferenceLine) -> None:
         """CARLA's towns keep their speed signs, and the STOP painted on a lane, as objects known by name."""
         name, signal = thing.get("name", ""), f"object {len(self.types)}"
-        posted = re.match(r"(?i)speed_([1-9]\d{0,2})(?!\d)", name)
+        posted = re.match(r"(?i)speed_(?:static_)?([1-9]\d{0,2})(?!\d)", name)
         if posted:
-            s = number(thing, "s")
+            s = number(thing, "s", 0.0)
             forward = np.cos(number(thing, "hdg", 0.0)) > 0
             self.types[signal], self.speeds[signal] = SPEED_SIGN, int(posted[1]) / 3.6
             self._post(signal, s, [lane for lane in road.lanes_at(s) if lane.forward == forward])
         elif name.startswith("Stencil_STOP") and road.junction is None:
-            s, place = number(thing, "s"), _poses(line, [thing])[0, :2]
+            s, place = number(thing, "s", 0.0), _poses(line, [thing])[0, :2]
             self.types[signal] = STOP_SIGN
             self._post(signal, s, [lane for lane in road.lanes_at(s) if _is_on(lane, place)])
         elif thing.get("type") == "crosswalk" or "Crosswalk" in name:
@@ -74,7 +80,7 @@ class Furniture:
 
 
 def _governs(signal: Element, lane: Lane) -> bool:
-    ranges = [sorted((number(v, "fromLane"), number(v, "toLane"))) for v in signal.findall("validity")]
+    ranges = [sorted((number(v, "fromLane", 0.0), number(v, "toLane", 0.0))) for v in signal.findall("validity")]
     if ranges:
         return any(low <= lane.id <= high for low, high in ranges)
     return signal.get("orientation") != ("-" if lane.forward else "+")
@@ -89,7 +95,7 @@ def _is_on(lane: Lane, place: Array) -> bool:
 
 def _poses(line: ReferenceLine, elements: list[Element]) -> Array:
     """(n, 3) world x, y and the road's heading, of elements that have `s` and `t`."""
-    s, t = np.array([[number(element, "s"), number(element, "t")] for element in elements]).T
+    s, t = np.array([[number(element, "s", 0.0), number(element, "t", 0.0)] for element in elements]).T
     x, y, heading = line(s).T
     return np.column_stack([x - t * np.sin(heading), y + t * np.cos(heading), heading])
 
@@ -98,7 +104,7 @@ def _outline(thing: Element, line: ReferenceLine) -> Array:
     on_road = thing.findall(".//cornerRoad")
     if on_road:
         return _poses(line, on_road)[:, :2]
-    corners = np.array([complex(number(c, "u"), number(c, "v")) for c in thing.findall(".//cornerLocal")])
+    corners = np.array([complex(number(c, "u", 0.0), number(c, "v", 0.0)) for c in thing.findall(".//cornerLocal")])
     length, width = number(thing, "length", 0.0), number(thing, "width", 0.0)
     if not len(corners) and length > 0 and width > 0:
         corners = (length * np.array([1, 1, -1, -1]) + 1j * width * np.array([-1, 1, 1, -1])) / 2

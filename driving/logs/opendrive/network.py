@@ -33,7 +33,7 @@ def read_connections(junction: Element) -> list[Connection]:
             way.get("incomingRoad", ""),
             way.get("connectingRoad") or way.get("linkedRoad", ""),
             _END if way.get("contactPoint") == "end" else _START,
-            [(int(number(link, "from")), int(number(link, "to"))) for link in way.findall("laneLink")],
+            [(int(number(link, "from", 0.0)), int(number(link, "to", 0.0))) for link in way.findall("laneLink")],
         )
         for way in junction.findall("connection")
     ]

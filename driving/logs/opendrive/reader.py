@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -10,19 +12,25 @@ import numpy as np
 import shapely
 
 from driving.logs.opendrive.curves import ReferenceLine
-from driving.logs.opendrive.furniture import Furniture
+from driving.logs.opendrive.furniture import LIGHT, LIGHTS, Furniture
 from driving.logs.opendrive.network import Connection, Network, read_connections
-from driving.logs.opendrive.roads import Road, read_road
+from driving.logs.opendrive.roads import Road, lane_length, read_road
 from driving.logs.opendrive.rules import find_stops, speed_limits
-from driving.logs.opendrive.town import Town
-from driving.logs.xml_files import read_children
+from driving.logs.opendrive.town import VERSION_1, Town
+from driving.logs.xml_files import XmlFormat, read_parts
 from driving.scene.road_map import AreaKind, LaneKind
 from driving.support.arrays import LARGEST_VALUE, Array
 from driving.support.errors import InputError
 
 MAX_FILE_BYTES = 512 << 20  # unpacked
 MAX_POINTS = 20_000_000  # on all lanes' centre lines
+MAX_LANE_LENGTH = 20_000_000.0  # m of all lanes, sidewalks among them
 
+# Nothing that we read from a map is outside ASCII, and CARLA takes any bytes in its names.
+_FORMAT = XmlFormat("an OpenDRIVE map", "OpenDRIVE", ("header", "road", "junction"), MAX_FILE_BYTES, "iso-8859-1")
+_LOOK_AHEAD = 50_000  # elements
+_CARLA_TOWN = re.compile(r"(?i)town\d\d(hd)?(_opt)?\.")
+_CARLA_VENDORS = ("VectorZero", "MathWorks")
 _DEFAULT_GEO_ORIGIN = {"lat": 42.0, "lon": 2.0}  # the leaderboard's
 _LARGEST_PAVED_GAP = 150.0  # m²; a larger hole between a junction's lanes is an island
 
@@ -37,22 +45,21 @@ def read_town_arrays(path: Path) -> dict[str, Array]:
     roads: dict[str, Road] = {}
     connections: list[Connection] = []
     furniture, geo_origin, points = Furniture(), list(_DEFAULT_GEO_ORIGIN.values()), 0
-    for element in read_children(path, "OpenDRIVE", "an OpenDRIVE map", MAX_FILE_BYTES):
-        try:
+    of_carla = False
+    for element in _within_limits(path):
+        with _named(path, element):
             if element.tag == "header":
                 geo_origin = _geo_origin(element)
+                of_carla = has_carla_name(path) and element.get("vendor") in _CARLA_VENDORS
             elif element.tag == "junction":
                 connections += read_connections(element)
-            elif element.tag == "road":
+            elif element.find("lanes/laneSection") is not None:
                 line = ReferenceLine(element)
-                road = read_road(element, line)
+                road = read_road(element, line, not of_carla)
                 if roads.setdefault(road.id, road) is not road:
                     raise ValueError("an earlier road has the same id")
                 furniture.add(element, road, line)
                 points += sum(lane.lines.shape[1] for section in road.sections for lane in section.values())
-        except ValueError as error:
-            where = f"{element.tag} {element.get('id', '')}".strip()
-            raise InputError(f"{path}, {where}: {error}. Correct the map, or export it again.") from error
         if points > MAX_POINTS:
             raise InputError(f"{path} needs more than {MAX_POINTS:,} points to draw its lanes. Split the map.")
     network = Network(roads, connections)
@@ -71,8 +78,41 @@ def read_town_arrays(path: Path) -> dict[str, Array]:
         "area_points": (np.concatenate(rings) - origin[:2]).astype(np.float32),
         "area_offsets": np.cumsum([0, *map(len, rings)]),
         "area_kind": kinds,
-        **_lane_arrays(network, furniture),
+        **_lane_arrays(network, furniture, of_carla),
+        **_stop_arrays(network, furniture, LIGHTS),
+        **(_stop_arrays(network, furniture, (LIGHT,), VERSION_1) if of_carla else {}),
     }
+
+
+def has_carla_name(path: Path) -> bool:
+    """With the vendor in its header, this tells one of CARLA's own towns."""
+    return bool(_CARLA_TOWN.match(path.name))
+
+
+@contextlib.contextmanager
+def _named(path: Path, element: Element) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        where = f"{element.tag} {element.get('id', '')}".strip()
+        raise InputError(f"{path}, {where}: {error}. Correct the map, or export it again.") from error
+
+
+def _within_limits(path: Path) -> Iterator[Element]:
+    """The map's parts. Roads are measured well ahead of being drawn, so that a huge map is refused at once."""
+    ahead: list[Element] = []
+    length, count = 0.0, 0
+    for element in read_parts(path, _FORMAT):
+        with _named(path, element):
+            length += lane_length(element) if element.tag == "road" else 0.0
+        if length > MAX_LANE_LENGTH:
+            raise InputError(f"{path} has more than {MAX_LANE_LENGTH / 1000:,.0f} km of lanes. Split the map.")
+        ahead.append(element)
+        count += len(list(element.iter()))
+        if count > _LOOK_AHEAD:
+            yield from ahead
+            ahead, count = [], 0
+    yield from ahead
 
 
 def _geo_origin(header: Element) -> list[float]:
@@ -83,8 +123,8 @@ def _geo_origin(header: Element) -> list[float]:
     return origin
 
 
-def _lane_arrays(network: Network, furniture: Furniture) -> dict[str, Array]:
-    lanes, stops = network.lanes, find_stops(network, furniture)
+def _lane_arrays(network: Network, furniture: Furniture, of_carla: bool) -> dict[str, Array]:
+    lanes = network.lanes
     index = {lane: place for place, lane in enumerate(lanes)}
     links = [(index[lane], index[other]) for lane in lanes for other in network.successors[lane]]
     beside = [[index.get(other, -1) if other else -1 for other in network.neighbours[lane]] for lane in lanes]
@@ -93,14 +133,20 @@ def _lane_arrays(network: Network, furniture: Furniture) -> dict[str, Array]:
         "links": np.array(links, np.int64).reshape(-1, 2),
         "neighbours": np.array(beside),
         "in_junction": np.array([network.in_junction[lane] for lane in lanes]),
-        "speed_limit": np.array(speed_limits(network, furniture)),
+        "speed_limit": np.array(speed_limits(network, furniture, of_carla)),
         "kind": np.array([lane.kind for lane in lanes]),
         "marks": np.array([lane.marks for lane in lanes]),
         "may_cross": np.array([lane.may_cross for lane in lanes]),
         "road_length": np.array([lane.span[1] - lane.span[0] for lane in lanes]),
-        "signalled": np.array([lane in stops.signalled for lane in lanes]),
-        "stop_lines": stops.lines,
-        "stop_sign": stops.is_sign,
+    }
+
+
+def _stop_arrays(network: Network, furniture: Furniture, lights: tuple[str, ...], prefix: str = "") -> dict[str, Array]:
+    stops = find_stops(network, furniture, lights)
+    return {
+        f"{prefix}signalled": np.array([lane in stops.signalled for lane in network.lanes]),
+        f"{prefix}stop_lines": stops.lines,
+        f"{prefix}stop_sign": stops.is_sign,
     }
 
 

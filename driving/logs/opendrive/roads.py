@@ -4,24 +4,29 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from driving.logs.opendrive.curves import MAX_ROAD_LENGTH, Cubics, ReferenceLine
+from driving.logs.opendrive.profiles import Surface
+from driving.logs.opendrive.speeds import Speeds
 from driving.logs.xml_files import number
 from driving.scene.road_map import LaneKind, LaneMark
 from driving.support.arrays import Array
 
 TOLERANCE = 0.005  # m between a sampled line and the curve
 MAX_LANES_ABREAST = 64
+MAX_SECTIONS = 2_000  # of one road
+MAX_LANE_LENGTH = 500_000.0  # m of all the lanes of one road
 MAX_WIDTH = 500.0  # m from the reference line to a lane's edge
 
 _FINE_STEP = 0.25  # m
 _FINE_STEPS_PER_SEGMENT = 16  # at most
 _OVERLAP = 0.1  # m that pavement reaches into the next section, so that no crack opens between them
-_METRES_PER_SECOND = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
-_DRIVING = ("driving", "entry", "exit", "onRamp", "offRamp", "connectingRamp", "slipLane")
+_SHORTEST_PIECE = 1.0  # m of a section that is cut where its speed limit changes
+_DRIVING = ("driving", "entry", "exit", "onramp", "offramp", "connectingramp", "sliplane", "mwyentry", "mwyexit")
 _KINDS = {
     **dict.fromkeys(_DRIVING, LaneKind.VEHICLE),
     "bus": LaneKind.BUS,
@@ -42,7 +47,7 @@ class Lane:
     lines: Array  # (3, n, 3) centre, left and right; x, y, z in the direction of travel
     marks: tuple[LaneMark, LaneMark]
     may_cross: tuple[bool, bool]  # somewhere along it, the mark allows a lane change
-    speed: float  # m/s from the file's speed records, or NaN
+    speed: float  # m/s from the file's speed records, as in Speeds
     touches: tuple[list[int], list[int]]  # ids of the lanes that it meets at the section's start and end
 
     def share_at(self, s: float) -> float:
@@ -68,47 +73,79 @@ class Road:
         return [lane for lanes in begun[-1:] for lane in lanes if lane.kind == LaneKind.VEHICLE]
 
 
-def read_road(element: Element, line: ReferenceLine) -> Road:
-    junction = element.get("junction", "-1")
+class _Piece(NamedTuple):
+    """A lane section, or the part of it that has one speed limit."""
+
+    section: Element
+    whole: tuple[float, float]  # the section's range of `s`
+    span: tuple[float, float]
+    speed_at: float  # the `s` at which its lanes' own speed records are read
+
+
+def lane_length(element: Element) -> float:
+    """Metres of lane that a road asks to have drawn, known before any is. Refuses a road that is beyond the limits."""
+    sections = _sections(element)
+    if any(len(section.findall("*/lane")) > MAX_LANES_ABREAST for section, _ in sections):
+        raise ValueError(f"it has more than {MAX_LANES_ABREAST} lanes abreast")
+    length = sum(len(section.findall("*/lane")) * (end - start) for section, (start, end) in sections)
+    if length > MAX_LANE_LENGTH:
+        raise ValueError(f"its lanes are more than {MAX_LANE_LENGTH / 1000:.0f} km long together")
+    return max(length, sum(number(piece, "length") for piece in element.findall("planView/geometry")))
+
+
+def _sections(element: Element) -> list[tuple[Element, tuple[float, float]]]:
+    """Each with its range of `s`."""
+    sections = sorted(element.findall("lanes/laneSection"), key=lambda section: number(section, "s", 0.0))
+    bounds = [*(number(section, "s", 0.0) for section in sections), number(element, "length")]
+    if min(bounds) < -TOLERANCE or max(bounds) > MAX_ROAD_LENGTH:
+        raise ValueError(f"its length and sections must lie within 0 to {MAX_ROAD_LENGTH:.0f} m")
+    if len(sections) > MAX_SECTIONS:
+        raise ValueError(f"it has more than {MAX_SECTIONS:,} lane sections")
+    return [(section, (start, max(start, end))) for section, start, end in zip(sections, bounds, bounds[1:])]
+
+
+def read_road(element: Element, line: ReferenceLine, cut_at_speeds: bool) -> Road:
+    """A lane has one speed limit, so `cut_at_speeds` starts a new section wherever a speed record changes it."""
+    junction = element.get("junction", "").strip() or "-1"
     links = [element.find(f"link/{end}") for end in ("predecessor", "successor")]
     ends = [{} if link is None else dict(link.attrib) for link in links]
     road = Road(element.get("id", ""), None if junction == "-1" else junction, element.get("rule") != "LHT", ends)
-    height = Cubics(element.findall("elevationProfile/elevation"))
-    offset = Cubics(element.findall("lanes/laneOffset"))
-    sections = sorted(element.findall("lanes/laneSection"), key=lambda section: number(section, "s"))
-    bounds = [*(number(section, "s") for section in sections), number(element, "length")]
-    if min(bounds) < 0 or max(bounds) > MAX_ROAD_LENGTH:
-        raise ValueError(f"its length and sections must lie within 0 to {MAX_ROAD_LENGTH:.0f} m")
-    for section, start, end in zip(sections, bounds, bounds[1:]):
-        types = [kind for kind in element.findall("type") if number(kind, "s", 0.0) <= (start + end) / 2]
-        speed = _speed(types[-1].find("speed") if types else None, np.nan)
-        _add_section(road, section, (start, max(start, end)), line, height, offset, speed)
+    surface, speeds, offset = Surface(element), Speeds.of_road(element), Cubics(element.findall("lanes/laneOffset"))
+    pieces, changes = [], speeds.changes()
+    for section, (start, end) in _sections(element):
+        bounds = [start]
+        if cut_at_speeds:
+            own = [s for lane in section.findall("*/lane") for s in Speeds.of_lane(lane, start).changes()]
+            for s in sorted(changes + own):
+                if bounds[-1] + _SHORTEST_PIECE <= s <= end - _SHORTEST_PIECE:
+                    bounds.append(s)
+        for span in zip(bounds, [*bounds[1:], end]):
+            pieces.append(_Piece(section, (start, end), span, sum(span) / 2 if cut_at_speeds else start))
+        if max(len(pieces), len(changes)) > MAX_SECTIONS:
+            raise ValueError(f"it has more than {MAX_SECTIONS:,} lane sections or changes of speed limit")
+    for piece in pieces:
+        _add_section(road, piece, line, surface, offset, speeds)
     return road
 
 
 def _add_section(
-    road: Road,
-    section: Element,
-    span: tuple[float, float],
-    line: ReferenceLine,
-    height: Cubics,
-    offset: Cubics,
-    speed: float,
+    road: Road, piece: _Piece, line: ReferenceLine, surface: Surface, offset: Cubics, speeds: Speeds
 ) -> None:
+    section, whole, span, speed_at = piece
     by_id = {int(number(lane, "id")): lane for lane in section.findall("*/lane")}
-    if len(by_id) > MAX_LANES_ABREAST:
-        raise ValueError(f"it has more than {MAX_LANES_ABREAST} lanes abreast")
     ids = sorted(filter(None, by_id))  # from right to left; lane i lies between edges i and i + 1
-    paved = [by_id[lane_id].get("type") in _PAVED for lane_id in ids]
+    lanes, on_the_right = [by_id[lane_id] for lane_id in ids], sum(i < 0 for i in ids)
+    paved = [lane.get("type", "").lower() in _PAVED for lane in lanes]
     road.sections.append({})
     if not any(paved):
         return
     # The end is taken from just inside, where the next section's records do not hold yet.
     s = np.linspace(span[0], max(span[0], span[1] - 1e-7), int((span[1] - span[0]) / _FINE_STEP) + 2)
-    lateral = _edge_offsets([by_id[lane_id] for lane_id in ids], sum(i < 0 for i in ids), s, offset(s))
+    level = [lane.get("level") in ("true", "1") for lane in lanes]
+    lateral, z = surface.place(s, _edge_offsets(lanes, on_the_right, whole[0], s, offset(s)), level, on_the_right)
     x, y, heading = line(s).T
-    edges = np.stack(np.broadcast_arrays(x - lateral * np.sin(heading), y + lateral * np.cos(heading), height(s)), -1)
-    places = np.flatnonzero(paved)
+    edges = np.stack(np.broadcast_arrays(x - lateral * np.sin(heading), y + lateral * np.cos(heading), z), -1)
+    places, middle = np.flatnonzero(paved), (span[0] + span[1]) / 2
     edges = edges[:, _needed(edges[places[0] : places[-1] + 2])]
     for is_paved, group in groupby(range(len(ids)), paved.__getitem__):
         if is_paved:
@@ -116,7 +153,7 @@ def _add_section(
             road.pavement.append(_ring(edges[run[0], :, :2], edges[run[-1] + 1, :, :2], heading[[0, -1]]))
     for place, lane_id in enumerate(ids):
         element = by_id[lane_id]
-        kind = _KINDS.get(element.get("type", ""))
+        kind = _KINDS.get(element.get("type", "").lower())
         if kind is None:
             continue
         forward = (lane_id < 0) == road.keeps_right
@@ -124,10 +161,11 @@ def _add_section(
         lines = np.stack([(low + high) / 2, high, low] if forward else [(low + high) / 2, low, high])
         # A lane's own mark is on its outer edge.
         above, below = (by_id.get(lane_id + 1), element) if lane_id < 0 else (element, by_id.get(lane_id - 1))
-        sides = [_mark(above, "increase", span), _mark(below, "decrease", span)]
+        sides = [_mark(above, "increase", whole), _mark(below, "decrease", whole)]
         (left, left_open), (right, right_open) = sides if forward else sides[::-1]
         before, after = (
-            [int(number(link, "id")) for link in element.findall(f"link/{end}")] for end in ("predecessor", "successor")
+            [int(number(link, "id", 0.0)) for link in element.findall(f"link/{end}")]
+            for end in ("predecessor", "successor")
         )
         road.sections[-1][lane_id] = Lane(
             id=lane_id,
@@ -137,12 +175,12 @@ def _add_section(
             lines=lines if forward else lines[:, ::-1],
             marks=(left, right),
             may_cross=(left_open, right_open),
-            speed=_speed(element.find("speed"), speed),
-            touches=(before, after),
+            speed=Speeds.of_lane(element, whole[0]).at(speed_at, speeds.at(middle)),
+            touches=(before if span[0] == whole[0] else [lane_id], after if span[1] == whole[1] else [lane_id]),
         )
 
 
-def _edge_offsets(lanes: list[Element], on_the_right: int, s: Array, middle: Array) -> Array:
+def _edge_offsets(lanes: list[Element], on_the_right: int, origin: float, s: Array, middle: Array) -> Array:
     """(lanes + 1, n) metres to the left of the reference line."""
     sides = []
     for sign, outwards in ((-1, lanes[:on_the_right][::-1]), (1, lanes[on_the_right:])):
@@ -150,9 +188,9 @@ def _edge_offsets(lanes: list[Element], on_the_right: int, s: Array, middle: Arr
         for lane in outwards:
             widths, borders = lane.findall("width"), lane.findall("border")
             if borders and not widths:
-                edges.append(Cubics(borders, "sOffset", s[0])(s))
+                edges.append(Cubics(borders, "sOffset", origin)(s))
             else:
-                edges.append(edges[-1] + sign * Cubics(widths, "sOffset", s[0])(s))
+                edges.append(edges[-1] + sign * Cubics(widths, "sOffset", origin)(s))
         sides.append(edges)
     offsets = np.array(sides[0][:0:-1] + sides[1])
     if np.abs(offsets).max() > MAX_WIDTH:
@@ -199,10 +237,3 @@ def _mark(owner: Element | None, crossing: str, span: tuple[float, float]) -> tu
         covered[paint] = covered.get(paint, 0.0) + end - start
     may_cross = any(record.get("laneChange", "both") in ("both", crossing) for record in records)
     return max(covered, key=covered.__getitem__), may_cross
-
-
-def _speed(record: Element | None, default: float) -> float:
-    if record is None or record.get("max") in (None, "no limit", "undefined"):
-        return default
-    speed = number(record, "max") * _METRES_PER_SECOND.get(record.get("unit", "m/s"), 1.0)
-    return speed if speed > 0 else default

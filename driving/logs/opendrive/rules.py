@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from driving.geometry.polylines import arc_lengths, interpolate
-from driving.logs.opendrive.furniture import LIGHT, SPEED_SIGN, STOP_SIGN, Furniture, Posting
+from driving.logs.opendrive.furniture import SPEED_SIGN, STOP_SIGN, Furniture, Posting
 from driving.logs.opendrive.network import Network
 from driving.logs.opendrive.roads import Lane
 from driving.support.arrays import Array
 
-UNPOSTED_LIMIT = 50 / 3.6  # m/s at most, on a lane that no speed sign leads to
+UNPOSTED_LIMIT = 50 / 3.6  # m/s on a lane that has no speed record, and that no speed sign leads to
 JUNCTION_REACH = 30.0  # m; a signal this close before a junction belongs to it
 
 
@@ -24,8 +24,8 @@ class Stops(NamedTuple):
     is_sign: Array  # (N,)
 
 
-def find_stops(network: Network, furniture: Furniture) -> Stops:
-    lit = {entry: None for posting in furniture.of_type(LIGHT) for entry in _entries(network, posting)}
+def find_stops(network: Network, furniture: Furniture, lights: tuple[str, ...]) -> Stops:
+    lit = {entry: None for posting in furniture.of_type(*lights) for entry in _entries(network, posting)}
     signed: dict[tuple[Lane, float], None] = {}
     for posting in furniture.of_type(STOP_SIGN):
         entries = _entries(network, posting)
@@ -64,34 +64,43 @@ def _line_across(lane: Lane, share: float) -> Array:
     return np.array([interpolate(share * arcs[-1], arcs, side) for side in lane.lines[1:]])
 
 
-def speed_limits(network: Network, furniture: Furniture) -> list[float]:
-    """m/s for each of the network's lanes.
+def speed_limits(network: Network, furniture: Furniture, signs_only: bool) -> list[float]:
+    """m/s for each of the network's lanes, at its middle; NaN where the file says that there is no limit.
 
-    In CARLA a limit holds from one sign to the next, whatever the road's speed records say. A lane gets the limit at
-    its middle: that of the nearest sign upstream.
+    A sign holds until the next one, or until the speed records change. In CARLA's own towns the records are the map
+    editor's defaults, which the simulator ignores: with `signs_only` they can only lower the unposted limit.
     """
     place = {lane: index for index, lane in enumerate(network.lanes)}
     signs: dict[Lane, list[tuple[float, float]]] = {}
     for posting in furniture.of_type(SPEED_SIGN):
         if posting.lane in place:
             signs.setdefault(posting.lane, []).append((posting.share, furniture.speeds[posting.signal]))
-    queue = []
+    queue = []  # of the distance from a sign, its limit, a lane that it reaches, and the record where it stands
     for lane, posted in signs.items():
         share, speed = max(posted)
-        queue += [(network.length[lane] * (1 - share), speed, place[other]) for other in network.successors[lane]]
+        distance = network.length[lane] * (1 - share)
+        queue += [(distance, speed, place[other], lane.speed) for other in network.successors[lane]]
     heapq.heapify(queue)
     on_entry: dict[Lane, float] = {}
     while queue:
-        distance, speed, index = heapq.heappop(queue)
+        distance, speed, index, record = heapq.heappop(queue)
         lane = network.lanes[index]
-        if lane not in on_entry:
+        if lane not in on_entry and (signs_only or math.isnan(lane.speed) or lane.speed == record):
             on_entry[lane] = speed
             for other in [] if lane in signs else network.successors[lane]:
-                heapq.heappush(queue, (distance + network.length[lane], speed, place[other]))
+                heapq.heappush(queue, (distance + network.length[lane], speed, place[other], record))
+
+    def unposted(lane: Lane) -> float:
+        if signs_only:
+            return UNPOSTED_LIMIT if math.isnan(lane.speed) else min(lane.speed, UNPOSTED_LIMIT)
+        # The roads inside a junction seldom have records of their own.
+        sources = _entries(network, Posting("", lane, 0.0)) if network.in_junction[lane] else []
+        records = [one.speed for one in sources if not math.isnan(one.speed)]
+        return min(records, default=UNPOSTED_LIMIT) if math.isnan(lane.speed) else lane.speed
 
     def limit(lane: Lane) -> float:
         passed = [sign for sign in signs.get(lane, []) if sign[0] <= 0.5]
-        unposted = UNPOSTED_LIMIT if math.isnan(lane.speed) else min(lane.speed, UNPOSTED_LIMIT)
-        return max(passed)[1] if passed else on_entry.get(lane, unposted)
+        speed = max(passed)[1] if passed else on_entry.get(lane) or unposted(lane)
+        return math.nan if math.isinf(speed) else speed
 
     return [limit(lane) for lane in network.lanes]

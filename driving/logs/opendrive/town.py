@@ -9,7 +9,11 @@ import numpy as np
 
 from driving.geometry.polylines import Polylines
 from driving.scene.road_map import Lanes, RoadMap
+from driving.scene.versions import SUITE_VERSION
 from driving.support.arrays import Array, expand, settle
+
+# Begins the names of the arrays that suite version 1 takes instead. It has no arrow lights in CARLA's own towns.
+VERSION_1 = "v1."
 
 _LANE_FIELDS = ("links", "neighbours", "in_junction", "speed_limit", "kind", "marks")
 
@@ -29,8 +33,10 @@ class Town:
         settle(self, "geo_origin", float, (2,))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> Town:
+    def from_arrays(cls, arrays: Mapping[str, Array], version: int = SUITE_VERSION) -> Town:
         """Points are float32 offsets from `origin`. A lane's three lines have the same number of them."""
+        if version == 1:
+            arrays = {name: arrays.get(VERSION_1 + name, array) for name, array in arrays.items()}
         offsets, origin = arrays["lane_offsets"], arrays["origin"]
         centre, left, right = (Polylines(points + origin, offsets) for points in arrays["lane_lines"])
         lanes = Lanes(centre, left, right, _outlines(left, right), **{name: arrays[name] for name in _LANE_FIELDS})

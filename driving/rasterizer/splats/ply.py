@@ -7,10 +7,13 @@ from typing import IO
 
 import numpy as np
 
+from driving.rasterizer.splats.compressed_ply import decompress
 from driving.rasterizer.splats.gaussians import Gaussians
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
 from driving.support.files import write_atomically
+
+MAX_GAUSSIANS = 50_000_000
 
 _LONGEST_HEADER = 1000  # lines
 _ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">", "ascii": "="}
@@ -47,8 +50,8 @@ def read_ply(path: Path) -> Gaussians:
         raise InputError(f"{path} has spherical harmonics beyond degree 3. Export it with fewer.")
     if missing := [name for group in groups for name in group if name not in columns]:
         raise InputError(
-            f"{path} lacks the fields {', '.join(missing[:8])}, so it holds no whole Gaussians. Export it as an "
-            "uncompressed 3DGS PLY."
+            f"{path} lacks the fields {', '.join(missing[:8])}, so it holds no whole Gaussians. Export it as a "
+            "3DGS PLY."
         )
     with np.errstate(all="ignore"):
         table = np.column_stack([columns[name].astype(np.float32) for group in groups for name in group])
@@ -77,7 +80,10 @@ def _read_vertices(file: IO[bytes], size: int) -> dict[str, Array]:
             elements[-1][2].append(words)
     else:
         raise ValueError("its header does not end")
+    tables: dict[str, dict[str, Array]] = {}
     for name, count, fields in elements:
+        if count > MAX_GAUSSIANS:
+            raise ValueError(f"it has {count:,} rows, and the limit is {MAX_GAUSSIANS:,}")
         record = np.dtype([(words[1], _ORDERS[form] + _TYPES[words[0]]) for words in fields])
         if not 0 <= count * max(2 * len(fields) - 1 if form == "ascii" else record.itemsize, 1) <= size - file.tell():
             raise ValueError(f"it is too short for its {count} rows")
@@ -87,6 +93,9 @@ def _read_vertices(file: IO[bytes], size: int) -> dict[str, Array]:
         else:
             records = np.frombuffer(file.read(count * record.itemsize), record)
             columns = {field: records[field] for field in record.names or ()}
-        if name == "vertex":
+        if name == "vertex" and "packed_position" not in columns:
             return columns
-    raise ValueError("it has no vertices")
+        tables[name] = columns
+    if "vertex" not in tables:
+        raise ValueError("it has no vertices")
+    return decompress(tables["vertex"], tables["chunk"], tables.get("sh", {}))
