@@ -11,16 +11,16 @@ import numpy as np
 from driving.support.arrays import AUTO, Array, settle
 from driving.support.errors import InputError
 
-REBUILT = "log"
+REBUILT, UNLABELLED = "log", "unlabelled"
 # The scores that a token has, by where it came from.
-METRICS_OF = {"1.1": ("pdms",), "2.2": ("epdms",), REBUILT: ("pdms", "epdms")}
+METRICS_OF = {"1.1": ("pdms",), "2.2": ("epdms",), REBUILT: ("pdms", "epdms"), UNLABELLED: ()}
 
 
 @dataclass(frozen=True, eq=False)
 class Token:
     """The scene is one frame of its log, and is scored in one shot."""
 
-    origin: str  # the version of its metric cache, or REBUILT from an OpenScene log
+    origin: str  # the version of its metric cache, or REBUILT from an OpenScene log, or UNLABELLED there
     time_us: int
     has_human: bool  # a 1.1 cache and a synthetic frame have no logged drive
     synthetic: bool = False

@@ -18,6 +18,7 @@ from driving.support.arrays import AUTO, Array, checked, require_range, settle
 from driving.support.errors import InputError
 
 HISTORY_STEPS = 20
+MAX_HISTORY_SECONDS = 60  # of a NAVSIM token: 1.5 s, and more where its log has a gap
 MAX_STEPS = 100_000
 MAX_ID_LENGTH = 500
 
@@ -35,8 +36,8 @@ class NavsimInputs:
         settle(self, "reference_plan", float, (41, 3))
         settle(self, "human_plan", float, (8, 3))
         times = settle(self, "history_time_us", np.int64, (len(settle(self, "history", float, (None, 7))),))
-        if (np.diff(times) <= 0).any() or (len(times) and times[-1] - times[0] > 2_000_000):
-            raise InputError("NavsimInputs.history_time_us must rise, over at most 2 s")
+        if (np.diff(times) <= 0).any() or (len(times) and times[-1] - times[0] > MAX_HISTORY_SECONDS * 1_000_000):
+            raise InputError(f"NavsimInputs.history_time_us must rise, over at most {MAX_HISTORY_SECONDS} s")
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from driving.compiled.pack import Pack, array, number
 from driving.geometry.boxes import Box, overlap
 from driving.geometry.poses import cos_sin
 from driving.geometry.vehicle import HEADING, Vehicle, X, Y
+from driving.scene.scene import MAX_HISTORY_SECONDS
 from driving.scene.tracks import FIRST_STATIC_KIND
 from driving.support.arrays import Array, for_kernel
 
@@ -21,7 +22,7 @@ TTC_LOOK_AHEAD = 9  # steps
 AGENT_STEPS = STATES + TTC_LOOK_AHEAD
 BLOCK = 7  # steps that share one bounding rectangle
 BLOCKS = 6
-MAX_HISTORY = 20
+MAX_HISTORY = 10 * MAX_HISTORY_SECONDS  # steps
 STOPPED_SPEED = 0.05  # m/s
 
 V1, V2 = 0, 1  # NAVSIM 1.1 and 2.2
