@@ -110,7 +110,7 @@ def test_a_limit_holds_from_one_sign_to_the_next(read):
     extras = {
         0: '<type s="0" type="town"><speed max="20" unit="mph"/></type>',
         1: '<type s="0" type="town"><speed max="65" unit="mph"/></type>',
-        2: '<objects><object id="1" name="Speed_90" s="10" t="-5" hdg="0"/></objects>',
+        2: '<objects><object id="1" name="Speed_STATIC_90" s="10" t="-5" hdg="0"/></objects>',
         3: '<objects><object id="2" name="Speed_60" s="10" t="5" hdg="3.14"/></objects>',  # faces the other way
         4: '<signals><signal id="3" type="274" value="30" s="90" t="-5" orientation="+"/></signals>',
         5: '<type s="0" type="town"><speed max="20" unit="m/s"/></type>',

@@ -1,4 +1,5 @@
 import copy
+import math
 import pickle
 
 import numpy as np

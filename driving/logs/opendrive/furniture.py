@@ -18,6 +18,7 @@ from driving.support.arrays import Array
 LIGHT, STOP_SIGN, SPEED_SIGN = "1000001", "206", "274"  # signal types
 # Lights for cars, round or with arrows. The catalogue's others are for pedestrians, cyclists and trams.
 LIGHTS = (LIGHT, "1000008", "1000009", "1000010", "1000011", "1000012", "1000020")
+STATIC_SPEED_SIGN = "static"  # an object named like Speed_STATIC_120
 
 
 class Posting(NamedTuple):
@@ -63,11 +64,12 @@ class Furniture:
     def _add_object(self, thing: Element, road: Road, line: ReferenceLine) -> None:
         """CARLA's towns keep their speed signs, and the STOP painted on a lane, as objects known by name."""
         name, signal = thing.get("name", ""), f"object {len(self.types)}"
-        posted = re.match(r"(?i)speed_(?:static_)?([1-9]\d{0,2})(?!\d)", name)
+        posted = re.match(r"(?i)speed_(static_)?([1-9]\d{0,2})(?!\d)", name)
         if posted:
             s = number(thing, "s", 0.0)
             forward = np.cos(number(thing, "hdg", 0.0)) > 0
-            self.types[signal], self.speeds[signal] = SPEED_SIGN, int(posted[1]) / 3.6
+            self.types[signal] = STATIC_SPEED_SIGN if posted[1] else SPEED_SIGN
+            self.speeds[signal] = int(posted[2]) / 3.6
             self._post(signal, s, [lane for lane in road.lanes_at(s) if lane.forward == forward])
         elif name.startswith("Stencil_STOP") and road.junction is None:
             s, place = number(thing, "s", 0.0), _poses(line, [thing])[0, :2]

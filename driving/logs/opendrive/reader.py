@@ -12,13 +12,14 @@ import numpy as np
 import shapely
 
 from driving.logs.opendrive.curves import ReferenceLine
-from driving.logs.opendrive.furniture import LIGHT, LIGHTS, Furniture
+from driving.logs.opendrive.furniture import LIGHT, LIGHTS, SPEED_SIGN, STATIC_SPEED_SIGN, Furniture
 from driving.logs.opendrive.network import Connection, Network, read_connections
 from driving.logs.opendrive.roads import Road, lane_length, read_road
 from driving.logs.opendrive.rules import find_stops, speed_limits
 from driving.logs.opendrive.town import VERSION_1, Town
 from driving.logs.xml_files import XmlFormat, read_parts
 from driving.scene.road_map import AreaKind, LaneKind
+from driving.scene.versions import SUITE_VERSION
 from driving.support.arrays import LARGEST_VALUE, Array
 from driving.support.errors import InputError
 
@@ -78,9 +79,9 @@ def read_town_arrays(path: Path) -> dict[str, Array]:
         "area_points": (np.concatenate(rings) - origin[:2]).astype(np.float32),
         "area_offsets": np.cumsum([0, *map(len, rings)]),
         "area_kind": kinds,
-        **_lane_arrays(network, furniture, of_carla),
-        **_stop_arrays(network, furniture, LIGHTS),
-        **(_stop_arrays(network, furniture, (LIGHT,), VERSION_1) if of_carla else {}),
+        **_lane_arrays(network),
+        **_rule_arrays(network, furniture, of_carla, SUITE_VERSION),
+        **(_rule_arrays(network, furniture, of_carla, 1) if of_carla else {}),
     }
 
 
@@ -123,7 +124,7 @@ def _geo_origin(header: Element) -> list[float]:
     return origin
 
 
-def _lane_arrays(network: Network, furniture: Furniture, of_carla: bool) -> dict[str, Array]:
+def _lane_arrays(network: Network) -> dict[str, Array]:
     lanes = network.lanes
     index = {lane: place for place, lane in enumerate(lanes)}
     links = [(index[lane], index[other]) for lane in lanes for other in network.successors[lane]]
@@ -133,7 +134,6 @@ def _lane_arrays(network: Network, furniture: Furniture, of_carla: bool) -> dict
         "links": np.array(links, np.int64).reshape(-1, 2),
         "neighbours": np.array(beside),
         "in_junction": np.array([network.in_junction[lane] for lane in lanes]),
-        "speed_limit": np.array(speed_limits(network, furniture, of_carla)),
         "kind": np.array([lane.kind for lane in lanes]),
         "marks": np.array([lane.marks for lane in lanes]),
         "may_cross": np.array([lane.may_cross for lane in lanes]),
@@ -141,9 +141,11 @@ def _lane_arrays(network: Network, furniture: Furniture, of_carla: bool) -> dict
     }
 
 
-def _stop_arrays(network: Network, furniture: Furniture, lights: tuple[str, ...], prefix: str = "") -> dict[str, Array]:
-    stops = find_stops(network, furniture, lights)
+def _rule_arrays(network: Network, furniture: Furniture, of_carla: bool, version: int) -> dict[str, Array]:
+    lights, signs = ((LIGHT,), (SPEED_SIGN,)) if version == 1 else (LIGHTS, (SPEED_SIGN, STATIC_SPEED_SIGN))
+    stops, prefix = find_stops(network, furniture, lights), VERSION_1 if version == 1 else ""
     return {
+        f"{prefix}speed_limit": np.array(speed_limits(network, furniture, signs, signs_only=of_carla)),
         f"{prefix}signalled": np.array([lane in stops.signalled for lane in network.lanes]),
         f"{prefix}stop_lines": stops.lines,
         f"{prefix}stop_sign": stops.is_sign,

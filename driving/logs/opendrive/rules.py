@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driving.geometry.polylines import arc_lengths, interpolate
-from driving.logs.opendrive.furniture import SPEED_SIGN, STOP_SIGN, Furniture, Posting
+from driving.logs.opendrive.furniture import STOP_SIGN, Furniture, Posting
 from driving.logs.opendrive.network import Network
 from driving.logs.opendrive.roads import Lane
 from driving.support.arrays import Array
@@ -64,7 +64,7 @@ def _line_across(lane: Lane, share: float) -> Array:
     return np.array([interpolate(share * arcs[-1], arcs, side) for side in lane.lines[1:]])
 
 
-def speed_limits(network: Network, furniture: Furniture, signs_only: bool) -> list[float]:
+def speed_limits(network: Network, furniture: Furniture, types: tuple[str, ...], signs_only: bool) -> list[float]:
     """m/s for each of the network's lanes, at its middle; NaN where the file says that there is no limit.
 
     A sign holds until the next one, or until the speed records change. In CARLA's own towns the records are the map
@@ -72,7 +72,7 @@ def speed_limits(network: Network, furniture: Furniture, signs_only: bool) -> li
     """
     place = {lane: index for index, lane in enumerate(network.lanes)}
     signs: dict[Lane, list[tuple[float, float]]] = {}
-    for posting in furniture.of_type(SPEED_SIGN):
+    for posting in furniture.of_type(*types):
         if posting.lane in place:
             signs.setdefault(posting.lane, []).append((posting.share, furniture.speeds[posting.signal]))
     queue = []  # of the distance from a sign, its limit, a lane that it reaches, and the record where it stands

@@ -12,7 +12,8 @@ from driving.scene.road_map import Lanes, RoadMap
 from driving.scene.versions import SUITE_VERSION
 from driving.support.arrays import Array, expand, settle
 
-# Begins the names of the arrays that suite version 1 takes instead. It has no arrow lights in CARLA's own towns.
+# Begins the names of the arrays that suite version 1 takes instead, in CARLA's own towns. They lack the few arrow
+# lights and static speed signs, so that stored runs keep their scenes.
 VERSION_1 = "v1."
 
 _LANE_FIELDS = ("links", "neighbours", "in_junction", "speed_limit", "kind", "marks")
