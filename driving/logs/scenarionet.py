@@ -192,7 +192,7 @@ def _track(
     position = columns("position")
     valid &= ~np.isnan(position[:, :2]).any(1)
     position = checked("a track's position", np.where(valid[:, None], position, 0.0), float, (steps, None))
-    states = np.zeros((steps, 5))
+    states: Array = np.zeros((steps, 5))
     states[:, 0], states[:, 1] = position[:, 0], position[:, 1]
     states[valid, 2] = wrap_angles(checked("a track's heading", columns("heading")[valid, 0], float, (None,)))
     if "velocity" in state:

@@ -169,7 +169,7 @@ def test_keypoints_that_lead_round_and_round_pass_the_limit_of_length(plan):
     link = '<successor elementType="road" elementId="0" contactPoint="start"/>'
     lane = lane_xml(-1, link='<successor id="-1"/>')
     ring = road_xml(0, (0, 0, 0), 2000 * np.pi, lane, shape='<arc curvature="0.001"/>', link=link)
-    with pytest.raises(InputError, match="passes the limit of 100 km before keypoint 3[0-9] "):
+    with pytest.raises(InputError, match=r"passes the limit of 100 km before keypoint 3[0-9] "):
         plan([(20, -1.75), (10, -1.75)] * 5000, roads=ring)
 
 
