@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import driving
 from driving.geometry.cues import NOBODY, Cue
 from driving.rewards.reward import Reward
 from driving.scene.script import Script
