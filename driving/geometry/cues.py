@@ -5,7 +5,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from driving.support.arrays import Array
 
 FAR = 1e7  # m; an arc that is never reached
 
@@ -35,6 +39,12 @@ class Cue(NamedTuple):
     slow_until: float = 0.0  # m along the path, up to which it dawdles
     aim: float = -1.0  # m along the path: it adjusts its speed to be there when the ego is at `aim_ego`
     aim_ego: float = 0.0
+    insists_above: float = 3.0  # m/s; if it aims, it does not brake for an ego that is faster
+    # Unless 0, it enters when the ego comes within so many seconds of `aim_ego`; but never if the ego is there before
+    # it is due, or stops there.
+    notice: float = 0.0
+    # Unless 0, the share of the ego's speed that it keeps under: until its pause, or for a while after its release.
+    pace: float = 0.0
 
 
 (
@@ -57,8 +67,24 @@ class Cue(NamedTuple):
     SLOW_UNTIL,
     AIM,
     AIM_EGO,
+    INSISTS_ABOVE,
+    NOTICE,
+    PACE,
 ) = range(len(Cue._fields))
 CUE_COLUMNS = len(Cue._fields)
+SHORT_COLUMNS = INSISTS_ABOVE  # a table may end here, as those of suite version 1 do
+_DEFAULTS = np.array(Cue(0, 0), float)[SHORT_COLUMNS:]
+
+
+def full_table(cues: Any) -> Array:
+    """(D, CUE_COLUMNS), from rows of either width."""
+    table = np.asarray(cues, float) if len(cues) else np.zeros((0, CUE_COLUMNS))
+    return table if table.shape[1] == CUE_COLUMNS else np.hstack([table, np.tile(_DEFAULTS, (len(table), 1))])
+
+
+def shortest_table(table: Array) -> Array:
+    """Without the last columns if no cue uses them, so that a scene has one hash however it was given."""
+    return table if (full_table(table)[:, SHORT_COLUMNS:] != _DEFAULTS).any() else table[:, :SHORT_COLUMNS]
 
 
 class Stop(NamedTuple):
@@ -66,7 +92,9 @@ class Stop(NamedTuple):
 
     arc: float
     signal: int = UNTIL_STEP
-    until: int = 0  # the step, for UNTIL_STEP
+    # For UNTIL_STEP, the step. Otherwise the steps of giving way that earn the next turn; or 0, with which there are no
+    # turns, and an actor that must halt here is never stuck.
+    until: int = 0
     x: float = 0.0  # for GIVE_WAY, the circle that must be clear of crossing traffic
     y: float = 0.0
     radius: float = 0.0

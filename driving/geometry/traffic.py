@@ -11,7 +11,7 @@ import numpy as np
 from driving.compiled.jit import inline
 from driving.compiled.pack import Pack, array
 from driving.geometry.boxes import Box
-from driving.geometry.cues import AGENT, CUE_COLUMNS, STOP_COLUMNS, Cue, Stop
+from driving.geometry.cues import AGENT, STOP_COLUMNS, Cue, Stop, full_table
 from driving.geometry.polylines import interpolate
 from driving.support.arrays import Array
 
@@ -24,7 +24,9 @@ BEND_SPEED = 3
 ARC, SPEED, NEXT_SPEED, PHASE, DUE, WAKE, PAUSED, STUCK = range(8)
 # While it is LEARNED, its ACCELERATION follows PUSH, and its offset from the path, LEFT, follows AIM_LEFT.
 LEARNED, PUSH, ACCELERATION, AIM_LEFT, LEFT = range(8, 13)
-DRIVER_COLUMNS = 13
+EGO_SPEED = 13  # when it was released or paused, or now if that is still to come
+WAITED = 14  # steps at a line where drivers take turns
+DRIVER_COLUMNS = 15
 DORMANT, WAITING, DRIVING, GONE = 0.0, 1.0, 2.0, 3.0
 NEVER = 1e9  # a step
 # Columns of the table of paths.
@@ -92,7 +94,7 @@ def make_traffic(
         Cue(agent, len(paths) + i, course.target_speed, course.speed, entry_step=course.entry_step, stays=course.stays)
         for i, (agent, course) in enumerate(courses.items())
     ]
-    table = np.concatenate([np.reshape(rows, (-1, CUE_COLUMNS)) for rows in (cues, plain)]).astype(np.float64)
+    table = np.concatenate([full_table(cues), full_table(plain)])
     ways = [*paths, *(Way(course.arc, course.poses, course.stops) for course in courses.values())]
     samples = [_sample(way) for way in ways]
     counts, stop_counts = (

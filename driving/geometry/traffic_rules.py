@@ -8,15 +8,19 @@ from driving.compiled.jit import helper, inline
 from driving.geometry import cues
 from driving.geometry.boxes import Box
 from driving.geometry.idm import idm_acceleration
-from driving.geometry.poses import LEVEL_GAP
+from driving.geometry.poses import DT, LEVEL_GAP
 from driving.geometry.traffic import (
     ARC,
     BEND_SPEED,
     COS,
+    DRIVING,
+    EGO_SPEED,
     END_STOP,
     FIRST_SAMPLE,
     FIRST_STOP,
     LAST_SAMPLE,
+    PAUSED,
+    PHASE,
     PRESENT,
     RED,
     SIN,
@@ -24,6 +28,7 @@ from driving.geometry.traffic import (
     STUCK,
     VX,
     VY,
+    WAITED,
     WAKE,
     YELLOW,
     Traffic,
@@ -43,6 +48,8 @@ _CLEARANCE = 0.2  # m beside the ego and whatever moves
 _BRUSH = -0.4  # m; a logged course has passed all that stands, even where the boxes say otherwise
 _DAWDLING = 0.45  # of the cruising speed
 _AIM_WINDOW = 2.5  # s; an actor that would miss the ego by less closes that gap
+_PACING, _SLOWEST_PACE = 6.0, 1.0  # s that an actor keeps its pace after it would have met the ego; m/s
+_AT_THE_LINE = 3.0  # m
 
 # The ego as traffic sees it: its box, speed, height and arc, and for how many steps it has stood.
 Ego = tuple[Box, float, float, float, int]
@@ -61,6 +68,16 @@ def wanted_speed(traffic: Traffic, d: int, arc: float) -> float:
     bend = traffic.samples[sample_at(traffic, int(cue[cues.PATH]), arc)[0], BEND_SPEED]
     speed = min(cue[cues.CRUISE], 1.4 * bend if cue[cues.AGILITY] else bend)
     return speed * _DAWDLING if arc < cue[cues.SLOW_UNTIL] else speed
+
+
+@inline
+def paced_speed(cue: Array, driver: Array, arc: float, step: float) -> float:
+    """The most that an actor does for its `pace`. One that aims keeps its pace from that place on."""
+    if cue[cues.PAUSE] < cues.FAR:
+        keeps_pace = not driver[PAUSED]
+    else:
+        keeps_pace = arc > cue[cues.AIM] and step < driver[WAKE] + (cue[cues.REACTION] + _PACING) / DT
+    return max(cue[cues.PACE] * driver[EGO_SPEED], _SLOWEST_PACE) if cue[cues.PACE] and keeps_pace else math.inf
 
 
 @inline
@@ -86,7 +103,8 @@ def acceleration_of(
     if step < drivers[d, WAKE] or cue[cues.CRUISE] <= 0.0:
         drivers[d, STUCK] = 0.0
         return -HARDEST_BRAKING
-    i, path, target = int(cue[cues.AGENT]), int(cue[cues.PATH]), wanted_speed(traffic, d, arc)
+    i, path = int(cue[cues.AGENT]), int(cue[cues.PATH])
+    target = min(wanted_speed(traffic, d, arc), paced_speed(cue, drivers[d], arc, step))
     if cue[cues.AGILITY]:
         drag, change = 0.0, min(max(4.0 * (_aimed(cue, arc, target, ego) - speed), -4.0), cue[cues.AGILITY])
     else:
@@ -96,6 +114,7 @@ def acceleration_of(
         return change
     if cue[cues.STAYS]:
         change = min(change, _follow(speed, drag, length_of(traffic, path) - arc + _MIN_GAP, 0.0))
+    at_line = held = takes_turns = crossed = False
     for n in range(traffic.paths[path, FIRST_STOP], traffic.paths[path, END_STOP]):
         left, signal = traffic.stops[n, 0] - arc, int(traffic.stops[n, 1])
         if left <= -1.0:
@@ -103,12 +122,16 @@ def acceleration_of(
         if signal == cues.UNTIL_STEP:
             halts = step < traffic.stops[n, 2]
         elif signal == cues.GIVE_WAY:
-            halts = left < 30.0 and speed * speed <= 8.0 * (left + 1.0) and busy(traffic, n, i, agents, ego)
+            at_line |= left < _AT_THE_LINE and traffic.stops[n, 2] > 0.0
+            halts = left < 30.0 and speed * speed <= 8.0 * (left + 1.0)
+            halts = halts and (busy(traffic, n, i, agents, ego) or _out_of_turn(traffic, n, d, agents, drivers, ego))
         else:
             braking = HARDEST_BRAKING if signals[signal] == RED else _BRAKING if signals[signal] == YELLOW else 0.0
             halts = braking > 0.0 and speed * speed <= 2.0 * braking * (left + 1.0)
         if halts:
-            change, drivers[d, STUCK] = min(change, _follow(speed, drag, left + _MIN_GAP, 0.0)), 0.0
+            change, held = min(change, _follow(speed, drag, left + _MIN_GAP, 0.0)), True
+            takes_turns |= signal != cues.UNTIL_STEP and traffic.stops[n, 2] > 0.0
+    drivers[d, WAITED] = drivers[d, WAITED] + 1.0 if at_line else 0.0
     x, y, cos, sin = agents[i, X], agents[i, Y], agents[i, COS], agents[i, SIN]
     sight = 15.0 + speed * (2.0 + speed / (2.0 * _BRAKING))
     for j in range(len(traffic.halves)):
@@ -119,14 +142,19 @@ def acceleration_of(
             gap, lead = in_the_way(traffic, d, arc, speed, agent_box(traffic, agents, j), vx, vy, agents[j, Z], margin)
             if gap < sight:
                 change = min(change, _follow(speed, drag, gap, lead))
+                crossed |= gap < _AT_THE_LINE and agents[j, COS] * cos + agents[j, SIN] * sin < 0.5
     box = ego[0]
     dx, dy = box[0] - x, box[1] - y
     # One that aims at the ego insists on its right of way, until the ego has slowed or is through.
-    insists = cue[cues.AIM] >= 0.0 and ego[1] > 3.0 and ego[3] < cue[cues.AIM_EGO] + 3.0
+    insists = cue[cues.AIM] >= 0.0 and ego[1] > cue[cues.INSISTS_ABOVE] and ego[3] < cue[cues.AIM_EGO] + 3.0
     if not insists and dx * cos + dy * sin > 0.0 and dx * dx + dy * dy < sight * sight:
         gap, lead = in_the_way(traffic, d, arc, speed, box, ego[1] * box[2], ego[1] * box[3], ego[2], _CLEARANCE)
         if gap < sight:
             change = min(change, _follow(speed, drag, gap, lead))
+            crossed |= gap < _AT_THE_LINE and box[2] * cos + box[3] * sin < 0.5
+    # A stop further on excuses standing in a queue, but not standing nose to nose in a junction.
+    if held and not (crossed and takes_turns):
+        drivers[d, STUCK] = 0.0
     return change
 
 
@@ -134,16 +162,43 @@ def acceleration_of(
 def busy(traffic: Traffic, n: int, i: int, agents: Array, ego: Ego) -> bool:
     """Whether crossing traffic moves through a junction, or the ego is in it, at it, or within 3 s of it."""
     x, y, radius = traffic.stops[n, 3], traffic.stops[n, 4], traffic.stops[n, 5]
-    cos, sin, box = agents[i, COS], agents[i, SIN], ego[0]
-    approaching = (x - box[0]) * box[2] + (y - box[1]) * box[3] > 0.0
-    near = math.hypot(x - box[0], y - box[1]) < radius + (4.0 + 3.0 * ego[1] if approaching else 0.0)
-    taken = near and box[2] * cos + box[3] * sin < 0.9
+    cos, sin = agents[i, COS], agents[i, SIN]
+    taken = _yields_to_ego(traffic, n, cos, sin, ego)
     for j in range(len(traffic.halves)):
         dx, dy = agents[j, X] - x, agents[j, Y] - y
         if dx * dx + dy * dy < radius * radius and agents[j, PRESENT]:
             moving = agents[j, VX] * agents[j, VX] + agents[j, VY] * agents[j, VY] > 0.25
             taken |= moving and agents[j, COS] * cos + agents[j, SIN] * sin < 0.9
     return taken
+
+
+@inline
+def _yields_to_ego(traffic: Traffic, n: int, cos: float, sin: float, ego: Ego) -> bool:
+    x, y, radius, box = traffic.stops[n, 3], traffic.stops[n, 4], traffic.stops[n, 5], ego[0]
+    approaching = (x - box[0]) * box[2] + (y - box[1]) * box[3] > 0.0
+    near = math.hypot(x - box[0], y - box[1]) < radius + (4.0 + 3.0 * ego[1] if approaching else 0.0)
+    return near and box[2] * cos + box[3] * sin < 0.9
+
+
+@helper
+def _out_of_turn(traffic: Traffic, n: int, d: int, agents: Array, drivers: Array, ego: Ego) -> bool:
+    """Whether somebody at another mouth of the junction has waited longer, and only for it to clear.
+
+    Without turns, steady traffic on one road would keep the other waiting for ever.
+    """
+    stops, i = traffic.stops, int(traffic.cues[d, cues.AGENT])
+    for other in range(len(traffic.cues) if stops[n, 2] else 0):
+        if drivers[other, PHASE] != DRIVING or drivers[other, WAITED] <= max(stops[n, 2], drivers[d, WAITED]):
+            continue
+        j, path = int(traffic.cues[other, cues.AGENT]), int(traffic.cues[other, cues.PATH])
+        cos, sin = agents[j, COS], agents[j, SIN]
+        if cos * agents[i, COS] + sin * agents[i, SIN] >= 0.9 or _yields_to_ego(traffic, n, cos, sin, ego):
+            continue
+        for m in range(traffic.paths[path, FIRST_STOP], traffic.paths[path, END_STOP]):
+            same_junction = stops[m, 3] == stops[n, 3] and stops[m, 4] == stops[n, 4]
+            if same_junction and -1.0 < stops[m, 0] - drivers[other, ARC] < _AT_THE_LINE:
+                return True
+    return False
 
 
 @helper

@@ -18,6 +18,7 @@ from driving.geometry.traffic import (
     DRIVER_COLUMNS,
     DRIVING,
     DUE,
+    EGO_SPEED,
     GONE,
     HEADING,
     LEARNED,
@@ -33,6 +34,7 @@ from driving.geometry.traffic import (
     STUCK,
     VX,
     VY,
+    WAITED,
     WAITING,
     WAKE,
     Traffic,
@@ -49,6 +51,7 @@ from driving.support.arrays import Array
 _RESPONSE = 0.3  # of the way to a learned acceleration, in a step
 _GRIDLOCK_STEPS = 200  # a scripted actor that stands this long, for no signal, is taken off the road
 _MERCY_STEPS = 350  # streams pause while the ego has stood this long, since two of them may leave no common gap
+_WAITING_ZONE = 30.0  # m before a stream, in which an ego that stands is waiting for a gap
 
 
 @helper
@@ -61,6 +64,7 @@ def advance_traffic(traffic: Traffic, step: int, agents: Array, drivers: Array, 
         elif drivers[d, PHASE] == DRIVING:
             _take_cues(table[d], drivers[d], step, ego)
             if drivers[d, LEARNED]:
+                drivers[d, WAITED] = 0.0
                 change = drivers[d, ACCELERATION] + _RESPONSE * (drivers[d, PUSH] - drivers[d, ACCELERATION])
             else:
                 change = acceleration_of(traffic, d, step, agents, drivers, signals, ego)
@@ -90,6 +94,8 @@ def advance_traffic(traffic: Traffic, step: int, agents: Array, drivers: Array, 
 
 @inline
 def _take_cues(cue: Array, driver: Array, step: int, ego: Ego) -> None:
+    if driver[WAKE] == NEVER or (cue[cues.PAUSE] < cues.FAR and not driver[PAUSED]):
+        driver[EGO_SPEED] = ego[1]
     if driver[WAKE] == NEVER and ego[3] + max(ego[1], 0.0) * cue[cues.REACTION] >= cue[cues.RELEASE]:
         driver[WAKE] = step + cue[cues.DELAY]
     if not driver[PAUSED] and ego[3] >= cue[cues.PAUSE]:
@@ -104,7 +110,8 @@ def _move(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, eg
     length = length_of(traffic, int(cue[cues.PATH]))
     if driver[ARC] > length and cue[cues.STAYS]:
         driver[ARC], driver[SPEED] = length, 0.0
-    stuck = driver[STUCK] > _GRIDLOCK_STEPS and cue[cues.APPEAR] > -cues.FAR and not cue[cues.STAYS]
+    stuck = max(driver[STUCK], driver[WAITED]) > _GRIDLOCK_STEPS
+    stuck = stuck and cue[cues.APPEAR] > -cues.FAR and not cue[cues.STAYS]
     if driver[ARC] > length or ego_arc >= cue[cues.VANISH] or stuck:
         agents[int(cue[cues.AGENT]), PRESENT] = 0.0
         driver[PHASE], driver[ARC] = WAITING if cue[cues.PERIOD] else GONE, 0.0
@@ -145,11 +152,18 @@ def _enter(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, e
         return
     if cue[cues.PERIOD] and cue[cues.AGILITY] and ego[4] > _MERCY_STEPS:
         return
+    if cue[cues.NOTICE]:
+        left = cue[cues.AIM_EGO] - ego[3]
+        near = left <= max(ego[1], 0.0) * cue[cues.NOTICE]
+        if (near and step < driver[DUE] + 1.0) or (ego[4] > 0 and left < _WAITING_ZONE):
+            driver[PHASE] = GONE
+        if driver[PHASE] == GONE or not near:
+            return
     unconditional = cue[cues.HEEDS] == cues.NOBODY or (step == 0 and not cue[cues.PERIOD])
     if unconditional or _entry_is_clear(traffic, d, driver[ARC], agents, ego):
         driver[PHASE], driver[SPEED], driver[PAUSED], driver[STUCK] = DRIVING, cue[cues.ENTRY_SPEED], 0.0, 0.0
-        driver[LEARNED] = driver[ACCELERATION] = driver[AIM_LEFT] = driver[LEFT] = 0.0
-        driver[WAKE] = NEVER if cue[cues.RELEASE] > -cues.FAR else 0.0
+        driver[LEARNED] = driver[ACCELERATION] = driver[AIM_LEFT] = driver[LEFT] = driver[WAITED] = 0.0
+        driver[WAKE], driver[EGO_SPEED] = NEVER if cue[cues.RELEASE] > -cues.FAR else 0.0, ego[1]
         driver[DUE] = step + cue[cues.PERIOD] - driver[ARC] / max(cue[cues.CRUISE], 0.1) / DT
         _place(traffic, d, agents, drivers)
     elif cue[cues.PERIOD] and driver[ARC] > 0.0:  # its place in the stream is taken, so it sits this round out

@@ -20,7 +20,7 @@ from driving.support.errors import InputError
 
 SHAPES = ("bend", "t", "cross", "ramp")
 TURNS = ("straight", "near", "far", "merge", "exit", "change")
-_STEPS = 2000
+_MOST_STEPS = 2000
 _RAMP_ANGLE = 0.6  # rad
 
 
@@ -112,7 +112,9 @@ def _sequence(rng: np.random.Generator, layout: Layout, setting: Setting, outer:
     return sequence, []
 
 
-def generated_scene(scene_id: str, rng: np.random.Generator, setting: Setting, hazards: Sequence[Hazard]) -> Scene:
+def generated_scene(
+    scene_id: str, rng: np.random.Generator, setting: Setting, hazards: Sequence[Hazard], version: int
+) -> Scene:
     """The hazards' arcs count from the ego's start, which is some 60 m before a junction."""
     layout = _layout(rng, setting)
     # Kerbside hazards need the outer lane.
@@ -147,7 +149,9 @@ def generated_scene(scene_id: str, rng: np.random.Generator, setting: Setting, h
         vehicle=Vehicle(),
         start=start,
         signalled=signalled,
-        steps=_STEPS,
+        steps=_MOST_STEPS,
+        own_time_limit=True,
+        version=version,
         speed=speed,
         density=setting.density,
     )

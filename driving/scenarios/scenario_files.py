@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,14 +14,14 @@ import numpy as np
 from driving.scenarios.generated import SHAPES, TURNS, draw_setting, generated_scene
 from driving.scenarios.hazards.catalogue import known_type
 from driving.scenarios.hazards.compose import add_hazards
-from driving.scenarios.hazards.hazard import RANGES, Hazard
+from driving.scenarios.hazards.hazard import RANGES, Hazard, is_number, shown
 from driving.scene.scene import Scene
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
 from driving.support.toml_files import read_toml
 
 SUFFIX = ".scenario.toml"
-MAX_HAZARDS, MAX_DRAWS = 100, 100_000
+MAX_HAZARDS, MAX_DRAWS, MAX_TEXT = 100, 100_000, 1000
 # What each key of [road] may be: a kind, some words, or the least and greatest number.
 _ROAD: dict[str, Any] = {
     "shape": list(SHAPES),
@@ -57,9 +57,11 @@ class Scenario:
         try:
             if logged is None:
                 setting = replace(draw_setting(rng, self.hazards[0].type if self.hazards else None), **self.road)
-                scene = generated_scene(self.scene_id(draw), rng, _consistent(setting, self.road), self.hazards)
+                scene = generated_scene(
+                    self.scene_id(draw), rng, _consistent(setting, self.road), self.hazards, version
+                )
             else:
-                scene = replace(add_hazards(logged, self.hazards, rng), id=self.scene_id(draw))
+                scene = replace(add_hazards(logged, self.hazards, rng, version), id=self.scene_id(draw))
         except InputError as error:
             raise InputError(f"{self.path}: {error}. Change the road or the hazard.") from error
         if scene.warnings:
@@ -78,27 +80,29 @@ def _consistent(setting: Any, given: Mapping[str, Any]) -> Any:
 def _checked(where: str, table: Any, rules: Mapping[str, Any]) -> dict[str, Any]:
     """A table with its keys and words in lower case."""
     if not isinstance(table, dict):
-        raise InputError(f"{where} must be a table, not {table!r}")
+        raise InputError(f"{where} must be a table, not {shown(table)}")
     values = {}
     for given, value in table.items():
         key = given.lower()
         if key not in rules or key in values:
             close = difflib.get_close_matches(key, rules, 1)
             hint = f"Did you mean {close[0]}?" if close else f"Use {', '.join(rules)}."
-            raise InputError(f"{where} has the {'repeated' if key in values else 'unknown'} key {given!r}. {hint}")
+            raise InputError(f"{where} has the {'repeated' if key in values else 'unknown'} key {shown(given)}. {hint}")
         values[key] = value.lower() if isinstance(rules[key], list) and isinstance(value, str) else value
         wanted = _unmet(rules[key], values[key])
         if wanted:
-            raise InputError(f"{where}: {key} must be {wanted}, not {value!r}")
+            raise InputError(f"{where}: {key} must be {wanted}, not {shown(value)}")
     return values
 
 
 def _unmet(rule: Any, value: Any) -> str | None:
+    if isinstance(value, str) and len(value) > MAX_TEXT:
+        return f"at most {MAX_TEXT} characters"
     if isinstance(rule, type):
         return None if isinstance(value, rule) else {bool: "true or false", str: "text"}.get(rule, "a table")
     if isinstance(rule, list):
         return None if value in rule else "one of " + ", ".join(rule)
-    number = isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value)
+    number = is_number(value)
     if isinstance(rule, range):
         return (
             None
@@ -144,6 +148,6 @@ def read_scenario(path: Path) -> Scenario:
         values.get("draws", 1),
         tuple(_hazard(f"{path}, hazard {number}", table) for number, table in enumerate(tables, 1)),
         _checked(f"{path}, [road]", values.get("road", {}), _ROAD),
-        path.parent / Path(values["log"].replace("\\", "/")).expanduser() if "log" in values else None,
+        path.parent / os.path.expanduser(values["log"].replace("\\", "/")) if "log" in values else None,
         values.get("scene"),
     )

@@ -34,4 +34,4 @@ def suite_scene(suite: str, seed: int, number: int, draw: Sequence[int] = (), ve
     hazard = Hazard(kind, 0.0 if kind == "ParkingExit" else rng.uniform(8.0, 20.0))
     setting = draw_setting(rng, kind)
     rng = np.random.default_rng([seed, number, _STREAMS[suite], 1, *draw]) if draw else rng
-    return generated_scene(suite_id(suite, seed, number), rng, setting, [hazard])
+    return generated_scene(suite_id(suite, seed, number), rng, setting, [hazard], version)

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from driving.geometry.cues import AGENT, CUE_COLUMNS, PATH, STOP_COLUMNS
+from driving.geometry.cues import AGENT, CUE_COLUMNS, PATH, SHORT_COLUMNS, STOP_COLUMNS, shortest_table
 from driving.geometry.polylines import Polylines, arc_lengths
 from driving.support.arrays import AUTO, Array, require_range, settle
 from driving.support.errors import InputError
@@ -29,7 +29,7 @@ class Script:
     centerline, of the ego's rear axle."""
 
     paths: Polylines = AUTO  # x, y, z
-    cues: Array = AUTO  # (D, CUE_COLUMNS) one actor's drive along one path; see geometry.cues
+    cues: Array = AUTO  # (D, CUE_COLUMNS or SHORT_COLUMNS) one actor's drive along one path; see geometry.cues
     stops: Array = AUTO  # (N, 1 + STOP_COLUMNS) a path, and a place on it to wait
     hazards: Array = AUTO  # (H,) the type of each
     background: Array = AUTO  # (n,) the tracks that are ordinary traffic
@@ -47,7 +47,9 @@ class Script:
         self.__dict__.update(seed=int(self.seed), patience=int(self.patience))
         settle(self, "hazards", str, (None,), "")
         settle(self, "background", np.int64, (None,), 0)
-        widths = {"cues": CUE_COLUMNS, "stops": 1 + STOP_COLUMNS, "emergencies": 3, "holds": 4, "detours": 5}
+        width = CUE_COLUMNS if np.shape(self.cues)[1:] == (CUE_COLUMNS,) else SHORT_COLUMNS
+        self.__dict__["cues"] = shortest_table(settle(self, "cues", float, (None, width), 0.0))
+        widths = {"cues": self.cues.shape[1], "stops": 1 + STOP_COLUMNS, "emergencies": 3, "holds": 4, "detours": 5}
         for name, width in {**widths, "two_way": 2, "blocking": 2, "disturbances": 2}.items():
             settle(self, name, float, (None, width), 0.0)
         if any(len(path) < 2 or not 0 < arc_lengths(path)[-1] < _LONGEST_PATH for path in self.paths):

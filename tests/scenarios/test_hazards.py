@@ -94,7 +94,7 @@ def test_hazards_are_forked_restored_and_saved(tmp_path):
 
 
 def test_crossing_signals_are_never_green_together():
-    scene = draw("VanillaSignalizedTurnEncounterGreenLight")
+    scene = draw("SignalizedJunctionRightTurn")  # it lasts a whole cycle
     states, lanes = drive(scene, Expert()).rollout().signals.states, scene.road_map.lanes
     steps = np.array([lanes.centre[lane][1, :2] - lanes.centre[lane][0, :2] for lane in scene.signals.lane])
     steps /= np.linalg.norm(steps, axis=1, keepdims=True)

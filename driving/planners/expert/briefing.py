@@ -36,7 +36,8 @@ def brief(scene: Scene) -> Briefing:
     poses, index = route.poses_at(arcs), route._index_at(arcs)
     heading = np.unwrap(poses[:, 2])
     limit = _PACE * np.minimum(np.nan_to_num(route.speed_limit[index], nan=DEFAULT_SPEED), TOP_SPEED)
-    limit[-int(vehicle.front) - 2 :] = 0.0  # the road ends there
+    if route.goal is None:  # otherwise the scene ends at the goal, which may be the road's very end
+        limit[-int(vehicle.front) - 2 :] = 0.0
     squares = np.minimum(limit, bend_speeds(arcs, heading, _CORNERING)) ** 2
     speed = np.sqrt(np.maximum(np.minimum.accumulate((squares + 3.0 * arcs)[::-1])[::-1] - 3.0 * arcs, 0.0))
     return Briefing.build(

@@ -27,7 +27,7 @@ from driving.geometry.traffic import (
     length_of,
     sample_at,
 )
-from driving.geometry.traffic_rules import wanted_speed
+from driving.geometry.traffic_rules import paced_speed, wanted_speed
 from driving.planners.expert.briefing import Briefing
 from driving.scene.tracks import AgentKind
 from driving.support.arrays import Array
@@ -134,7 +134,7 @@ def _forecast_cue(
             if time <= wakes or driver[WAKE] == NEVER:
                 slow = fast = max(fast - 8.0 * TICK, 0.0)
             else:
-                wanted = wanted_speed(traffic, d, far)
+                wanted = min(wanted_speed(traffic, d, far), paced_speed(cue, driver, far, step + time / DT))
                 fast = min(fast + urge * TICK, max(wanted, fast))
                 slow = (
                     max(min(slow, wanted) - slowing, 0.0) if cue[cues.HEEDS] else min(slow + urge * TICK, 0.8 * wanted)

@@ -80,6 +80,7 @@ def cyclists(director: Director, hazard: Hazard, oncoming: bool = False) -> None
     for ahead in (0.0, 9.0):
         path = director.path(site.along(arc + ahead, arc + ahead + ride, -0.9 * float(np.sign(side.left))))
         cue = director.actor(CYCLIST, path, cruise=speed, stays=True, heeds=IN_ITS_WAY, agility=2.0, release=arc - 35.0)
+    director.waits += ride / speed
     director.detour(arc - 1.0, arc + 10.0, side.left, Detour.OVERTAKE, cue)
 
 
@@ -89,6 +90,7 @@ def blocked_exit(director: Director, hazard: Hazard) -> None:
     director.claim(director.site.along(hazard.arc, arc))
     path = director.path(director.site.along(arc, arc + 90.0))
     timing = {"release": arc - 13.0 - director.vehicle.centre_offset, "delay": 100}
+    director.waits += 15.0
     director.actor(CAR, path, cruise=director.site.speed(arc), heeds=IN_ITS_WAY, **timing)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 from driving.scenarios.hazards import block, cross, cut_in, in_lane, junctions
 from driving.scenarios.hazards.director import Director
 from driving.scenarios.hazards.flow import flow, runner
-from driving.scenarios.hazards.hazard import Hazard
+from driving.scenarios.hazards.hazard import Hazard, shown
 from driving.support.errors import InputError
 
 
@@ -111,5 +111,5 @@ def known_type(name: str, where: str) -> str:
     if name.lower() not in spellings:
         close = difflib.get_close_matches(name, CATALOGUE, 1)
         hint = f"Did you mean {close[0]}?" if close else "docs/hazards.md lists the types."
-        raise InputError(f"{where} has the unknown scenario type {name!r}. {hint}")
+        raise InputError(f"{where} has the unknown scenario type {shown(name)}. {hint}")
     return spellings[name.lower()]

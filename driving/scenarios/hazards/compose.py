@@ -16,6 +16,8 @@ from driving.scenarios.hazards.cycles import signal_cycles
 from driving.scenarios.hazards.director import Director, NoRoomError
 from driving.scenarios.hazards.hazard import Hazard
 from driving.scenarios.hazards.site import Site
+from driving.scenarios.hazards.time_limit import time_limit
+from driving.scenarios.hazards.timing import TIMINGS
 from driving.scene.road_map import RoadMap
 from driving.scene.scene import HISTORY_STEPS, Scene, start_arc
 from driving.scene.tracks import no_tracks
@@ -61,12 +63,17 @@ def compose(
     parked: float | None = None,
     warnings: Sequence[str] = (),
     version: int = SUITE_VERSION,
+    own_time_limit: bool = False,
     **fields: Any,
 ) -> Scene:
-    """The ego's centre begins `start` metres along the route at `speed`; or at rest, `parked` metres to its left."""
-    director = Director(site, vehicle, start - vehicle.centre_offset, signalled, rng)
+    """The ego's centre begins `start` metres along the route at `speed`; or at rest, `parked` metres to its left.
+
+    With `own_time_limit`, `steps` is only the most: the scene gets the time that its route and hazards need.
+    """
+    director = Director(site, vehicle, start - vehicle.centre_offset, signalled, rng, TIMINGS[version])
     director.parked_start, director.start_speed = parked, speed
     placed, missing = _place(director, hazards)
+    steps = time_limit(director, steps) if own_time_limit else steps
     add_background(director, site.route.goal or site.length, density)
     tracks, script = director.finish(no_tracks(), placed, int(rng.integers(2**31)), patience)
     ego = np.zeros((HISTORY_STEPS + 1, STATE_SIZE))
@@ -78,10 +85,10 @@ def compose(
     return Scene(scene_id, ego, _with_stop_signs(director), site.route, tracks, signals, vehicle, **extras)
 
 
-def add_hazards(scene: Scene, hazards: Sequence[Hazard], rng: np.random.Generator) -> Scene:
+def add_hazards(scene: Scene, hazards: Sequence[Hazard], rng: np.random.Generator, version: int) -> Scene:
     """The log's own traffic and signals stay. The hazards' arcs count from the ego's start."""
-    start = start_arc(scene)
-    director = Director(Site(scene.road_map, scene.route), scene.vehicle, start, scene.signals.lane, rng)
+    start, site = start_arc(scene), Site(scene.road_map, scene.route)
+    director = Director(site, scene.vehicle, start, scene.signals.lane, rng, TIMINGS[version])
     placed, warnings = _place(director, [hazard._replace(arc=hazard.arc + start) for hazard in hazards])
     tracks, script = director.finish(scene.tracks, placed, int(rng.integers(2**31)), 600)
     return replace(scene, road_map=_with_stop_signs(director), tracks=tracks, script=script, warnings=tuple(warnings))

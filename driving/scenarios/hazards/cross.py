@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from driving.geometry.cues import NOBODY
-from driving.scenarios.hazards.director import CYCLIST, KIOSK, PEDESTRIAN, VAN, Body, Director
+from driving.scenarios.hazards.director import CYCLIST, KIOSK, PEDESTRIAN, VAN, Body, Director, length_of
 from driving.scenarios.hazards.hazard import Hazard
 from driving.scenarios.hazards.junctions import enter_junction
 
@@ -20,7 +20,9 @@ def _crosser(director: Director, body: Body, arc: float, left: float, speed: flo
         director.site.line(arc, left, -np.sign(left) * (np.pi / 2 - slant), abs(left) + _WIDTH / 2), claims=False
     )
     meets = arc + abs(left) * math.tan(slant) - director.vehicle.front
-    timing = {"release": meets - 3.0, "reaction": abs(left) / math.cos(slant) / speed - 0.3}
+    metres, seconds = director.timing.crosser_lead
+    timing = {"release": meets - metres, "reaction": abs(left) / math.cos(slant) / speed + seconds}
+    director.waits += length_of(director.paths[path]) / speed
     director.actor(body, path, cruise=speed, heeds=NOBODY, agility=10.0, **timing)
     director.claim(director.site.along(arc - 30.0, arc + 5.0))
 

@@ -15,6 +15,7 @@ from driving.scene.script import Detour
 from driving.support.arrays import Array
 
 _SWERVE = 11.0  # m in which a standing car changes lane
+_FOLLOWING = 10.0  # s that the ego loses behind it, or beside oncoming cars
 
 
 def _pull_out(director: Director, arc: float, left: float, reaction: float) -> None:
@@ -22,7 +23,9 @@ def _pull_out(director: Director, arc: float, left: float, reaction: float) -> N
     path = director.path(site.along(arc, arc + 120.0, ([arc, arc + _SWERVE], [left, 0.0])))
     director.claim(site.along(arc - 50.0, arc))
     timing = {"release": arc - director.vehicle.front - 3.0, "reaction": reaction, "slow_until": 35.0}
-    director.actor(CAR, path, cruise=site.speed(arc), heeds=NOBODY, agility=4.0, **timing)
+    pace = director.timing.cut_in_pace
+    director.actor(CAR, path, cruise=site.speed(arc), heeds=NOBODY, agility=4.0, pace=pace, **timing)
+    director.waits += _FOLLOWING
 
 
 def from_parking(director: Director, hazard: Hazard) -> None:
@@ -73,7 +76,9 @@ def from_ramp(director: Director, hazard: Hazard) -> None:
     meets = arc + 10.0 - director.vehicle.front - 5.0  # the ego arc at which it is in the lane, just ahead
     reaction = (joins + 10.0 - start) / (0.45 * speed) + 2.0
     timing = {"release": meets, "reaction": reaction, "slow_until": joins + 45.0, "aim": joins + 10.0, "aim_ego": meets}
-    director.actor(CAR, director.path(path), cruise=speed, start=start, heeds=NOBODY, agility=5.0, **timing)
+    pace = director.timing.cut_in_pace
+    director.actor(CAR, director.path(path), cruise=speed, start=start, heeds=NOBODY, agility=5.0, pace=pace, **timing)
+    director.waits += _FOLLOWING
 
 
 def invading(director: Director, hazard: Hazard) -> None:
@@ -95,4 +100,5 @@ def invading(director: Director, hazard: Hazard) -> None:
         director.actor(
             CAR, path, cruise=speed, speed=speed, start=start, period=int(1900 / speed), heeds=NOBODY, agility=3.0
         )
+    director.waits += _FOLLOWING
     director.detour(begin - 8.0, end + 8.0, -0.8 * float(np.sign(left)), Detour.KEEP_ASIDE)

@@ -8,7 +8,7 @@ from driving.scenarios.hazards.director import Director
 from driving.scene.tracks import Signals, SignalState
 
 _GREEN, _YELLOW, _CLEARING = 100, 30, 20  # steps
-_LONGEST_CYCLE = 600  # so that no wait counts as being blocked
+LONGEST_CYCLE = 600  # steps, so that no wait counts as being blocked
 
 
 def signal_cycles(director: Director, history: int, steps: int) -> Signals:
@@ -22,7 +22,7 @@ def signal_cycles(director: Director, history: int, steps: int) -> Signals:
             approaches += [heading] * (phase == len(approaches))
             phases.append(phase)
         count = max(len(approaches), 2)
-        length = min(_GREEN + _YELLOW + _CLEARING, _LONGEST_CYCLE // count)
+        length = min(_GREEN + _YELLOW + _CLEARING, LONGEST_CYCLE // count)
         green = max(length - _YELLOW - _CLEARING, 1)
         cycle = np.full(count * length, SignalState.RED, np.int8)
         cycle[: green + _YELLOW], cycle[:green] = SignalState.YELLOW, SignalState.GREEN

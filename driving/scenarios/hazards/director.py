@@ -14,6 +14,7 @@ from driving.geometry.cues import FAR, GIVE_WAY, NOBODY, Cue, Stop
 from driving.geometry.polylines import arc_lengths
 from driving.geometry.vehicle import Vehicle
 from driving.scenarios.hazards.site import Site
+from driving.scenarios.hazards.timing import Timing
 from driving.scene.crossings import crossings, lane_starts
 from driving.scene.script import Detour, Script
 from driving.scene.tracks import AgentKind, Tracks
@@ -44,7 +45,11 @@ class NoRoomError(Exception):
 class Director:
     """Actors exist between two ego arcs, `window`, which the caller sets before it adds them."""
 
-    def __init__(self, site: Site, vehicle: Vehicle, start: float, signalled: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, site: Site, vehicle: Vehicle, start: float, signalled: Array, rng: np.random.Generator, timing: Timing
+    ) -> None:
+        self.timing = timing
+        self.waits = 0.0  # s for which the hazards can hold up a careful driver
         self.start_speed = 0.0
         self.start = start  # the ego arc at which the scene begins
         self.site, self.vehicle, self.signalled, self.rng = site, vehicle, signalled, rng
@@ -114,11 +119,11 @@ class Director:
         margin = CAR.size[0] / 2 + 3.5  # well back, to leave room for those who turn in
         lines = crossings(points, self._signal_places)
         for arc, signal in lines:
-            self._stops.append((path, *Stop(arc - margin, signal)))
+            self._stops.append((path, *Stop(arc - margin, signal, self.timing.turn_steps)))
         for arc, index in crossings(points, self._mouths[0]):
             if all(abs(arc - line) > 3.0 for line, _ in lines):
                 x, y, radius = self._mouths[1][index]
-                self._stops.append((path, *Stop(arc - margin, GIVE_WAY, 0, x, y, radius)))
+                self._stops.append((path, *Stop(arc - margin, GIVE_WAY, self.timing.turn_steps, x, y, radius)))
                 lines.append((arc, -1))
 
     @cached_property

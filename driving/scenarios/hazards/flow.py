@@ -14,10 +14,14 @@ from driving.scenarios.hazards.hazard import Hazard
 from driving.scenarios.hazards.junctions import enter_junction, hold_green
 from driving.scenarios.hazards.site import Meeting, Site
 from driving.support.arrays import Array
+from driving.support.errors import InputError
 
 _PLATOON = 14.0  # s of close traffic, after which a stream has an opening
 _MERGED = 4.0  # m from where two lanes first touch to where a merging car is in the way
 _NOTICE = 70.0  # m before the meeting, at which a stream starts
+_TIMED_PLACE = 2.0  # s of an opening that the timed vehicle may take
+_LONGEST_CYCLE_PATH = 5000.0  # m
+_LONGEST_WAIT = 50.0  # s: a stream pauses for an ego that has stood for 35, and then has to pass
 
 
 def stream(
@@ -40,14 +44,20 @@ def stream(
     if aims:  # one member is due when a driver who does not slow down would be
         due = meeting.arc - speed * director.time_to(meeting.route_arc)
         starts -= starts[starts >= due].min(initial=starts[0]) - due
+    timed = aims and director.timing.timed_vehicle
+    opening += _TIMED_PLACE * timed
     period = max(starts[0] - starts[-1] + opening * speed, length_of(meeting.path) + 2 * speed) / speed / DT
     beyond = _MERGED * meeting.joins
     aim = {"aim": meeting.arc + beyond, "aim_ego": meeting.route_arc + beyond - director.vehicle.centre_offset}
-    aim = aim if aims else {}
+    aim = {**aim, "insists_above": director.timing.insists_above} if aims else {}
+    settings = {"cruise": speed, "speed": speed, "agility": 3.0, "heeds": IN_ITS_WAY, **aim}
     for start in starts:
         member = body or (VAN if rng.random() < 0.15 else CAR)
-        settings = {"cruise": speed, "speed": speed, "start": start, "period": int(period), "agility": 3.0, **aim}
-        director.actor(member, path, heeds=IN_ITS_WAY, **settings)
+        director.actor(member, path, start=start, period=int(period), **settings)
+    if timed:  # for an ego so slow that the platoon has passed; it comes only once
+        last = min(starts[-1], 0.0) - speed
+        director.actor(body or CAR, path, start=last, notice=aim["aim"] / speed, **settings)
+    director.waits += _LONGEST_WAIT
 
 
 def _between(site: Site, start: Array, end: Array) -> Array | None:
@@ -78,6 +88,10 @@ def _given_path(site: Site, hazard: Hazard, cycles: bool) -> Array | None:
     if start is None or end is None or math.dist(start[:2], end[:2]) < 1.0:
         return None
     if cycles:  # cycle paths are seldom in the map
+        if math.dist(start, end) > _LONGEST_CYCLE_PATH:
+            raise InputError(
+                f"{hazard.type}: start_actor_flow and end_actor_flow must be at most {_LONGEST_CYCLE_PATH:g} m apart"
+            )
         return np.array([start + (start - end) * 25.0 / math.dist(start, end), end + (end - start) * 0.3])
     return _between(site, start, end)
 
@@ -125,8 +139,10 @@ def runner(director: Director, hazard: Hazard) -> None:
     passage = enter_junction(director, hazard)
     meeting = choose(director.site.conflicts(passage), (str(hazard.parameters.get("direction", "right")),), False)
     run_up, speed, agility = min(meeting.arc, 24.0), 14.0, 8.0
-    reaction = math.sqrt(2 * run_up / agility) - 0.7
+    metres, seconds = director.timing.runner_lead
+    reaction = math.sqrt(2 * run_up / agility) + seconds
+    director.waits += 5.0
     ego_arc = meeting.route_arc - director.vehicle.centre_offset
-    timing = {"release": ego_arc - 7.0, "reaction": reaction, "aim": meeting.arc, "aim_ego": ego_arc}
+    timing = {"release": ego_arc - metres, "reaction": reaction, "aim": meeting.arc, "aim_ego": ego_arc}
     path = director.path(meeting.path)
     director.actor(VAN, path, cruise=speed, start=meeting.arc - run_up, heeds=NOBODY, agility=agility, **timing)

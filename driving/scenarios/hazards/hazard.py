@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
+_FURTHEST = 1e7  # m
 # What each parameter must be: the least and greatest number, or a kind.
 RANGES: dict[str, Any] = {
     "distance": (0.0, 1000.0),
@@ -42,8 +43,10 @@ class Hazard(NamedTuple):
         value = self.parameters.get(name, (low, high))
         ends = list(value) if isinstance(value, (list, tuple)) else [value, value]
         least, most = RANGES[name]
-        if len(ends) != 2 or not all(_is_number(end) and least <= end <= most for end in ends):
-            raise InputError(f"{self.type}: {name} must be a number or two from {least:g} to {most:g}, not {value!r}")
+        if len(ends) != 2 or not all(is_number(end) and least <= end <= most for end in ends):
+            raise InputError(
+                f"{self.type}: {name} must be a number or two from {least:g} to {most:g}, not {shown(value)}"
+            )
         return float(min(ends)), float(max(ends))
 
     def draw(self, rng: np.random.Generator, name: str, low: float, high: float) -> float:
@@ -52,11 +55,25 @@ class Hazard(NamedTuple):
     def point(self, name: str) -> Array | None:
         value = self.parameters.get(name)
         if value is not None and not (
-            isinstance(value, (list, tuple)) and len(value) == 3 and all(map(_is_number, value))
+            isinstance(value, (list, tuple)) and len(value) == 3 and all(map(is_number, value))
         ):
-            raise InputError(f"{self.type}: {name} must be a point of x, y and z, not {value!r}")
+            raise InputError(
+                f"{self.type}: {name} must be a point of x, y and z within {_FURTHEST:,.0f} m, not {shown(value)}"
+            )
         return None if value is None else np.array(value, float)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value) and abs(value) < 1e7
+def is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and abs(value) < _FURTHEST
+
+
+class _ShortRepr(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        return repr(x) if abs(x) < 10**20 else "a number of over 20 digits"  # Python refuses to print the longest
+
+
+def shown(value: Any) -> str:
+    """A value from a file, cut to fit in a message."""
+    short = _ShortRepr()
+    short.maxstring = 80
+    return short.repr(value)

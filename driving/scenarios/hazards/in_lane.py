@@ -17,8 +17,9 @@ def hard_brake(director: Director, hazard: Hazard) -> None:
     appear = max(arc - 30.0, director.start)
     director.window = appear - 1.0, arc + 220.0
     path, speed = director.path(site.along(appear + 20.0, arc + 200.0)), 0.85 * site.speed(arc)
+    director.waits += 15.0
     for start in (0.0, 16.0):
-        timing = {"pause": max(arc, appear + 25.0), "delay": 100}
+        timing = {"pause": max(arc, appear + 25.0), "delay": 100, "pace": director.timing.leader_pace}
         director.actor(
             CAR, path, cruise=speed, speed=speed * (appear > director.start), start=start, heeds=IN_ITS_WAY, **timing
         )
@@ -43,6 +44,7 @@ def emergency(director: Director, hazard: Hazard) -> None:
     speed = site.speed(arc)
     cue = director.actor(EMERGENCY_VEHICLE, path, cruise=speed + 7.0, speed=speed, heeds=IN_ITS_WAY, agility=4.0)
     director.emergency(arc, end, cue)
+    director.waits += 15.0
     if side.oncoming:
         director.spans["two_way"].append((arc, end + 30.0))
     director.detour(arc + 16.0, end, side.left, Detour.MAKE_WAY, cue)

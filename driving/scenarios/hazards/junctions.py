@@ -30,6 +30,12 @@ def hold_green(director: Director, passage: Passage) -> None:
     director.spans["holds"] += [(*span, signal, SignalState.RED) for signal in others]
 
 
+def waits_for_a_cycle(director: Director, passage: Passage) -> bool:
+    """Whether the ego meets a signal that no hazard sets."""
+    held = {signal for _, _, signal, _ in director.spans["holds"]} | set(director.red_until)
+    return not held.issuperset(_signals_at(director, passage)[0])
+
+
 def enter_junction(director: Director, hazard: Hazard, green: bool = True) -> Passage:
     """The junction that a hazard plays in."""
     passage = director.site.next_passage(hazard.arc)
@@ -46,12 +52,13 @@ def green_light(director: Director, hazard: Hazard) -> None:
 
 
 def red_light(director: Director, hazard: Hazard) -> None:
-    """Red until some 5 s after the ego can be at the line."""
+    """Red until well after the ego can be at the line."""
     passage = enter_junction(director, hazard, green=False)
     ours, others = _signals_at(director, passage)
     if not ours:
         raise NoRoomError("its junction has no signal")
-    seconds = 7.0 + (passage.enter - director.start) / (0.7 * director.site.speed(passage.enter))
+    seconds = director.timing.red_wait + (passage.enter - director.start) / (0.7 * director.site.speed(passage.enter))
+    director.waits += director.timing.red_wait
     director.red_until.update(dict.fromkeys(ours, int(seconds / DT)))
     director.spans["holds"] += [
         (passage.enter - 80.0, passage.leave + 10.0, other, SignalState.RED) for other in others
@@ -61,6 +68,7 @@ def red_light(director: Director, hazard: Hazard) -> None:
 def stop_sign(director: Director, hazard: Hazard) -> None:
     """CARLA places some signs that its map files lack, so one is added if need be."""
     passage = enter_junction(director, hazard)
+    director.waits += 5.0
     approach = director.site.along(passage.enter - 20.0, passage.enter + 5.0)
     if not crossings(approach, *stop_sign_places(director.site.road_map)):
         director.stop_signs.append(passage.enter - 1.0)

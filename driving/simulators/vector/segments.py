@@ -53,6 +53,7 @@ def _make(road_map: RoadMap) -> Segments:
     edges, crosswalks = shapely.get_rings(shapely.get_parts(road)), shapely.get_exterior_ring(areas[crossing])
     stop_lines = [shapely.LineString(line[:, :2]) for line in road_map.stop_lines]
     lines = np.array([*lane_index(lanes).lines, *edges, *crosswalks, *stop_lines], object)
+    lines[~(shapely.length(lines) > 0)] = None  # a line of no length has no segment, and GEOS refuses to split it
     kinds = np.concatenate(
         [
             np.where(lanes.in_junction, JUNCTION_LANE_CENTRE, LANE_CENTRE),
