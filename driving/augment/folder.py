@@ -9,13 +9,14 @@ import contextlib
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from driving.support.dependencies import ChangedError, Dependencies, changed_keys
 from driving.support.errors import InputError
 from driving.support.files import (
-    LOCK_FILE,
     Journal,
     read_journal,
     read_json,
@@ -23,9 +24,11 @@ from driving.support.files import (
     write_atomically,
     write_json,
 )
+from driving.support.replacing import Staging
 
 FORMAT = 1
 MARKER, JOURNAL = "_driving-dataset.json", "_journal.jsonl"
+DEPENDENCIES, WHAT = "_dependencies.jsonl", "a dataset"
 CARD, SHEET = "_README.md", "_contact_sheet.png"
 TRAIN, VALIDATION = SPLITS = ("train", "validation")
 _NEEDED = {"horizon", "rate", "cameras", "image_history"}  # of the config, to read the shards
@@ -65,21 +68,21 @@ def _is_shard(name: str) -> bool:
 
 
 class DatasetWriter:
-    """What the folder holds stays untouched until `begin`. `stamps` has each scene's, by id."""
+    """What the folder holds stays untouched until a scene has given rows. `stamps` has each scene's, by id."""
 
     def __init__(self, folder: Path, config: Mapping[str, Any], stamps: Mapping[str, str], overwrite: bool) -> None:
         self._folder, self._config, self._stamps = folder, config, stamps
         self._journal: Journal | None = None
-        self._open: dict[str, dict[str, int]] = {}  # the shards of scenes that have not finished
+        self._staging = Staging(folder)
+        self._open: dict[str, dict[str, int]] = {}  # the shards of scenes that have not finished, which are staged
         self.entries = finished_scenes(folder) if (folder / MARKER).exists() and not overwrite else {}
+        self._replaces = not self.entries
+        self.dependencies = Dependencies(folder / DEPENDENCIES if self.entries else None)
         if self.entries:
-            stored = read_header(folder)["config"]
-            changed = [key for key in {**stored, **config} if stored.get(key) != config.get(key)]
-            if any(stamps.get(scene_id) != entry["stamp"] for scene_id, entry in self.entries.items()):
-                changed.append("its scenes' files")
-            if changed:
-                fix = "Use a new --out, or add --overwrite."
-                raise InputError(f"{folder} holds a dataset that differs in {', '.join(changed)}. {fix}")
+            changes = changed_keys(read_header(folder)["config"], config)
+            changes += ["its scenes' files"] * any(stamps.get(key) != one["stamp"] for key, one in self.entries.items())
+            if changes := changes or self.dependencies.changed():
+                raise ChangedError(folder, WHAT, changes)
         self.entries = {scene_id: entry for scene_id, entry in self.entries.items() if self._is_intact(entry)}
 
     def _is_intact(self, entry: Mapping[str, Any]) -> bool:
@@ -91,11 +94,15 @@ class DatasetWriter:
         if self._journal is not None:
             return
         folder = self._folder
-        if (folder / JOURNAL).exists():  # before the marker, so that old entries never stand under new settings
-            write_atomically(folder / JOURNAL, "".join(json.dumps(entry) + "\n" for entry in self.entries.values()))
+        if self._replaces:  # before the marker, so that old entries never stand under new settings
+            for name in (JOURNAL, DEPENDENCIES):
+                (folder / name).unlink(missing_ok=True)
         write_json(folder / MARKER, {"format": FORMAT, "config": self._config})
         for name in (CARD, SHEET):
             (folder / name).unlink(missing_ok=True)
+        if "planner" in self._config:
+            self.dependencies.keep_in(folder / DEPENDENCIES)
+        write_atomically(folder / JOURNAL, "".join(json.dumps(entry) + "\n" for entry in self.entries.values()))
         kept = {folder / name for entry in self.entries.values() for name in entry["shards"]}
         for path in [*folder.glob(".*.tmp"), *(path for split in SPLITS for path in (folder / split).glob("*"))]:
             if _OURS.fullmatch(path.name) and path not in kept:
@@ -105,19 +112,26 @@ class DatasetWriter:
     def add(self, scene_id: str, split: str, shard: bytes) -> None:
         shards = self._open.setdefault(scene_id, {})
         name = f"{split}/{hashlib.sha256(scene_id.encode()).hexdigest()[:20]}-{len(shards):04d}.parquet"
-        write_atomically(self._folder / name, shard)
+        write_atomically(self._staging.path / name, shard)
         shards[name] = len(shard)
 
     def commit(self, scene_id: str, counts: Mapping[str, Any]) -> None:
-        assert self._journal is not None
         entry = {"id": scene_id, "stamp": self._stamps[scene_id], "shards": self._open.get(scene_id, {}), **counts}
-        self._journal.append(entry)
+        if entry["shards"]:
+            self.begin()
+        for name in entry["shards"]:
+            (self._folder / name).parent.mkdir(exist_ok=True)
+            shutil.move(self._staging.path / name, self._folder / name)
+        if self._journal is not None:
+            self._journal.append(entry)
         self.entries[scene_id] = entry
         self._open.pop(scene_id, None)
 
     def drop(self, scene_id: str) -> None:
         for name in self._open.pop(scene_id, {}):
-            (self._folder / name).unlink(missing_ok=True)
+            (self._staging.path / name).unlink(missing_ok=True)
+            if self._journal is not None:  # a commit that failed may have moved it
+                (self._folder / name).unlink(missing_ok=True)
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         write_json(self._folder / MARKER, {"format": FORMAT, "config": self._config, "summary": summary})
@@ -126,19 +140,11 @@ class DatasetWriter:
         """Leaves only the shards of finished scenes."""
         for scene_id in list(self._open):
             self.drop(scene_id)
-        if self._journal is not None:
-            with contextlib.suppress(OSError):  # a full disk has been reported by `commit`
+        self._staging.discard()
+        with contextlib.suppress(OSError):  # a full disk has been reported by `commit`
+            self.dependencies.close()
+            if self._journal is not None:
                 self._journal.close()
-            for name in () if self.entries else (JOURNAL, MARKER):
-                (self._folder / name).unlink(missing_ok=True)
         for split in SPLITS:
             with contextlib.suppress(OSError):
                 (self._folder / split).rmdir()
-
-
-def remove_if_empty(folder: Path) -> None:
-    """For a folder that was made for work which could not start."""
-    with contextlib.suppress(OSError):
-        if [path.name for path in folder.iterdir()] == [LOCK_FILE]:
-            (folder / LOCK_FILE).unlink()
-            folder.rmdir()

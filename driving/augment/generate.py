@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import math
 import os
@@ -10,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from driving import __version__
 from driving.augment import folder as files
@@ -26,18 +27,22 @@ from driving.logs.rigs import load_rig
 from driving.models.traffic_files import traffic_config
 from driving.planners.loading import fingerprint
 from driving.planners.remote import find_python
+from driving.planners.tracked import can_change, named_files, stored_arguments
 from driving.rasterizer.splats.splat import splat_config
-from driving.scenarios.listing import Sources, absolute_names, list_scenes, nothing_to_run
+from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loading import as_scene_objects
+from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import Problem
 from driving.scene.camera import View, checked_views
 from driving.scene.files import scene_hash
 from driving.scene.scene import Scene
 from driving.support.cluster.connection import Cluster
+from driving.support.dependencies import ANSWERS, ChangedError, answers_differ, our_code
 from driving.support.errors import InputError
 from driving.support.files import PathLike, claim_folder, write_atomically
 from driving.support.pool import Message, run_here, run_in_workers
 from driving.support.progress import Progress
+from driving.support.replacing import remove_if_empty
 
 
 def augment_scenes(
@@ -88,6 +93,7 @@ def augment_scenes(
     count, folder, objects = worker_count(workers), Path(out).expanduser(), as_scene_objects(scenes)
     config = {
         "version": __version__,
+        "driving_code": our_code(),
         "scenes": [scene.id for scene in objects] or absolute_names(scenes),  # type: ignore[arg-type]
         "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
         "only": only,
@@ -107,23 +113,27 @@ def augment_scenes(
         cluster = stack.enter_context(cluster_at(ray, workers, ray_gpus, planner))
         stack.enter_context(claim_folder(folder, files.MARKER, "a dataset"))
         if is_new:
-            stack.callback(files.remove_if_empty, folder)
+            stack.callback(remove_if_empty, folder)
         sources: Sequence[Any] = objects
         problems: list[Problem] = []
         if not objects:
             listing = list_scenes(scenes, only=only, limit=limit, seed=seed, maps=maps, progress=progress)  # type: ignore[arg-type]
             sources, problems = listing.refs, listing.problems
-        stamps = {source.id: scene_hash(source) if objects else source.stamp for source in sources}
+        stamps = {source.id: scene_hash(source) if objects else source.revision for source in sources}
         writer = stack.enter_context(contextlib.closing(files.DatasetWriter(folder, config, stamps, overwrite)))
+        if isinstance(planner, str):
+            writer.dependencies.add(named_files(planner, recipe.planner_args))
+        start = functools.partial(_start, recipe, count=count, cluster=cluster, maps=config["maps"])
+        if can_change(planner, recipe.planner_args) and _planner_has_changed(writer.entries, sources, start):
+            raise ChangedError(folder, files.WHAT, [ANSWERS])
         tasks = deque(source for source in sources if source.id not in writer.entries)
         with Progress("Augmenting", len(sources), len(writer.entries), visible=progress) as bar:
             if writer.entries:
                 bar.say(f"{len(writer.entries)} scenes are already in {folder} (--overwrite makes them again)")
-            problems += _fill(writer, _start(recipe, tasks, count, cluster, config["maps"]), bar)
+            problems += _fill(writer, start(tasks), bar)
         entries = [entry for _, entry in sorted(writer.entries.items())]
         summary = summarise(entries, settings.mix, problems)
         if not summary["rows"]:
-            writer.entries.clear()
             raise nothing_to_run(problems) if not entries else InputError(_NO_ROWS)
         writer.begin()
         write_atomically(folder / files.SHEET, contact_sheet(folder, entries))
@@ -153,7 +163,8 @@ def _describe_planner(recipe: Recipe) -> dict[str, Any]:
     return {
         "planner": planner if named else getattr(planner, "__name__", type(planner).__name__),
         "planner_code": fingerprint(planner) if named else os.urandom(16).hex(),
-        "planner_args": recipe.planner_args,
+        "planner_args": stored_arguments(recipe.planner_args),
+        **({"planner_python": recipe.planner_python} if recipe.planner_python else {}),
     }
 
 
@@ -171,6 +182,22 @@ def _start(
     return run_here(Augmenter, [recipe], tasks)
 
 
+def _planner_has_changed(
+    entries: Mapping[str, Mapping[str, Any]], sources: Sequence[Any], start: Callable[[deque[Any]], Iterator[Message]]
+) -> bool:
+    """Makes the first finished scene again, in a new worker. That shows what no file does."""
+    if not entries:
+        return False
+    entry = next(iter(entries.values()))
+    source = next(source for source in sources if source.id == entry["id"])
+
+    def answer_again() -> Sequence[float]:
+        with contextlib.closing(start(deque([source]))) as messages:  # type: ignore[type-var]
+            return next((content["answers"] for _, kind, content in messages if kind == "done"), [-1.0])
+
+    return answers_differ(entry["answers"], answer_again)
+
+
 def _fill(writer: files.DatasetWriter, messages: Iterator[Message], bar: Progress) -> list[Problem]:
     problems: dict[str, Problem] = {}
     rows = sum(sum(entry["rows"].values()) for entry in writer.entries.values())
@@ -179,8 +206,8 @@ def _fill(writer: files.DatasetWriter, messages: Iterator[Message], bar: Progres
             for source, kind, content in messages:
                 if kind == "status":
                     bar.update(status=content)
-                elif kind == "ready":
-                    writer.begin()
+                elif kind == "files":
+                    writer.dependencies.add(*content)
                 elif source is None:
                     raise InputError(f"a worker {content} as it started. Check that --planner can be made on its own.")
                 elif source.id in writer.entries or source.id in problems:  # its worker was lost after its last word

@@ -25,8 +25,8 @@ from driving.augment.takeover import takeover_rows
 from driving.eval.runner import report_compiling
 from driving.eval.spreading import NodeLoader
 from driving.geometry.poses import DT
-from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
-from driving.planners.loading import load_planner
+from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.planners.tracked import TrackedPlanner
 from driving.scenarios.loading import Loader
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.scene import Scene
@@ -92,7 +92,7 @@ class SceneRows:
 
 
 class Augmenter:
-    """Sends "ready" once. For each scene it sends its "shard"s, as a split and Parquet bytes, and then "done" with
+    """For each scene it sends its "shard"s, as a split and Parquet bytes, and then "done" with
     its counts, or a "problem"."""
 
     def __init__(self, link: Link, recipe: Recipe, on_node: bool = False) -> None:
@@ -101,14 +101,15 @@ class Augmenter:
         report_compiling(link)
         self._planner = None
         if recipe.planner is not None:
-            with link.limit(LOAD_TIMEOUT):
-                planner = load_planner(recipe.planner, recipe.planner_args, recipe.planner_python)
-            self._planner = GuardedPlanner(planner, link, recipe.plan_timeout)
+            self._planner = TrackedPlanner(
+                link, recipe.planner, recipe.planner_args, recipe.planner_python, recipe.plan_timeout
+            )
             if self._planner.is_agent:
                 raise InputError("a leaderboard agent cannot be rewound for takeovers. Give --planner a planner.")
-        link.send("ready")
 
     def __call__(self, source: SceneRef | Scene) -> None:
+        if self._planner is not None:
+            self._planner.restart_counts()
         try:
             scene = source if isinstance(source, Scene) else self._loader.load(source)
             rows, split = (
@@ -125,7 +126,8 @@ class Augmenter:
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             self._link.send("problem", Problem.of(source.id, error))
         else:
-            self._link.send("done", {"log": scene.log, "split": split, **rows.counts()})
+            answers = {} if self._planner is None else {"answers": self._planner.sums}
+            self._link.send("done", {"log": scene.log, "split": split, **rows.counts(), **answers})
 
     def _batches(self, rows: SceneRows, labels: Mapping[str, str], origin: Origin) -> Iterator[pa.RecordBatch]:
         size, done = min(max(_BATCH_PIXELS // max(self._pictures.row_pixels, 1), 1), _BATCH_ROWS), 0

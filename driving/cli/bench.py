@@ -37,14 +37,7 @@ def bench(
     ] = None,
     splat: options.Splat = None,
     maps: options.Maps = None,
-    rules: Annotated[
-        Optional[str],
-        Option(
-            help="The rule set for route files.",
-            show_default="told from the files",
-            metavar="lb1|lb2.0|lb2.1|bench2drive",
-        ),
-    ] = None,
+    rules: options.Rules = None,
     suite_version: Annotated[
         int, Option(help="The version of our hazards, and of Driving Score on logs and suites.", metavar="N")
     ] = SUITE_VERSION,

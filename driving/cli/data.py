@@ -40,7 +40,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """List logs or scenes, with their sizes and problems."""
-    rows = driving.info(scenes or "demo", other_egos=other_egos, limit=limit, seed=seed, maps=maps, progress=True)
+    rows = driving.info(scenes or "suite:demo", other_egos=other_egos, limit=limit, seed=seed, maps=maps, progress=True)
     if as_json:
         print(json.dumps({"sources": rows}))
     else:
@@ -63,7 +63,7 @@ def convert(
 ) -> None:
     """Write a memory-mapped store of scenes, prepared for the scorer."""
     done = driving.convert(
-        scenes or "demo",
+        scenes or "suite:demo",
         out,
         other_egos=other_egos,
         only=only,

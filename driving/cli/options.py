@@ -29,6 +29,12 @@ Maps = Annotated[
     Optional[str],
     Option(help="The folder of nuPlan's maps, or of the OpenDRIVE towns that route files name.", metavar="DIR"),
 ]
+Rules = Annotated[
+    Optional[str],
+    Option(
+        help="The rule set for route files.", show_default="told from the files", metavar="lb1|lb2.0|lb2.1|bench2drive"
+    ),
+]
 Seed = Annotated[int, Option(min=0, help="Seeds generated scenes and the planner.", metavar="N")]
 Limit = Annotated[Optional[int], Option(min=1, help="Take the first N scenes. demo and train generate N.", metavar="N")]
 Only = Annotated[
@@ -58,7 +64,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out holds
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def usual_scenes(splat: Optional[str], otherwise: str = "demo") -> str:
+def usual_scenes(splat: Optional[str], otherwise: str = "suite:demo") -> str:
     import driving
 
     return (splat and driving.load_splat(splat).log) or otherwise

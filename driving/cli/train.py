@@ -85,7 +85,7 @@ def train(
     semantics = {**options.pairs("--semantic", semantic, "view=camera"), **({"scorer": scorer} if scorer else {})}
     done = driving.train(
         algorithm,
-        scenes or options.usual_scenes(splat, "train"),
+        scenes or options.usual_scenes(splat, "suite:train"),
         out=out,
         init=init,
         network=network,
@@ -98,7 +98,7 @@ def train(
         settings=options.pairs("--set", setting, "learning_rate=1e-4"),
         steps=steps,
         minutes=minutes,
-        eval_scenes=eval_scenes or "hazards",
+        eval_scenes=eval_scenes or "suite:hazards",
         traffic=traffic,
         splat=splat,
         maps=maps,
@@ -119,7 +119,8 @@ def train(
     if done["evaluation"]:
         print("Last evaluation: " + ", ".join(f"{key} {value:.4g}" for key, value in done["evaluation"].items()))
     use = _USES.get(algorithm, "bench val --planner")
-    print(f"Curves: {done['folder']}/report.html\nNext: driving {use} {options.quoted(done['folder'])}")
+    if not done["stopped"]:
+        print(f"Curves: {done['folder']}/report.html\nNext: driving {use} {options.quoted(done['folder'])}")
     options.finish(not done["stopped"])
 
 

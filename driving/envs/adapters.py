@@ -13,7 +13,7 @@ from driving.support.arrays import Array, checked
 from driving.support.plugins import require_extra
 
 
-def make_vec_env(num_envs: int, scenes: Any = "train", **options: Any) -> Any:
+def make_vec_env(num_envs: int, scenes: Any = "suite:train", **options: Any) -> Any:
     """A Stable-Baselines3 VecEnv with all rows in one simulator. The options are DriveEnv's."""
     require_extra("train", "make_vec_env", "stable_baselines3")
     from driving.envs.sb3 import DriveVecEnv

@@ -16,7 +16,7 @@ from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.splats.splat import load_splat
 from driving.rewards.reward import Reward, short_name
 from driving.rewards.semantic.watcher import Watcher
-from driving.scenarios.listing import Sources
+from driving.scenarios.names import Sources
 from driving.scenarios.stream import SceneStream, scene_sources
 from driving.scene.actions import Control
 from driving.scene.camera import BirdsEye, Camera, View
@@ -47,7 +47,7 @@ class Drives:
     def __init__(
         self,
         rows: int,
-        scenes: Sources | Sequence[Scene] = "train",
+        scenes: Sources | Sequence[Scene] = "suite:train",
         *,
         observation: str | Sequence[View] = "vector",
         preset: str = "default",
@@ -149,7 +149,7 @@ class Drives:
         now = measure(world)
         earned = self._reward.earn(now, self._memory)
         info = {f"reward_{short_name(name)}": values for name, values in earned.terms.items()}
-        info.update(collision=now.collision > 0, speed=now.speed, progress=now.progress)
+        info.update(collision=now.collision > 0, blameless=now.blameless > 0, speed=now.speed, progress=now.progress)
         rewards = earned.total
         if self._watcher:
             self._watcher.after(now, self._memory, controls, self._carla_frames())

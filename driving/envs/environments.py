@@ -28,7 +28,7 @@ class DriveEnv(gymnasium.Env):
 
     metadata = _METADATA
 
-    def __init__(self, scenes: Any = "train", *, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(self, scenes: Any = "suite:train", *, render_mode: str | None = None, **options: Any) -> None:
         self.render_mode, self._drives = checked_render_mode(render_mode), Drives(1, scenes, **options)
         self.observation_space, self.action_space = self._drives.senses.space, action_space()
         self.late_rewards = self._drives.late_rewards
@@ -59,7 +59,7 @@ class DriveVectorEnv(VectorEnv):
     metadata = {**_METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(
-        self, num_envs: int = 1, scenes: Any = "train", *, render_mode: str | None = None, **options: Any
+        self, num_envs: int = 1, scenes: Any = "suite:train", *, render_mode: str | None = None, **options: Any
     ) -> None:
         self.num_envs, self.render_mode = num_envs, checked_render_mode(render_mode)
         self._drives = Drives(num_envs, scenes, **options)

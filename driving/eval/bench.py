@@ -34,8 +34,9 @@ from driving.rasterizer.splats.splat import splat_config
 from driving.runs import folder as run_folder
 from driving.runs.journal import WHAT, RunJournal, default_folders
 from driving.runs.rollouts import file_stem
-from driving.scenarios.listing import Listing, Sources, absolute_names, list_scenes
+from driving.scenarios.listing import Listing, list_scenes
 from driving.scenarios.loading import as_scene_objects
+from driving.scenarios.names import Sources, absolute_names
 from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
 from driving.scene.versions import SUITE_VERSION
@@ -49,7 +50,7 @@ from driving.support.progress import Progress
 
 
 def bench(
-    scenes: Sources | Sequence[Scene] = "demo",
+    scenes: Sources | Sequence[Scene] = "suite:demo",
     planner: Any = "pdm-closed",
     *,
     mode: str = "closed-loop",
@@ -148,6 +149,7 @@ def bench(
         maps=maps,
         split=chosen,
         rules=rules,
+        mixed_rules=False,
         suite_version=suite_version,
         progress=progress,
     )

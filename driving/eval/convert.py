@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -14,15 +15,19 @@ from driving.eval.runner import report_compiling
 from driving.eval.spreading import NodeLoader, cluster_at, pack_work, run_scenes
 from driving.eval.tokens.scoring import facts_of, prepare_any
 from driving.metrics.pdm.prepare import PREPARED_VERSION
-from driving.scenarios.listing import Sources, absolute_names, list_scenes, nothing_to_run
+from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loading import Loader
+from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import Problem, SceneRef
+from driving.scenarios.selection import tags_of
 from driving.scene import store
 from driving.scene.moments import at_moment, moment_count
+from driving.support.dependencies import ChangedError, changed_keys
 from driving.support.errors import InputError, UnscorableError
 from driving.support.files import PathLike, claim_folder, read_journal, read_json
 from driving.support.pool import Message, run_in_workers
 from driving.support.progress import Progress
+from driving.support.replacing import Staging, remove_if_empty
 from driving.support.worker import Link
 
 
@@ -49,27 +54,28 @@ def convert(
         raise InputError(f"{folder} is among the scenes to convert. Give --out a folder outside them.")
     source = {"scenes": absolute_names(scenes), "other_egos": other_egos, "only": only, "limit": limit, "seed": seed}
     settings = {"prepared": PREPARED_VERSION, "source": source}
-    with cluster_at(ray, workers) as cluster, claim_folder(folder, store.MARKER, "a store"):
-        _make_room(folder, settings, {ref.id: ref.stamp for ref in listing.refs}, overwrite)
-        writer, complete = store.StoreWriter(folder, settings), False
-        of_tokens = all(ref.is_token for ref in listing.refs)
-        try:
-            done = {entry["id"] for entry in writer.entries}
-            tasks = deque(ref for ref in listing.refs if ref.id not in done)
-            ranks = {ref.id: rank for rank, ref in enumerate(listing.refs)}  # workers finish in any order
-            with Progress("Converting", len(listing.refs), len(done), visible=progress) as bar:
-                if cluster is None:
-                    messages = run_in_workers(_Converter, (), tasks, count)
-                else:
-                    parcel = pack_work(tasks, [None if maps is None else os.path.expanduser(maps)])[0]
-                    messages = run_scenes(cluster, _Converter, [True], parcel, tasks)
-                listing.problems += _fill(writer, messages, ranks, bar)
-            complete = bool(writer.entries)
-        finally:
-            failed = {problem.id: problem.reason for problem in listing.problems if problem.status == "failed"}
-            writer.close(complete, failed if of_tokens else None)
-    if not complete:
-        raise nothing_to_run(listing.problems)
+    is_new, ranks = not folder.exists(), {ref.id: rank for rank, ref in enumerate(listing.refs)}
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(cluster_at(ray, workers))
+        stack.enter_context(claim_folder(folder, store.MARKER, "a store"))
+        if is_new:
+            stack.callback(remove_if_empty, folder)
+        kept = [] if overwrite else _reusable(folder, settings, {ref.id: ref.revision for ref in listing.refs})
+        writer = stack.enter_context(contextlib.closing(_Writer(folder, settings, kept)))
+        done = {entry["id"] for entry in kept}
+        tasks = deque(ref for ref in listing.refs if ref.id not in done)
+        with Progress("Converting", len(listing.refs), len(done), visible=progress) as bar:
+            if cluster is None:
+                messages = run_in_workers(_Converter, (), tasks, count)
+            else:
+                parcel = pack_work(tasks, [None if maps is None else os.path.expanduser(maps)])[0]
+                messages = run_scenes(cluster, _Converter, [True], parcel, tasks)
+            listing.problems += _fill(writer, messages, ranks, bar)
+        if not writer.entries:
+            raise nothing_to_run(listing.problems)
+        ranks.update(listing.ranks)
+        failed = (problem for problem in listing.problems if problem.status == "failed")
+        writer.finish([store.Failure(ranks[problem.id], problem.id, problem.reason) for problem in failed])
     return {
         "scenes": sum("token" not in entry for entry in writer.entries),
         "one_shot_scenes": sum(len(entry["frames"]) for entry in writer.entries),
@@ -77,23 +83,57 @@ def convert(
     }
 
 
-def _make_room(folder: Path, settings: dict[str, Any], stamps: dict[str, str], overwrite: bool) -> None:
-    if not (folder / store.MARKER).exists():
-        return
-    if not overwrite and (entries := read_journal(folder / store.INDEX)[0]):
+def _reusable(folder: Path, settings: dict[str, Any], revisions: dict[str, str]) -> list[dict[str, Any]]:
+    """The entries of the store that the folder holds. Raises if it is of other scenes."""
+    entries = read_journal(folder / store.INDEX)[0] if (folder / store.MARKER).exists() else []
+    if entries:
         header = read_json(folder / store.MARKER)
-        same = all(header.get(key) == value for key, value in {"format": store.FORMAT, **settings}.items())
-        if same and all(stamps.get(entry["id"]) == entry["stamp"] for entry in entries):
-            return
-        raise InputError(f"{folder} is a store of other scenes or settings. Use a new --out, or add --overwrite.")
-    # Unlinked, not truncated: a scorer may have the old data mapped.
-    for name in (store.INDEX, store.DATA):
-        (folder / name).unlink(missing_ok=True)
+        changes = [
+            key for key in ("format", "prepared") if header.get(key) != {"format": store.FORMAT, **settings}[key]
+        ]
+        changes += changed_keys(header.get("source", {}), settings["source"])
+        changes += ["its scenes' files"] * any(revisions.get(entry["id"]) != entry["stamp"] for entry in entries)
+        if changes:
+            raise ChangedError(folder, "a store", changes)
+    return entries
 
 
-def _fill(
-    writer: store.StoreWriter, messages: Iterator[Message], ranks: dict[str, int], bar: Progress
-) -> list[Problem]:
+class _Writer:
+    """What the folder holds stays untouched until a scene has been stored. `entries` are those that it keeps."""
+
+    def __init__(self, folder: Path, settings: dict[str, Any], entries: list[dict[str, Any]]) -> None:
+        self._folder, self._settings, self.entries = folder, settings, entries
+        self._staging = Staging(folder)
+        self._store: store.StoreWriter | None = None
+
+    def add(self, entry: dict[str, Any], scene: bytes, road: bytes, frames: list[list[bytes]]) -> None:
+        if self._store is None:
+            self._store = store.StoreWriter(self._folder if self.entries else self._staging.path, self._settings)
+        put = self._store.put
+        spans = {"scene": put(scene), "map": put(road), "frames": [[put(blob) for blob in frame] for frame in frames]}
+        self._store.commit({**entry, **spans})
+        if not self.entries:
+            self._store.close(False)
+            # The old index goes first, so that it never describes the new data. A scorer keeps what it has mapped.
+            (self._folder / store.INDEX).unlink(missing_ok=True)
+            self._staging.promote(())
+            self._store = self._store.moved_to(self._folder)
+        self.entries = self._store.entries
+
+    def finish(self, failed: list[store.Failure]) -> None:
+        (self._store or store.StoreWriter(self._folder, self._settings)).close(True, failed)
+        self._store = None
+
+    def close(self) -> None:
+        try:
+            if self._store is not None:
+                self._store.close(False)
+        finally:
+            self._staging.discard()
+
+
+def _fill(writer: _Writer, messages: Iterator[Message], ranks: dict[str, int], bar: Progress) -> list[Problem]:
+    """Workers finish in any order, so each entry has its scene's rank."""
     problems, answered = [], set()
     with contextlib.closing(messages):  # type: ignore[type-var]
         for ref, kind, content in messages:
@@ -107,19 +147,8 @@ def _fill(
             answered.add(ref.id)
             if kind == "scene":
                 scene, road, moments, frames, extras = content
-                spans = {"scene": writer.put(scene), "map": writer.put(road)}
-                prepared = [[writer.put(blob) for blob in frame] for frame in frames]
-                writer.commit(
-                    {
-                        "id": ref.id,
-                        "rank": ranks[ref.id],
-                        "stamp": ref.stamp,
-                        "moments": moments,
-                        **spans,
-                        "frames": prepared,
-                        **extras,
-                    }
-                )
+                entry = {"id": ref.id, "rank": ranks[ref.id], "stamp": ref.revision, "moments": moments, **extras}
+                writer.add(entry, scene, road, frames)
             else:
                 problems.append(content if kind == "problem" else Problem(ref.id, "failed", f"its worker {content}"))
             bar.update(1)
@@ -146,5 +175,7 @@ class _Converter:
         except Exception as error:
             self._link.send("problem", Problem.of(ref.id, error))
         else:
-            extras = {} if scene.token is None else {"token": facts_of(scene)}
+            extras: dict[str, Any] = {} if scene.token is None else {"token": facts_of(scene)}
+            if tags := [*tags_of(scene), *filter(None, [json.loads(ref.settings).get("route")])]:
+                extras["tags"] = tags
             self._link.send("scene", (*store.scene_blobs(scene), moment_count(scene), frames, extras))

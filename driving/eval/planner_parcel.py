@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from driving.models.trust import require_trusted, trust
 from driving.planners.builtin import BUILT_IN
 from driving.planners.learned import checkpoint_of
 from driving.planners.saved import plans_file
@@ -23,7 +24,11 @@ def pack_planner(
     found = _Found()
     if isinstance(planner, str) and planner not in BUILT_IN:
         if (checkpoint := checkpoint_of(planner)) and ":" in (network := _network_of(checkpoint)):
-            arguments = {"network": network, **arguments}
+            if isinstance(arguments.get("network"), str):
+                trust(arguments["network"], trained=False)
+            else:  # a node takes it for named
+                require_trusted(network, checkpoint)
+                arguments = {**arguments, "network": network}
         planner = found.value(str(plans_file(planner) or checkpoint or planner))
     named = found.value(dict(arguments))
     return pack(found.files, found.perhaps, [*present, *found.folders]), planner, named

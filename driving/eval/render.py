@@ -20,8 +20,9 @@ from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.runs.folder import MARKER, read_results
 from driving.runs.rollouts import load_plan, load_rollout, logged_agents, rollout_path
-from driving.scenarios.listing import Sources, list_scenes, nothing_to_run, source_names
+from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loading import Loader
+from driving.scenarios.names import Sources, source_names
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.camera import MAX_SIDE, BirdsEye, Camera, View
 from driving.scene.rollout import Rollout
@@ -140,8 +141,9 @@ def _find_drive(scenes: Sources, steps: float, **choice: Any) -> _Drive:
     names = source_names(scenes)
     run = Path(names[0]).expanduser()
     config = read_results(run)["config"] if (run / MARKER).is_file() else None
+    names = [str(run.absolute())] if config else names
     one_shot = config is not None and config["mode"] == "one-shot"
-    listing = list_scenes(names[:1] if config else names, one_shot=one_shot, limit=None if config else 8, **choice)
+    listing = list_scenes(names, one_shot=one_shot, limit=None if config else 8, **choice)
     loader, problems = Loader(), []
     for ref in listing.refs:
         try:

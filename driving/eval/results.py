@@ -54,7 +54,7 @@ def assemble_results(
         **extras,
         "privileged": privileged,
         "image_sources": image_sources(entries),
-        "versions": versions_for(versions, entries),
+        "versions": versions_for(versions, entries, config.get("suite_version", 1)),
         "notes": notes + notes_on(config, entries, privileged),
         "scenes": entries,
     }

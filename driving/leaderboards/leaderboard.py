@@ -18,7 +18,7 @@ from driving.support.imports import importing
 from driving.support.plugins import require_extra
 
 if TYPE_CHECKING:
-    from driving.scenarios.listing import Sources
+    from driving.scenarios.names import Sources
 
 
 class Leaderboard:

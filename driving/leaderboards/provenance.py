@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 import os
@@ -18,6 +17,7 @@ from driving.planners.learned import weights_of
 from driving.planners.loading import fingerprint, source_file
 from driving.planners.saved import plans_file
 from driving.support.errors import InputError
+from driving.support.file_reads import file_hash
 from driving.support.files import PathLike
 from driving.support.secrets import SECRET_NAME, without_secrets
 
@@ -43,7 +43,7 @@ def describe_planner(planner: Any, arguments: Mapping[str, Any], checkpoint: Pat
         "commit": None if named and planner in BUILT_IN else _commit(file.parent if file else Path()),
         "code": None if own else code,
         "checkpoints": {
-            printable(key, LONGEST_TEXT): _file_hash(Path(path).expanduser()) for key, path in files.items()
+            printable(key, LONGEST_TEXT): file_hash(Path(path).expanduser()) for key, path in files.items()
         },
         "version": __version__,
     }
@@ -62,14 +62,6 @@ def _shown(value: Any) -> Any:
         return printable(value if isinstance(value, str) else json.dumps(value, default=repr), LONGEST_TEXT)
     except (TypeError, ValueError):
         return printable(repr(value), LONGEST_TEXT)
-
-
-def _file_hash(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _commit(folder: Path) -> str | None:

@@ -12,7 +12,7 @@ from driving.eval.options import check_options, usual_traffic
 from driving.eval.runner import MODES
 from driving.leaderboards.keys import digest_of
 from driving.models.traffic_files import RULES
-from driving.scenarios.listing import Sources, absolute_names
+from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.suites import SIZES
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError

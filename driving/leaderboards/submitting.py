@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Callable
+from typing import Any
 
 from sqlalchemy.engine import Connection as Transaction
 
@@ -13,7 +15,6 @@ from driving.eval.bench import bench
 from driving.leaderboards import recipes
 from driving.leaderboards.client.connection import Connection
 from driving.leaderboards.client.submission import submit_to_server
-from driving.leaderboards.keys import new_key
 from driving.leaderboards.making import BoardMaker, kept_of
 from driving.leaderboards.names import LONGEST_NAME, checked_name
 from driving.leaderboards.provenance import describe_planner
@@ -21,8 +22,8 @@ from driving.leaderboards.refusals import Conflict
 from driving.leaderboards.store import attempts, boards
 from driving.leaderboards.store.boards import Board
 from driving.leaderboards.store.database import Database
-from driving.leaderboards.store.standings import Standings, shown_attempt
-from driving.scenarios.listing import Sources
+from driving.leaderboards.store.standings import shown_attempt
+from driving.scenarios.names import Sources, as_stored
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
@@ -41,6 +42,7 @@ def submit(
     only: str | None = None,
     other_egos: bool = False,
     maps: PathLike | None = None,
+    rules: str | None = None,
     split: PathLike | None = None,
     openscene: PathLike | None = None,
     planner_args: Mapping[str, Any] | None = None,
@@ -70,11 +72,11 @@ def submit(
     about = describe_planner(planner, arguments, checkpoint)
     name = checked_name(about["planner"][:LONGEST_NAME] if name is None else name, "--name")
     choice = {"suite": suite, "mode": mode, "traffic": traffic, "images": images, "seed": seed, "limit": limit}
-    choice.update(only=only, other_egos=other_egos or None, maps=maps, split=split, openscene=openscene)
+    choice.update(only=only, other_egos=other_egos or None, maps=maps, rules=rules, split=split, openscene=openscene)
     wishes = {key: value for key, value in choice.items() if value is not None}
     running: dict[str, Any] = {"planner": planner, "planner_args": arguments, "planner_python": planner_python}
     running.update(gpus=gpus, workers=workers, batch_size=batch_size, plan_timeout=plan_timeout)
-    running.update(overwrite=overwrite, progress=progress)
+    running.update(overwrite=overwrite, progress=progress, _files=[] if checkpoint is None else [checkpoint])
     if server is not None:
         if out is not None or database is not None:
             raise InputError("with --server, the server keeps the results. Drop --out and --database.")
@@ -96,41 +98,74 @@ def _submit_here(
     wishes: Mapping[str, Any],
     running: Mapping[str, Any],
 ) -> dict[str, Any]:
-    maker, key = BoardMaker(database, running["workers"], running["ray"], running["progress"]), new_key()
-    with database.writing() as connection:
+    maker = BoardMaker(database, running["workers"], running["ray"], running["progress"])
+    with database.reading() as connection:
         board, settings = _likely_board(connection, board_name, wishes)
-        if board is not None:
-            attempts.open_attempt(connection, board, key, name, "local", about)
+    attempt = _LocalAttempt(database, name, about)
     try:
-        results, kept = bench(**settings, **running), None
+        scenes = as_stored(settings["scenes"])
+        results = bench(**{**settings, "scenes": scenes}, **running, _begun=functools.partial(attempt.begin, board))
+        kept = None
         # Unless the board was named, other scenes belong on another.
         with contextlib.suppress(*[Conflict] * (board_name is None)):
             kept = None if board is None else kept_of(database, board, results)
     except BaseException as error:
-        _end(database, key, attempts.forget if isinstance(error, InputError) else attempts.withdraw)
+        attempt.end(counts=not isinstance(error, InputError))
         raise
     if board is None or kept is None:
-        _end(database, key, attempts.forget)
+        attempt.end(counts=False)
         board = maker.find_or_make(settings)
         kept = kept_of(database, board, results)
-    with database.writing() as connection:
-        opened = attempts.attempt_with_key(connection, key)
-        number = opened.id if opened else attempts.open_attempt(connection, board, key, name, "local", about)
-        # A finished run folder that is submitted again has run nothing, and is no new attempt.
-        earlier = results["timing"]["plan_ms"] is None and _twin(connection, board, name, about, kept[0])
-        if earlier:
-            attempts.forget(connection, number)
-        else:
-            attempts.finish_attempt(connection, board, number, *kept)
+        attempt.begin(board, attempt.run)
+    number = attempt.finish(board, *kept)
     maker.add_baselines(board)
     with database.reading() as connection:
-        return {**shown_attempt(connection, earlier or number), "folder": results["folder"]}
+        return {**shown_attempt(connection, number), "folder": results["folder"]}
 
 
-def _end(database: Database, key: str, how: Callable[[Transaction, int], Any]) -> None:
-    with database.writing() as connection:
-        if attempt := attempts.attempt_with_key(connection, key):
-            how(connection, attempt.id)
+class _LocalAttempt:
+    """A run is one attempt on a board under a name, however often it is resumed or submitted."""
+
+    def __init__(self, database: Database, name: str, about: Mapping[str, Any]) -> None:
+        self._database, self._name, self._about = database, name, about
+        self._number: int | None = None
+        self._is_new, self.run = True, ""
+        self._finished: list[int] = []  # the run's entries; a scene that runs again can give it another
+
+    def begin(self, board: Board | None, run: str) -> None:
+        self.run, self._finished = run, []
+        if board is None:
+            return
+        with self._database.writing() as connection:
+            for count in itertools.count():
+                key = f"{board.secret} {run} {count} {self._name}"
+                found = attempts.attempt_with_key(connection, key)
+                if found is None or found.status in ("open", "abandoned"):
+                    break
+                self._finished += [found.id] * (found.status == "finished")
+            self._is_new = found is None
+            if found is None:
+                self._number = attempts.open_attempt(connection, board, key, self._name, "local", self._about)
+            else:
+                self._number = found.id
+                attempts.reopen(connection, found.id)
+
+    def end(self, counts: bool) -> None:
+        """Without a result. One that was begun earlier counts in any case."""
+        if self._number is not None:
+            with self._database.writing() as connection:
+                (attempts.forget if self._is_new and not counts else attempts.withdraw)(connection, self._number)
+        self._number = None
+
+    def finish(self, board: Board, results: Mapping[str, Any], replays: Sequence[Any]) -> int:
+        assert self._number is not None
+        with self._database.writing() as connection:
+            for number in self._finished:
+                if attempts.attempt_numbered(connection, number).figures.get("scores") == results["summary"]:
+                    attempts.forget(connection, self._number)
+                    return number
+            attempts.finish_attempt(connection, board, self._number, results, replays)
+        return self._number
 
 
 def _likely_board(
@@ -142,11 +177,3 @@ def _likely_board(
     board = boards.board_named(connection, name)
     recipes.require_agreement(board.described(), wishes)
     return board, board.settings
-
-
-def _twin(
-    connection: Transaction, board: Board, name: str, about: Mapping[str, Any], results: Mapping[str, Any]
-) -> int | None:
-    same = {"name": name, "origin": "local", "scores": results["summary"], **about}
-    entries = Standings(connection, board).entries(named=name)
-    return next((entry["id"] for entry in entries if all(entry[key] == same[key] for key in same)), None)

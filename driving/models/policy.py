@@ -16,6 +16,7 @@ from driving.models.devices import device_named
 from driving.models.files import POLICY, read_checkpoint, write_checkpoint
 from driving.models.flat import FlatNetwork
 from driving.models.networks import PADDED, CameraNetwork, VectorNetwork
+from driving.models.trust import require_trusted, trust
 from driving.scene.camera import SMALL_CAMERA, Camera
 from driving.scene.observation import FEATURE_SHAPES, Features
 from driving.support.arrays import Array
@@ -163,10 +164,12 @@ def load_policy(path: Path, network: Any = None, device: str = "cpu") -> Policy:
     config, weights = read_checkpoint(path, "policy")
     try:
         cameras, head = [Camera(**camera) for camera in config["cameras"]], str(config["head"])
-        network = str(config["network"]) if network is None else network
+        stored = str(config["network"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} has a damaged config ({one_line(error)}). Train it again.") from error
-    policy = make_policy(network, cameras, device)
+    if network is None:
+        require_trusted(stored, path)
+    policy = make_policy(stored if network is None else network, cameras, device)
     try:
         policy.network.load_state_dict(weights)
     except RuntimeError as error:
@@ -177,4 +180,6 @@ def load_policy(path: Path, network: Any = None, device: str = "cpu") -> Policy:
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise InputError(f"{path} holds weights that are not finite. Use another checkpoint.")
     policy.use_head(head)
+    if network is not None:
+        trust(policy.name, trained=False)
     return policy

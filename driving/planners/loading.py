@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import difflib
 import functools
-import hashlib
-import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +16,8 @@ from driving.planners.making import CONFIG_SUFFIXES, ENTRY_POINT, find_maker, is
 from driving.planners.remote import RemotePlanner
 from driving.planners.saved import SavedPlans, plans_file
 from driving.support.errors import InputError
-from driving.support.plugins import is_module_name
+from driving.support.file_reads import file_hash
+from driving.support.plugins import is_module_name, source_of
 
 _FORMS = (
     f"Use {', '.join(BUILT_IN)}, your own as file.py:NAME or module:NAME, a training run's folder, a leaderboard "
@@ -54,16 +52,13 @@ def fingerprint(spec: str) -> str | None:
     if spec in BUILT_IN:
         return None
     file = plans_file(spec) or checkpoint_of(spec) or source_file(spec)
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file else None
+    return file_hash(file) if file else None
 
 
 def source_file(spec: str) -> Path | None:
     """Of the user's own planner, if it can be found without running anything."""
     where, _ = _split(spec)
-    if isinstance(where, Path):
-        return where
-    files = (Path(entry, *where.split(".")).with_suffix(".py") for entry in [os.getcwd(), *sys.path])
-    return next((file for file in files if file.is_file()), None)
+    return where if isinstance(where, Path) else source_of(spec)
 
 
 def load_planner(spec: Any, arguments: Mapping[str, Any], python: str | None = None) -> Any:

@@ -12,8 +12,9 @@ from driving.logs.log import cuts
 from driving.logs.nuplan_map_files import MissingMapError
 from driving.logs.readers import READERS, open_recording
 from driving.scenarios.discovery import Source, discover
-from driving.scenarios.listing import Listing, Sources, list_scenes, nothing_to_run, source_names
+from driving.scenarios.listing import Listing, list_scenes, nothing_to_run
 from driving.scenarios.loading import Loader
+from driving.scenarios.names import Sources, check_limit, source_names
 from driving.scenarios.refs import Problem
 from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene, start_arc
@@ -23,7 +24,7 @@ from driving.support.progress import Progress
 
 
 def info(
-    scenes: Sources = "demo",
+    scenes: Sources = "suite:demo",
     *,
     other_egos: bool = False,
     limit: int | None = None,
@@ -33,8 +34,7 @@ def info(
 ) -> list[dict[str, Any]]:
     """Rows with `id`, `format`, `status` and `reason`, and for what could be read `seconds`, `ego_metres`, `agents`,
     `lanes`, `signals`, `scenes` and `one_shot_scenes`."""
-    if limit is not None and limit < 1:
-        raise InputError(f"--limit must be 1 or more, not {limit}")
+    check_limit(source_names(scenes), limit)
     rows = []
     with Progress("Reading", visible=progress) as bar:
         for row in islice(_rows(source_names(scenes), other_egos, limit, seed, maps), limit):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import fnmatch
 import itertools
 import json
-import os
 import random
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Union
+from typing import NamedTuple
 
 from driving.logs.log import cuts
 from driving.logs.navsim import metric_cache, openscene
@@ -19,40 +18,33 @@ from driving.logs.navsim.splits import Split
 from driving.logs.readers import READERS, open_recording
 from driving.runs.folder import read_results
 from driving.scenarios import demo
-from driving.scenarios.discovery import TOKEN_KINDS, Source, discover, locate
+from driving.scenarios.discovery import TOKEN_KINDS, Source, discover
 from driving.scenarios.hard_cases import SIZE, HardCases, hard_cases, worst_of
+from driving.scenarios.names import Sources, check_limit, is_unbounded, source_names
 from driving.scenarios.refs import STORED_TOKEN, Problem, SceneRef, Tagged, stamp_of
 from driving.scenarios.route_listing import list_routes, under_one_rule_set
 from driving.scenarios.scenario_files import read_scenario
+from driving.scenarios.selection import Selection, tags_of, types_in
 from driving.scenarios.suites import SIZES, TYPES, UNBOUNDED, suite_id
 from driving.scene.files import load_scene
 from driving.scene.moments import count_moments, moment_count
-from driving.scene.store import INDEX, Store
+from driving.scene.store import INDEX, Failure, Store
 from driving.scene.versions import SUITE_VERSION, require_suite_version
 from driving.support.errors import InputError, UnscorableError
 from driving.support.files import PathLike
 from driving.support.progress import Progress
 
-Sources = Union[PathLike, Sequence[PathLike]]
 DRAW = "draw-"  # begins the id of a hard case that was drawn anew
 _SAMPLES = 10
+_MOST_PASSED = 20_000  # of an endless suite's scenes in a row, after which --only is taken to match no more
+_ANY_SCENES: Sequence[str] = []  # the tags of a file that cannot be read, and may hold what --only asks for
 
 
 @dataclass
 class Listing:
     refs: list[SceneRef] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-
-
-def source_names(scenes: Sources) -> list[str]:
-    names = [scenes] if isinstance(scenes, (str, os.PathLike)) else list(scenes)
-    if not names or not all(isinstance(name, (str, os.PathLike)) for name in names):
-        raise InputError("scenes must be a suite's name or a path, a list of those, or a list of Scene objects")
-    return [os.fspath(name) for name in names]
-
-
-def absolute_names(scenes: Sources) -> list[str]:
-    return [name if name in SIZES else str(hard_cases(name) or locate(name)) for name in source_names(scenes)]
+    ranks: dict[str, int] = field(default_factory=dict)  # by a problem's id, how many scenes came before it
 
 
 def nothing_to_run(problems: Sequence[Problem]) -> InputError:
@@ -75,32 +67,31 @@ def list_scenes(
     maps: PathLike | None = None,
     split: Split | None = None,
     rules: str | None = None,
+    mixed_rules: bool = True,
     suite_version: int = SUITE_VERSION,
     progress: bool = False,
 ) -> Listing:
     """Raises InputError unless there is at least one scene to run."""
-    if limit is not None and limit < 1:
-        raise InputError(f"--limit must be 1 or more, not {limit}")
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
     require_suite_version(suite_version)
     listing, names = Listing(), source_names(scenes)
     origins: dict[str, str] = {}
     expected = None if split is None or split.tokens is None else dict.fromkeys(split.tokens)
-    limit = limit or (split.max_scenes if split else None)
+    limit = split.max_scenes if limit is None and split else limit
+    selection = Selection(only) if only else None
+    check_limit(names, limit)
     with Progress("Finding scenes", visible=progress) as bar:
         wishes = _Wishes(
             one_shot,
             other_egos,
-            None if only else limit,
+            limit,
             seed,
             None if maps is None else Path(maps).expanduser().absolute(),
             split or Split(),
             suite_version,
         )
-        for item, tags in _items(names, wishes):
-            if only and not _selects(only, item.id, tags):
-                continue
+        for item, _ in _chosen(names, wishes, selection, listing):
             if expected is not None and item.id not in expected:
                 continue
             if item.id in origins:
@@ -109,24 +100,28 @@ def list_scenes(
                 listing.problems.append(Problem(f"{item.id} (repeat {len(listing.problems) + 1})", "skipped", reason))
             elif isinstance(item, Problem):
                 listing.problems.append(item)
+                listing.ranks[item.id] = len(listing.refs)
                 origins[item.id] = "a log that cannot be used"
             else:
                 listing.refs.append(item)
                 origins[item.id] = item.path
                 bar.update(1)
-                if len(listing.refs) == limit:
-                    break
     if split is not None and not origins and not only:
         raise InputError(f"{', '.join(names)} has no token of this --split. Give the split's own cache or logs.")
     if expected is not None and len(listing.refs) != limit:
-        absent = (token for token in expected if token not in origins and (not only or _selects(only, token, ())))
+        absent = (
+            token for token in expected if token not in origins and (not selection or selection.selects(token, ()))
+        )
         listing.problems += [
             Problem(token, "failed", "--split has this token, and SCENES lacks it") for token in absent
         ]
     if not listing.refs and listing.problems:
         raise nothing_to_run(listing.problems)
-    if not listing.refs:
-        raise InputError(f"--only {only!r} matches no scene id in {', '.join(names)}. `driving data info` lists them.")
+    if not listing.refs or (selection and selection.unmatched):
+        patterns = ",".join(selection.unmatched) if selection and selection.unmatched else only
+        raise InputError(
+            f"--only {patterns!r} matches no scene id in {', '.join(names)}. `driving data info` lists them."
+        )
     _require_readable_cache([ref for ref in listing.refs if ref.kind == metric_cache.KIND])
     listing.refs = under_one_rule_set(listing.refs, rules)
     return listing
@@ -148,51 +143,60 @@ def _require_readable_cache(refs: Sequence[SceneRef]) -> None:
 class _Wishes(NamedTuple):
     one_shot: bool
     other_egos: bool
-    size: int | None  # of an unbounded suite
+    limit: int | None
     seed: int
     maps: Path | None
     split: Split
     version: int
 
 
-def _selects(only: str, scene_id: str, tags: Sequence[str]) -> bool:
-    """A route id or a type must match whole, so that `--only 17` is not route 1711, nor Accident AccidentTwoWays."""
-    names = [name.lower() for name in (scene_id, *tags)]
-    for pattern in (part.strip() for part in only.lower().split(",")):
-        whole = pattern in map(str.lower, TYPES) or (pattern.isdigit() and any(name.isdigit() for name in names))
-        if pattern and (
-            any(fnmatch.fnmatchcase(name, pattern) for name in names) or (not whole and pattern in names[0])
-        ):
-            return True
-    return False
-
-
-def _items(names: list[str], wishes: _Wishes) -> Iterator[Tagged]:
+def _chosen(names: list[str], wishes: _Wishes, selection: Selection | None, listing: Listing) -> Iterator[Tagged]:
+    """Until the listing is full, and on from there until each pattern has matched."""
+    routes: dict[str, int] = {}
     for name in names:
-        if name in SIZES:
-            yield from _of_suite(name, wishes)
+        passed = 0  # scenes in a row that were of no use
+        for item, tags in _items(name, wishes, routes):
+            wanted = selection is None or selection.selects(item.id, tags) or tags is _ANY_SCENES
+            if wanted and len(listing.refs) != wishes.limit:
+                count = len(listing.refs)
+                yield item, tags
+                passed *= len(listing.refs) == count
+            if len(listing.refs) == wishes.limit and not (selection and selection.unmatched):
+                return
+            passed += 1
+            if passed > _MOST_PASSED and is_unbounded(name):
+                break
+
+
+def _items(name: str, wishes: _Wishes, routes: dict[str, int]) -> Iterator[Tagged]:
+    if name in SIZES:
+        yield from _of_suite(name, wishes)
+        return
+    if cases := hard_cases(name):
+        yield from _of_hard_cases(cases, wishes)
+        return
+    for source in discover(name):
+        if source.kind == "run":
+            yield from _of_run(source.path, wishes.one_shot)
             continue
-        if cases := hard_cases(name):
-            yield from _of_hard_cases(cases, wishes)
-            continue
-        for source in discover(name):
-            if source.kind == "run":
-                yield from ((ref, ()) for ref in _of_run(source.path, wishes.one_shot))
-                continue
-            try:
-                if source.kind == "routes":
-                    yield from list_routes(source.path, wishes.maps, wishes.seed, wishes.version)
-                elif source.kind == "scenario":
-                    yield from _of_scenario(source.path, wishes)
-                elif source.kind in TOKEN_KINDS:
-                    yield from ((ref, ()) for ref in _expanded(_of_tokens(source, wishes), wishes.one_shot))
-                elif source.kind == "store":
-                    yield from ((item, ()) for item in _of_store(source.path, wishes))
-                else:
-                    refs = _of_source(source, wishes.other_egos, wishes.maps)
-                    yield from ((ref, ()) for ref in _expanded(refs, wishes.one_shot))
-            except InputError as error:
-                yield Problem.of(_label(source), error), ()
+        try:
+            if source.kind == "routes":
+                yield from list_routes(source.path, wishes.maps, wishes.seed, wishes.version)
+            elif source.kind == "scenario":
+                yield from _of_scenario(source.path, wishes)
+            elif source.kind in TOKEN_KINDS:
+                yield from ((ref, ()) for ref in _expanded(_of_tokens(source, wishes), wishes.one_shot))
+            elif source.kind == "store":
+                yield from _of_store(source.path, wishes)
+            elif source.kind == "file":
+                ref, tags = _of_file(source.path)
+                yield from ((one, tags) for one in _expanded([ref], wishes.one_shot))
+            else:
+                refs = _of_source(source, wishes.other_egos, wishes.maps)
+                yield from ((ref, ()) for ref in _expanded(refs, wishes.one_shot))
+        except InputError as error:
+            has_types = source.kind in ("routes", "scenario", "store")
+            yield Problem.of(_label(source), error), _ANY_SCENES if has_types else ()
 
 
 def _label(source: Source) -> str:
@@ -225,20 +229,29 @@ def _stored(store: Store) -> list[SceneRef]:
     ]
 
 
-def _of_store(path: Path, wishes: _Wishes) -> Iterator[SceneRef | Problem]:
-    """Tokens that could not be converted stay in view, so that they count in a mean."""
+def _of_store(path: Path, wishes: _Wishes) -> Iterator[Tagged]:
+    """Scenes that could not be converted stay in view, in their places, so that they count in a mean."""
     store, split = Store(path), wishes.split
     refs = _stored(store)
     if split.tokens is None and split.logs is not None:
         refs = [ref for ref in refs if store.entries[ref.key].get("token", {}).get("log") in split.logs]
-    yield from _expanded(refs, wishes.one_shot)
-    yield from (Problem(token, "failed", reason) for token, reason in store.header.get("failed_tokens", {}).items())
+    failed = deque(store.failed)
+    for ref in refs:
+        entry = store.entries[ref.key]
+        while failed and failed[0].rank <= entry["rank"]:
+            yield _failure_in_store(failed.popleft())
+        yield from ((one, entry.get("tags", types_in(ref.key))) for one in _expanded([ref], wishes.one_shot))
+    yield from map(_failure_in_store, failed)
+
+
+def _failure_in_store(failure: Failure) -> Tagged:
+    return Problem(failure.id, "failed", failure.reason), types_in(failure.id)
 
 
 def _of_suite(suite: str, wishes: _Wishes) -> Iterator[Tagged]:
     moments = count_moments(demo.STEPS, demo.STEPS) if suite == "demo" else 1
     settings = "{}" if suite == "demo" else json.dumps({"version": wishes.version})
-    for number in range(wishes.size if wishes.size and suite in UNBOUNDED else SIZES[suite]):
+    for number in itertools.count() if wishes.limit and suite in UNBOUNDED else range(SIZES[suite]):
         ref = SceneRef(
             suite, f"{wishes.seed}/{number}", suite_id(suite, wishes.seed, number), moments, "", settings=settings
         )
@@ -278,12 +291,18 @@ def _expanded(refs: Iterable[SceneRef], one_shot: bool) -> Iterator[SceneRef]:
         yield from (ref._replace(moment=moment) for moment in range(ref.moments)) if one_shot else (ref,)
 
 
+def _of_file(path: Path) -> tuple[SceneRef, list[str]]:
+    scene = load_scene(path)
+    settings = "{}" if scene.token is None else STORED_TOKEN
+    return SceneRef("file", str(path), scene.id, moment_count(scene), stamp_of([path]), settings=settings), tags_of(
+        scene
+    )
+
+
 def _of_source(source: Source, other_egos: bool, maps: Path | None) -> list[SceneRef]:
     kind, path = source
     if kind == "file":
-        scene = load_scene(path)
-        settings = "{}" if scene.token is None else STORED_TOKEN
-        return [SceneRef(kind, str(path), scene.id, moment_count(scene), stamp_of([path]), settings=settings)]
+        return [_of_file(path)[0]]
     if kind == "store":
         return _stored(Store(path))
     recording, refs = open_recording(kind, path, maps), []
@@ -314,23 +333,28 @@ def _of_hard_cases(cases: HardCases, wishes: _Wishes) -> Iterator[Tagged]:
 
     rng = random.Random(wishes.seed)
     hard, ordinary = draws(worst), draws(rng.sample(sorted(others), len(others)))
-    for number in range(wishes.size or SIZE):
+    for number in itertools.count() if wishes.limit else range(SIZE):
         if (ref := next(hard if cases.is_hard(number) else ordinary, None)) is None and cases.is_hard(number):
             return
         for one in _expanded([ref] if ref else [], wishes.one_shot):
-            yield one, [name for name in TYPES if one.key.endswith(f"-{name}")]
+            yield one, types_in(one.key)
 
 
 def _has_hazards(ref: SceneRef) -> bool:
     return ref.kind in (*SIZES, "routes", "scenario") and ref.kind != "demo"
 
 
-def _of_run(folder: Path, one_shot: bool) -> Iterator[SceneRef]:
+def _of_run(folder: Path, one_shot: bool) -> Iterator[Tagged]:
     """A run's scenes, from their sources. In the run's own mode, each must still have the same content."""
-    results = read_results(folder)
-    entries = [entry for entry in results["scenes"] if "source" in entry and entry["status"] != "skipped"]
-    refs = [SceneRef(**entry["source"]) for entry in entries]
-    if one_shot == (results["config"]["mode"] == "one-shot"):
-        yield from (ref._replace(expected_hash=entry.get("hash")) for ref, entry in zip(refs, entries))
-    else:
-        yield from _expanded(dict.fromkeys(ref._replace(moment=None) for ref in refs), one_shot)
+    results, seen = read_results(folder), set()
+    for entry in (entry for entry in results["scenes"] if entry["status"] != "skipped"):
+        if "source" not in entry:
+            yield Problem(entry["id"], entry["status"], entry["reason"]), types_in(entry["id"])
+            continue
+        ref = SceneRef(**entry["source"])
+        tags = [*entry.get("hazards", types_in(ref.key)), *filter(None, [json.loads(ref.settings).get("route")])]
+        if one_shot == (results["config"]["mode"] == "one-shot"):
+            yield ref._replace(expected_hash=entry.get("hash")), tags
+        elif (whole := ref._replace(moment=None)) not in seen:
+            seen.add(whole)
+            yield from ((one, tags) for one in _expanded([whole], one_shot))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, TypeVar
@@ -14,15 +15,17 @@ from driving.logs.log import cuts, make_scene
 from driving.logs.navsim import metric_cache, openscene
 from driving.logs.navsim.rebuilding import rebuild
 from driving.logs.readers import READERS, open_recording
-from driving.scenarios.listing import DRAW, Sources, list_scenes, nothing_to_run
+from driving.scenarios.listing import DRAW, list_scenes, nothing_to_run
+from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.route_listing import RouteLoader
 from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.suites import SIZES, suite_scene
+from driving.scenarios.towns import find_town
 from driving.scene.files import load_scene, scene_hash
 from driving.scene.moments import at_moment
 from driving.scene.scene import Scene
-from driving.scene.store import Store
+from driving.scene.store import INDEX, Store
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
 from driving.support.files import PathLike
@@ -85,6 +88,21 @@ class Loader:
         raise InputError(f"{path} no longer holds the scene {ref.key}. Name the log instead of the run.")
 
 
+def files_behind(refs: Iterable[SceneRef]) -> Iterator[Path]:
+    """Those that the scenes are read from, as far as they can be found."""
+    for kind, name, text in dict.fromkeys((ref.kind, ref.path, ref.settings) for ref in refs if ref.kind not in SIZES):
+        path, settings = Path(name), json.loads(text)
+        maps = Path(settings["maps"]) if settings.get("maps") else None
+        with contextlib.suppress(InputError):
+            if kind in READERS:
+                yield from open_recording(kind, path, maps).files()
+            else:
+                yield path / INDEX if kind == "store" else path
+            if kind == "routes" and maps is not None:
+                yield find_town(settings["town"], maps)
+        yield from files_behind([SceneRef(*settings["base"])] if settings.get("base") else [])
+
+
 def as_scene_objects(scenes: Any) -> list[Scene]:
     """The scenes, if they were given as objects; nothing, if they were named."""
     scenes = [scenes] if isinstance(scenes, Scene) else scenes
@@ -101,7 +119,7 @@ def warn_of(problems: Sequence[Problem]) -> None:
 
 
 def load_scenes(
-    scenes: Sources = "demo",
+    scenes: Sources = "suite:demo",
     *,
     other_egos: bool = False,
     only: str | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -29,6 +30,13 @@ class SceneRef(NamedTuple):
     @property
     def id(self) -> str:
         return moment_id(self.key, self.moment or 0)
+
+    @property
+    def revision(self) -> str:
+        """The stamp, with what else can change a scene that keeps its id."""
+        settings = json.loads(self.settings)
+        parts = [self.stamp, *([SceneRef(*settings["base"]).revision] if settings.get("base") else [])]
+        return " ".join(parts + [f"version {settings.get('version')}"] * (settings.get("version", 1) > 1))
 
     @property
     def is_token(self) -> bool:

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from driving.scenarios.listing import Sources, list_scenes, nothing_to_run
+from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loading import Loader, as_scene_objects, warn_of
+from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene

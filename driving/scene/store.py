@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import mmap
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,14 @@ FORMAT = 1
 MARKER, INDEX, DATA = "store.json", "index.jsonl", "data.bin"
 
 Span = list[int]  # a blob's offset, length and checksum
+
+
+class Failure(NamedTuple):
+    """A scene or a log that could not be converted."""
+
+    rank: float  # it comes before the scenes of this rank and later
+    id: str
+    reason: str
 
 
 @kernel
@@ -76,6 +85,12 @@ class StoreWriter:
         self._data.write(bytes(-self._data.tell() % ALIGNMENT))
         self._known: dict[bytes, Span] = {}
 
+    def moved_to(self, folder: Path) -> StoreWriter:
+        """Goes on with this closed store, whose files are now there."""
+        writer = StoreWriter(folder, self._header)
+        writer._known = self._known
+        return writer
+
     def put(self, blob: bytes) -> Span:
         key = hashlib.sha256(blob).digest()
         if key not in self._known:
@@ -89,11 +104,11 @@ class StoreWriter:
         self._index.append(entry)
         self.entries.append(entry)
 
-    def close(self, complete: bool, failed_tokens: Mapping[str, str] | None = None) -> None:
-        """`failed_tokens` has the reason for each of NAVSIM's tokens that could not be converted."""
+    def close(self, complete: bool, failed: Sequence[Failure] = ()) -> None:
         self._data.close()
         self._index.close()
-        write_json(self._folder / MARKER, {**self._header, "complete": complete, "failed_tokens": failed_tokens or {}})
+        listed = [failure._asdict() for failure in sorted(failed)]
+        write_json(self._folder / MARKER, {**self._header, "complete": complete, "failed": listed})
 
 
 class Store:
@@ -105,6 +120,8 @@ class Store:
             raise InputError(f"{folder} was not converted to the end. Run the same `driving data convert` again.")
         try:
             self.entries = {e["id"]: e for e in sorted(read_journal(folder / INDEX)[0], key=lambda e: e["rank"])}
+            self.failed = [Failure(**failure) for failure in self.header.get("failed", ())]
+            self.failed += [Failure(math.inf, *pair) for pair in self.header.get("failed_tokens", {}).items()]
             with (folder / DATA).open("rb") as file:
                 self._bytes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         except (OSError, ValueError, KeyError, TypeError) as error:

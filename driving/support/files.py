@@ -32,6 +32,12 @@ def cache_folder() -> Path:
     return Path(home).expanduser() / "cache" if home else platformdirs.user_cache_path("driving")
 
 
+def data_folder() -> Path:
+    """For what is not safe to delete, as the cache is."""
+    home = os.environ.get("DRIVING_HOME")
+    return Path(home).expanduser() if home else platformdirs.user_data_path("driving")
+
+
 def text_hash(text: str) -> str:
     """To name a file in the cache."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]

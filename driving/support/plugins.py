@@ -59,6 +59,16 @@ def absolute_spec(spec: str, base: Path | None = None) -> str:
     return f"{os.path.abspath((base or Path()) / Path(where).expanduser())}:{name}"
 
 
+def source_of(spec: str) -> Path | None:
+    """The file of `file.py:NAME` or `module:NAME`, if it can be found without running anything."""
+    where = absolute_spec(spec).rpartition(":")[0]
+    if not is_module_name(where):
+        return Path(where) if os.path.isfile(where) else None
+    stems = (Path(entry, *where.split(".")) for entry in [os.getcwd(), *sys.path])
+    files = (file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py")))
+    return next((file.absolute() for file in files if os.path.isfile(file)), None)
+
+
 def load_named(spec: str, what: str) -> Any:
     where, _, name = absolute_spec(spec).rpartition(":")
     if not where or not name.isidentifier():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from driving.rewards.reward import Earned, Reward, short_name
+from driving.rewards.terms import caused_collision
 from driving.simulators.vector.fleet import Fleet
 from driving.simulators.vector.telemetry import measure
 
@@ -39,7 +40,7 @@ class Episodes:
                 self.fleet.stream.note(self.simulator.scenes[row], bool(self._lost[row]))
             self._seen["episode/return"].append(self._returns[rows])
             self._seen["episode/steps"].append(self.simulator._state.step[rows])
-            self._seen["episode/collision_rate"].append(self.telemetry.collision[rows])
+            self._seen["episode/collision_rate"].append(caused_collision(self.telemetry)[rows])
         self.memory[self.ended], self._returns[self.ended] = 0.0, 0.0
         self.fleet.restart(np.flatnonzero(self.ended & renewed))
 

@@ -1,19 +1,16 @@
-"""What a training run was asked to do, and the folder that remembers it."""
+"""What a training run was asked to do, and the names of its files."""
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from driving.models.files import POLICY
-from driving.models.scorer_names import SCORER, TUNED
-from driving.models.traffic_files import IMITATION, TRAFFIC
 from driving.rewards.reward import Reward
 from driving.support.cluster.connection import Cluster
 from driving.support.errors import InputError
-from driving.support.files import read_json, require_format, write_json
+from driving.support.file_reads import FileReads
+from driving.support.files import read_json, require_format
 
 FORMAT = 1
 MARKER = "driving-training.json"
@@ -51,19 +48,8 @@ class Job(NamedTuple):
     device: str
     overwrite: bool
     progress: bool
-
-
-def open_folder(job: Job, config: Mapping[str, Any]) -> None:
-    """Leave a run with this config to be resumed, and refuse or clear any other."""
-    folder = job.folder
-    if job.overwrite:
-        for name in (RESUME, POLICY, SCORER, TUNED, TRAFFIC, IMITATION, METRICS, CURVES, PAGE):
-            (folder / name).unlink(missing_ok=True)
-        shutil.rmtree(folder / EVENTS, ignore_errors=True)
-    elif any((folder / name).exists() for name in (RESUME, POLICY, SCORER, TRAFFIC)):
-        require_resumable(folder / MARKER, config, "a run")
-    write_json(folder / MARKER, {"format": FORMAT, "config": config})
-    write_json(folder / REWARDS, {"format": FORMAT, "preset": config["preset"], "weights": config["weights"]})
+    terms: Sequence[Any]  # the user's reward terms that are functions
+    reads: FileReads  # what the user's code has opened
 
 
 def require_resumable(marker: Path, config: Mapping[str, Any], what: str) -> None:

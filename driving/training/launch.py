@@ -16,23 +16,28 @@ import torch
 from driving.models.devices import torch_threads
 from driving.models.policy import NotFiniteError, network_name
 from driving.models.traffic_files import traffic_config
+from driving.planners.tracked import stored_arguments
 from driving.rasterizer.splats.splat import splat_config
-from driving.scenarios.listing import absolute_names
 from driving.scenarios.loading import as_scene_objects
+from driving.scenarios.names import absolute_names
 from driving.scene.files import scene_hash
 from driving.support.errors import InputError
 from driving.support.files import claim_folder
 from driving.support.progress import Progress
+from driving.support.replacing import remove_if_empty
 from driving.support.secrets import without_secrets
 from driving.training.courses.policy import policy_course
 from driving.training.courses.scorer import scorer_course
 from driving.training.courses.traffic import traffic_course
 from driving.training.datasets import find_datasets
-from driving.training.job import MARKER, Job, open_folder
+from driving.training.folder import TrainingFolder, suite_version_of
+from driving.training.inputs import Inputs
+from driving.training.job import MARKER, Job
 from driving.training.run import Run
 
 
 def launch(job: Job) -> dict[str, Any]:
+    job = job._replace(selection={**job.selection, "suite_version": suite_version_of(job.folder, job.overwrite)})
     with _torch_state(job), contextlib.ExitStack() as stack:
         datasets = find_datasets(job.scenes)
         if datasets and job.algorithm != "il":
@@ -40,9 +45,12 @@ def launch(job: Job) -> dict[str, Any]:
         special = {"clip": scorer_course, "traffic": traffic_course}.get(job.algorithm)
         course = special(job) if special else policy_course(job, datasets, stack)
         config = _config(job, course.model.name)
+        inputs, is_new = Inputs(job, course.model.name, course.sources, datasets), not job.folder.exists()
         stack.enter_context(claim_folder(job.folder, MARKER, "a training run"))
-        open_folder(job, config)
-        run = Run(job, config, course.model, course.extras, course.evaluate, course.apart)
+        if is_new:
+            stack.callback(remove_if_empty, job.folder)
+        folder = stack.enter_context(contextlib.closing(TrainingFolder(job.folder, config, inputs, job.overwrite)))
+        run = Run(job, config, folder, course.model, course.extras, course.evaluate, course.apart)
         bar = run.bar = stack.enter_context(Progress(job.algorithm, 100, int(100 * run.done), visible=job.progress))
         stopped = None
         if run.resumed:
@@ -54,7 +62,8 @@ def launch(job: Job) -> dict[str, Any]:
                 course.learn(run)
             course.conclude(run)
         except NotFiniteError as error:
-            stopped = f"{error} at step {run.steps:,}. The folder keeps the last good checkpoint; lower learning_rate."
+            kept = "is as it was" if folder.is_staged else "keeps the last good checkpoint"
+            stopped = f"{error} at step {run.steps:,}. The folder {kept}; lower learning_rate."
     figures = {"steps": run.steps, "seconds": run.seconds, "evaluation": run.evaluation}
     return {"folder": str(job.folder), **figures, "faults": dict(sum(course.faults, Counter())), "stopped": stopped}
 
@@ -82,10 +91,10 @@ def _config(job: Job, network: str) -> dict[str, Any]:
         "settings": asdict(job.settings),
     }
     if job.reward.late:
-        config["semantic"] = asdict(job.reward.semantics)
+        config["semantic"] = without_secrets(asdict(job.reward.semantics))
     if job.algorithm == "sac":
         teacher = job.teacher if isinstance(job.teacher, (str, type(None))) else network_name(job.teacher)
-        config.update(teacher=teacher, planner_args=without_secrets(job.teacher_arguments))
+        config.update(teacher=teacher, planner_args=stored_arguments(job.teacher_arguments))
     return dict(
         json.loads(
             json.dumps(config, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))

@@ -16,9 +16,11 @@ from torch import Tensor, nn
 
 from driving.models.files import read_checkpoint, write_checkpoint
 from driving.models.policy import NotFiniteError
+from driving.support.dependencies import ChangedError
 from driving.support.files import Journal, read_journal, write_atomically
 from driving.support.progress import Progress
 from driving.training.curves import write_curves
+from driving.training.folder import WHAT, TrainingFolder
 from driving.training.job import CURVES, EVENTS, PAGE, RESUME, Job
 
 _POINTS = 200  # on a curve
@@ -46,6 +48,7 @@ class Run(Generic[T]):
         self,
         job: Job,
         config: Mapping[str, Any],
+        folder: TrainingFolder,
         policy: T,
         extras: nn.Module,
         evaluate: Callable[[T], dict[str, float]],
@@ -55,7 +58,7 @@ class Run(Generic[T]):
 
         The parameters `apart` learn so many times as fast as the others.
         """
-        folder, settings = job.folder, job.settings
+        settings = job.settings
         self.folder, self.policy, self.extras = folder, policy, extras.to(policy.device)
         self._config, self._settings, self._evaluate = config, settings, evaluate
         self._budget, self.bar = math.inf if job.minutes is None else 60 * job.minutes, Progress("", visible=False)
@@ -68,7 +71,8 @@ class Run(Generic[T]):
         ]
         self._optimiser = torch.optim.AdamW(groups, eps=1e-6, weight_decay=settings.weight_decay, fused=True)
         self.steps, self.seconds, self.evaluation = 0, 0.0, {}  # type: ignore[var-annotated]
-        self.resumed = (folder / RESUME).exists()
+        self.resumed = folder.resumes
+        self.has_learned = False  # before its first step; until then the folder keeps what it had
         if self.resumed:
             self._restore()
         self.rng = np.random.default_rng([config["seed"], self.steps])
@@ -85,14 +89,12 @@ class Run(Generic[T]):
         return self._settings.steps - self.steps
 
     def __iter__(self) -> Iterator[None]:
-        from torch.utils.tensorboard import SummaryWriter
-
-        points = [point for point in read_journal(self.folder / CURVES)[0] if point["steps"] <= self.steps]
-        write_atomically(self.folder / CURVES, "".join(json.dumps(point) + "\n" for point in points))
-        self._journal = Journal(self.folder / CURVES)
-        self._board = SummaryWriter(str(self.folder / EVENTS), purge_step=self.steps + 1)
+        points = [point for point in read_journal(self.folder.path / CURVES)[0] if point["steps"] <= self.steps]
+        write_atomically(self.folder.path / CURVES, "".join(json.dumps(point) + "\n" for point in points))
+        self._open_logs()
         try:
-            self._save()
+            if self.has_learned and not self.resumed:
+                self._save()
             saved, logged = time.monotonic(), (self.steps, self.seconds)
             while (before := self.done) < 1.0:
                 began = time.monotonic()
@@ -107,14 +109,23 @@ class Run(Generic[T]):
                     self.log({"steps_per_second": (self.steps - logged[0]) / max(self.seconds - logged[1], 1e-9)})
                     logged = self.steps, self.seconds
                     self._write_point()
-                if due:
+                if due or (self.folder.is_staged and not self.folder.replaces):
                     self._save()
                     saved = time.monotonic()
                 score = "".join(f", {key} {value:.4g}" for key, value in list(self.evaluation.items())[:1])
                 self.bar.update(int(100 * self.done) - int(100 * before), f"{self.steps:,} steps{score}")
         finally:
-            self._journal.close()
-            self._board.close()
+            self._close_logs()
+
+    def _open_logs(self) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self._journal = Journal(self.folder.path / CURVES)
+        self._board = SummaryWriter(str(self.folder.path / EVENTS), purge_step=self.steps + 1)
+
+    def _close_logs(self) -> None:
+        self._journal.close()
+        self._board.close()
 
     def batches(self, count: int, epochs: int) -> Iterator[Tensor]:
         """Shuffled row numbers, in even batches."""
@@ -159,17 +170,25 @@ class Run(Generic[T]):
         for index, state in self._optimiser.state_dict()["state"].items():
             tensors.update({f"optimiser.{index}.{key}": value for key, value in state.items()})
         counters = {"steps": self.steps, "seconds": self.seconds, "evaluation": self.evaluation}
-        write_checkpoint(self.folder / RESUME, "training", counters, tensors)
-        self.policy.save_in(self.folder, algorithm=self._config["algorithm"], steps=self.steps)
+        self.folder.note_reads()
+        write_checkpoint(self.folder.path / RESUME, "training", counters, tensors)
+        self.policy.save_in(self.folder.path, algorithm=self._config["algorithm"], steps=self.steps)
         self._board.flush()
-        write_curves(self.folder / PAGE, self._config, read_journal(self.folder / CURVES)[0])
+        write_curves(self.folder.path / PAGE, self._config, read_journal(self.folder.path / CURVES)[0])
+        if self.folder.is_staged:
+            self._close_logs()
+            self.folder.promote()
+            self._open_logs()
 
     def _restore(self) -> None:
-        counters, tensors = read_checkpoint(self.folder / RESUME, "training")
+        counters, tensors = read_checkpoint(self.folder.path / RESUME, "training")
         self.steps, self.seconds, self.evaluation = counters["steps"], counters["seconds"], counters["evaluation"]
         states: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for name in [name for name in tensors if name.startswith("optimiser.")]:
             _, index, key = name.split(".")
             states[int(index)][key] = tensors.pop(name)
-        self.learned.load_state_dict(tensors)
+        try:
+            self.learned.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise ChangedError(self.folder.path, WHAT, ["its network's weights"]) from error
         self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": dict(states)})

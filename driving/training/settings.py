@@ -14,6 +14,8 @@ from driving.support.plugins import absolute_spec
 from driving.support.toml_files import read_toml
 
 ENDLESS = 10**15  # steps
+MOST_SAMPLES = 1 << 21  # that an iteration holds in memory, at some kilobytes each
+_MOST_MEMBERS, _LARGEST_BATCH = 1 << 18, 1 << 17
 _WEIGHT_TABLES = ("weights", "reward", "rewards")
 
 
@@ -25,7 +27,7 @@ def setting(default: Any, least: Any = 0.0, most: Any = 1e6) -> Any:
 class Settings:
     steps: int = setting(1, 1, 1e15)
     learning_rate: float = setting(1e-4, 1e-12)
-    batch_size: int = setting(512, 1, 1 << 20)
+    batch_size: int = setting(512, 1, _LARGEST_BATCH)
     rows: int = setting(256, 1, 1 << 16)  # scenes that are driven at once
     weight_decay: float = setting(0.0)
     max_gradient: float = setting(1.0, 1e-6)
@@ -55,6 +57,22 @@ class Reinforcement(Settings):
     focus: float = setting(0.6, 0, 1)  # the share of drives that go to the kinds of scene that fail
     shards: int = setting(1, 1, 1024)  # units of rollouts in an iteration
 
+    def __post_init__(self) -> None:
+        for name, (size, most) in self._sizes().items():
+            if size * self.shards > most:
+                raise InputError(
+                    f"{name} x shards is {size * self.shards:,}, and the limit is {most:,}, since an iteration is held "
+                    "in memory. Lower one of them."
+                )
+
+    def _sizes(self) -> dict[str, tuple[int, int]]:
+        """What a shard holds at once, and the limit of that over all shards."""
+        return {}
+
+    @property
+    def most_shards(self) -> int:
+        return min(most // size for size, most in self._sizes().values())
+
 
 @dataclass(frozen=True)
 class Grpo(Reinforcement):
@@ -75,12 +93,21 @@ class Grpo(Reinforcement):
     median_baseline: bool = False
     terms_apart: bool = False
 
+    def _sizes(self) -> dict[str, tuple[int, int]]:
+        members = self.groups * self.group_size
+        return {
+            "groups x group_size": (members, _MOST_MEMBERS),
+            "groups x group_size x horizon": (members * self.horizon, 8 * MOST_SAMPLES),  # one step in five is kept
+            "rows x horizon": (self.rows * self.horizon, 8 * MOST_SAMPLES),  # one state in ten is kept
+            "groups x scouting": (self.groups * self.scouting, 8 * MOST_SAMPLES),
+        }
+
 
 @dataclass(frozen=True)
 class Ppo(Reinforcement):
     steps: int = setting(10_000_000, 1, 1e15)  # simulated
     learning_rate: float = setting(5e-5, 1e-12)
-    batch_size: int = setting(2048, 1, 1 << 20)
+    batch_size: int = setting(2048, 1, _LARGEST_BATCH)
     rows: int = setting(192, 1, 1 << 16)
     kl: float = setting(0.05)
     retries: float = setting(0.5, 0, 0.95)  # the share of rows that start again from before a failure
@@ -91,12 +118,15 @@ class Ppo(Reinforcement):
     entropy_weight: float = setting(0.0)
     warm_up: float = setting(0.04, 0, 1)  # of the run, in which a pretrained policy is held and its value is learned
 
+    def _sizes(self) -> dict[str, tuple[int, int]]:
+        return {"rows x horizon": (self.rows * self.horizon, MOST_SAMPLES)}
+
 
 @dataclass(frozen=True)
 class Sac(Settings):
     steps: int = setting(1_000_000, 1, 1e15)  # simulated
     learning_rate: float = setting(5e-4, 1e-12)
-    batch_size: int = setting(256, 1, 1 << 20)
+    batch_size: int = setting(256, 1, _LARGEST_BATCH)
     rows: int = setting(32, 1, 1 << 16)
     max_gradient: float = setting(100.0, 1e-6)
     hold: int = setting(5, 1, 100)  # steps that an action lasts
@@ -123,8 +153,8 @@ class Clip(Settings):
     steps: int = setting(300, 1, 1e15)  # updates of the large model
     learning_rate: float = setting(2e-3, 1e-12)  # the small model's
     large_learning_rate: float = setting(1e-4, 1e-12)
-    batch_size: int = setting(256, 1, 1 << 20)
-    large_batch_size: int = setting(32, 1, 1 << 20)
+    batch_size: int = setting(256, 1, _LARGEST_BATCH)
+    large_batch_size: int = setting(32, 1, _LARGEST_BATCH)
     small_updates: int = setting(32, 1)  # for each step
     rows: int = setting(128, 1, 1 << 16)
     checkpoint_seconds: float = setting(120.0)
@@ -140,12 +170,12 @@ class Clip(Settings):
 class Rift(Settings):
     steps: int = setting(400_000, 1, 1e15)  # simulated, in tuning
     learning_rate: float = setting(2e-3, 1e-12)
-    batch_size: int = setting(256, 1, 1 << 20)
+    batch_size: int = setting(256, 1, _LARGEST_BATCH)
     rows: int = setting(64, 1, 1 << 16)
     max_gradient: float = setting(0.5, 1e-6)
     scenes: int = setting(400, 1, 1e9)  # at most, to imitate
     imitation_updates: int = setting(3000, 1, 1e9)  # of the plans, and again of the scores
-    decisions: int = setting(1024, 1, 1 << 24)  # in a round
+    decisions: int = setting(1024, 1, MOST_SAMPLES)  # in a round
     epochs: int = setting(4, 1, 100)
     clip: float = setting(0.2, 1e-6)
     dual_clip: float = setting(3.0, 1.000001)

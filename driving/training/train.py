@@ -14,10 +14,12 @@ from driving.models.scorer_names import SIGLIP, scorer_file
 from driving.models.traffic_files import load_traffic, traffic_config, traffic_file
 from driving.planners.learned import weights_of
 from driving.rewards.reward import Reward
-from driving.scenarios.listing import Sources
+from driving.scenarios.loading import as_scene_objects
+from driving.scenarios.names import Sources, check_limit, source_names
 from driving.scene.scene import Scene
 from driving.support.errors import InputError
-from driving.support.files import PathLike
+from driving.support.file_reads import FileReads
+from driving.support.files import PathLike, cache_folder
 from driving.support.plugins import require_extra
 from driving.training.job import Job
 from driving.training.settings import (
@@ -36,7 +38,7 @@ _USUAL_SHARDS = 8  # on a cluster; more would wait for the learner
 
 def train(
     algorithm: str,
-    scenes: Sources | Sequence[Scene] = "train",
+    scenes: Sources | Sequence[Scene] = "suite:train",
     *,
     out: PathLike,
     init: PathLike | None = None,
@@ -50,7 +52,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     steps: int | None = None,
     minutes: float | None = None,
-    eval_scenes: Sources | Sequence[Scene] = "hazards",
+    eval_scenes: Sources | Sequence[Scene] = "suite:hazards",
     traffic: str = "replay",
     splat: PathLike | None = None,
     maps: PathLike | None = None,
@@ -74,6 +76,8 @@ def train(
         raise InputError(f"unknown algorithm {algorithm!r}. Use {', '.join(ALGORITHMS)}.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes must be a positive number, not {minutes}")
+    if limit is not None and not as_scene_objects(scenes):
+        check_limit(source_names(scenes), limit)
     load_traffic(traffic)
     filed = (None, {}, {}, {}) if config is None else read_config(Path(config).expanduser())
     filed_preset, filed_weights, filed_semantic, values = filed
@@ -87,7 +91,8 @@ def train(
         style, weights = style_of(weights), {}
     if algorithm == "sac" and (preset or "default").lower() == "default":
         weights = {**WEIGHTS_IN_SAC, **weights}
-    reward = Reward(preset or "default", weights, {**semantic, **({"synchronous": True} if ray else {})})
+    with FileReads([cache_folder()], users_only=True) as reads:
+        reward = Reward(preset or "default", weights, {**semantic, **({"synchronous": True} if ray else {})})
     if algorithm in ("il", "clip") and (preset or weights):
         raise InputError(f"{algorithm} has no reward, so weights would do nothing. Use them with grpo, ppo or sac.")
     if semantic and not reward.late and (teacher != "vlm" or set(semantic) != {"synchronous"}):
@@ -130,14 +135,18 @@ def train(
         device=device,
         overwrite=overwrite,
         progress=progress,
+        terms=[key for key in weights if callable(key)],
+        reads=reads,
     )
     require_extra("train", "training", "torch", "safetensors", "tensorboard")
     with cluster_at(ray, None) as cluster:
         from driving.training.launch import launch
 
         if cluster is not None and "shards" not in map(str.lower, values):
-            job = job._replace(settings=replace(job.settings, shards=min(cluster.workers, _USUAL_SHARDS)))
-        return launch(job._replace(cluster=cluster))
+            shards = min(cluster.workers, _USUAL_SHARDS, job.settings.most_shards)
+            job = job._replace(settings=replace(job.settings, shards=shards))
+        with reads:
+            return launch(job._replace(cluster=cluster))
 
 
 def _pretrained(init: str) -> str:

@@ -24,7 +24,7 @@ def test_the_first_entry_makes_a_board_with_baselines(database, leaderboard, sce
     assert entry["scores"] == json.loads(Path("run/results.json").read_text())["summary"]
     (board,) = leaderboard.show()["boards"]
     entries = {entry["name"]: entry for entry in board["entries"]}
-    assert set(entries) == {"mine", "constant-velocity", "idm", "pdm-closed", "log-replay", "expert"}
+    assert set(entries) == {"mine", "constant-velocity", "blind", "idm", "pdm-closed", "log-replay", "expert"}
     assert {name for name in entries if entries[name]["privileged"]} == {"log-replay", "expert"}
     assert (entries["mine"]["rank"], entries["mine"]["tied"]) == (entries["idm"]["rank"], True)
     assert (entry["origin"], board["suite"], board["versions"].keys()) == ("local", "scenes", entry["scores"].keys())
@@ -124,3 +124,60 @@ def test_only_serving_needs_the_extra():
         "print({'fastapi', 'pydantic', 'psycopg', 'starlette', 'uvicorn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "set()"]
+
+
+STOPPING = """
+import os, signal
+from pathlib import Path
+import driving
+
+class P:
+    def __init__(self):
+        self.steering = float(Path("weights.txt").read_text()) + float(os.environ.get("STEERING", 0))
+        self.scenes = set()
+
+    def plan(self, seen):
+        self.scenes.add(seen.scene_id)
+        if len(self.scenes) == 2 and os.path.exists("stop"):
+            os.remove("stop")
+            os.kill(os.getppid(), signal.SIGINT)
+            signal.pause()
+        return driving.Control(0, self.steering)
+"""
+
+
+def submit_own(interrupted=False, **options):
+    Path("own.py").write_text(STOPPING)
+    if not interrupted:
+        return driving.submit("own.py:P", **options, **QUIET)
+    Path("stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        driving.submit("own.py:P", **options, **QUIET)
+
+
+def test_a_resumed_run_is_one_attempt_and_new_weights_get_no_old_score(database, leaderboard, board):
+    Path("weights.txt").write_text("0")
+    options = {"board": "lab", "database": database, "out": "run"}
+    submit_own(True, **options)
+    assert submit_own(**options)["attempts"] == 1
+    Path("weights.txt").write_text("1")
+    with pytest.raises(InputError, match=r"differs in \S+weights\.txt"):
+        submit_own(**options)
+    assert leaderboard.show()["boards"][0]["attempts"] == {"finished": 1, "open": 0, "abandoned": 0, "removed": 0}
+
+
+def test_an_attempt_on_a_server_never_mixes_planners_and_outlasts_a_refusal(serve, leaderboard, scenes, monkeypatch):
+    leaderboard.create_board("lab", scenes, baselines=False, quota=2, **QUIET)
+    Path("weights.txt").write_text("0")
+    options = {"board": "lab", "server": serve()}
+    submit_own(True, **options)
+    monkeypatch.setenv("STEERING", "0.5")
+    submit_own(True, **options)
+    assert leaderboard.show()["boards"][0]["attempts"] == {"finished": 0, "open": 1, "abandoned": 1, "removed": 0}
+    with pytest.raises(InputError, match="quota"):
+        submit_own(overwrite=True, **options)
+    Path("weights.txt").write_text("1")
+    with pytest.raises(InputError, match="quota"):
+        submit_own(**options)
+    Path("weights.txt").write_text("0")
+    assert submit_own(**options)["id"] == 2

@@ -25,7 +25,7 @@ KEY_HEADER = "Submission-Key"
 _WAIT, _FIRST_WAIT = 300.0, 10.0  # s; a server that has never answered is more likely a slip in its URL
 _SLOWEST_ANSWER = 900.0  # s; the first may wait for kernels to compile, and for a batch of scenes to load
 _LONGEST_PAUSE = 2.0
-_PASSING = (429, 502, 503, 504)
+_PASSING = (408, 429, 502, 503, 504)
 
 
 @dataclass

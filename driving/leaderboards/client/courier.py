@@ -14,6 +14,7 @@ from driving.leaderboards.wire import Question, QuestionReader, packed_plan
 from driving.planners.builtin import STATELESS
 from driving.planners.guard import PlannerError
 from driving.planners.remote import RunnerLostError
+from driving.planners.tracked import can_change
 from driving.scene.actions import Control, Plan
 from driving.scene.observation import Observation
 from driving.support.errors import InputError
@@ -33,8 +34,14 @@ class Errand(NamedTuple):
     lost: tuple[tuple[int, str, str], ...] = ()  # the step, scene and cause of each call that cost a worker
 
 
+class Repeat(NamedTuple):
+    """A batch's first question, to answer again without the server."""
+
+    question: bytes
+
+
 class Courier:
-    """Sends "planner" once; and "done" after each errand.
+    """Sends "planner" once; "sample" with its first question and the sums of its answers; and "done" after each errand.
 
     Before each call it sends "asking", with the step and the scenes that are to blame if the worker is lost.
     """
@@ -49,6 +56,7 @@ class Courier:
         timeout: float,
     ) -> None:
         self._link, self._connection = link, connection
+        self._is_fresh, self._can_change = True, can_change(planner, arguments)
         report_compiling(link)
         self._planner = loaded = guarded(link, config, planner, arguments, timeout)
         if loaded.privileged:
@@ -65,15 +73,24 @@ class Courier:
         }
         link.send("planner", traits)
 
-    def __call__(self, errand: Errand) -> None:
-        self._errand, self._seed = errand, 0
+    def __call__(self, errand: Errand | Repeat) -> None:
+        self._errand, self._seed = Errand(0, "", 0, 0) if isinstance(errand, Repeat) else errand, 0
         planner, reader = self._planner, QuestionReader()
         planner.seconds, planner.plans = 0.0, 0
+        planner.restart_counts()
+        if isinstance(errand, Repeat):
+            if (question := self._read(reader, errand.question)) is not None:
+                self._answers(question)
+            return self._link.send("sample", (None, planner.sums))
         path = f"/submissions/{errand.submission}/batches/{errand.batch}"
         response = self._connection.send("POST", path, key=errand.key)
+        is_first, self._is_fresh = self._is_fresh and not errand.alone and not errand.lost, False
         while (question := self._read(reader, response.content)) is not None:
             answers = [_plain(answer) for answer in self._answers(question)]
-            body = {"answers": answers, "plan_ms": 1e3 * planner.seconds / max(planner.plans, 1)}
+            if is_first and self._can_change:
+                self._link.send("sample", (response.content, planner.sums))
+            is_first, plan_ms = False, 1e3 * planner.seconds / max(planner.plans, 1)
+            body = {"answers": answers, "plan_ms": plan_ms}
             response = self._connection.send("POST", f"{path}/steps/{question.step}", body, errand.key)
         self._link.send("done")
 

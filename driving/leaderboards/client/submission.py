@@ -5,26 +5,28 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import sys
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, Callable
 
 from driving.compiled.cache import compile_listeners
 from driving.compiled.threads import worker_count
 from driving.eval.options import check_options
 from driving.leaderboards.client.connection import Connection
-from driving.leaderboards.client.courier import Courier, Errand
-from driving.leaderboards.keys import digest_of, new_key
+from driving.leaderboards.client.courier import Courier, Errand, Repeat
+from driving.leaderboards.client.record import Record, record_of
+from driving.leaderboards.keys import new_key
 from driving.leaderboards.recipes import require_agreement
 from driving.leaderboards.wire import FORMAT
 from driving.planners.remote import find_python
-from driving.scenarios.listing import source_names
+from driving.planners.tracked import can_change, named_files
+from driving.scenarios.names import source_names
 from driving.scenarios.suites import SIZES
+from driving.support.dependencies import Dependencies, answers_differ, our_code
 from driving.support.errors import InputError
-from driving.support.files import PathLike, cache_folder
+from driving.support.files import PathLike
 from driving.support.gpus import devices_for
 from driving.support.pool import Message, run_here, run_in_workers
 from driving.support.progress import Progress
@@ -49,6 +51,7 @@ def submit_to_server(
     plan_timeout: float,
     overwrite: bool,
     progress: bool,
+    _files: Sequence[PathLike],
 ) -> dict[str, Any]:
     named, devices = isinstance(planner, str), devices_for(gpus)
     if not named and (devices or planner_python is not None):
@@ -63,22 +66,27 @@ def submit_to_server(
     config = {"mode": board["mode"], "images": board["images"], "planner_python": python}
     setup = connection.for_worker() if named else connection, config, planner, planner_args, plan_timeout
     errands: deque[Any] = deque(["a worker must load the planner before the attempt counts"])
-    messages = (
-        run_in_workers(Courier, setup, errands, count, gpus=devices) if named else run_here(Courier, setup, errands)
-    )
+
+    def start(tasks: deque[Any]) -> Any:
+        return run_in_workers(Courier, setup, tasks, count, gpus=devices) if named else run_here(Courier, setup, tasks)
+
     # We cannot tell whether a planner that is an object has changed, so its attempt is never resumed.
-    same = [connection.url, connection.token, board["name"], name, about, python] if named else None
+    command = [connection.url, connection.token, board["name"], name, about, python, our_code()] if named else None
     try:
-        with _key_file(same) as file, contextlib.closing(messages):  # type: ignore[type-var]
-            traits = _introduction(messages)
-            key, opened = _open(connection, {**request, **traits}, file, overwrite)
+        with record_of(command) as record, contextlib.closing(start(errands)) as messages:
+            anew = overwrite or _is_stale(record, plan_timeout, start if can_change(planner, planner_args) else None)
+            dependencies = Dependencies()
+            dependencies.add(named_files(planner, planner_args, _files) if named else {})
+            traits = _introduction(messages, dependencies)
+            opened = _open(connection, {**request, **traits}, record, dependencies, anew)
+            key = record.facts["key"]
             errands.clear()
             errands.extend(Errand(opened["id"], key, *batch) for batch in opened["batches"])
             total, left = opened["scenes"], sum(errand.scenes for errand in errands)
             with Progress(name, total, total - left, visible=progress) as bar:
                 resumed = "; resuming it (--overwrite begins another)" * opened["resumed"]
                 bar.say(f"Attempt {opened['id']}: {name} on {total} scenes of the board {board['name']}{resumed}")
-                _supervise(messages, errands, bar)
+                _supervise(_recorded(messages, connection, record, plan_timeout), errands, bar)
                 entry = connection.ask("POST", f"/submissions/{opened['id']}/finish", key=key)
     finally:
         compile_listeners.clear()
@@ -89,7 +97,7 @@ def _choose_board(connection: Connection, name: str | None, wishes: dict[str, An
     boards = connection.ask("GET", "/boards?top=0").get("boards")
     if not isinstance(boards, list):
         raise InputError(f"{connection.url} does not answer as a leaderboard does. Check --server.")
-    suites = source_names(wishes.get("suite", "demo"))
+    suites = source_names(wishes.get("suite", "suite:demo"))
     if name is None and len(suites) == 1 and suites[0] in SIZES:
         if extra := [f"--{key.replace('_', '-')}" for key in wishes if key not in _ON_REQUEST]:
             raise InputError(f"only the server's administrator makes a board with {extra[0]}. Drop it, or use --board.")
@@ -102,6 +110,8 @@ def _choose_board(connection: Connection, name: str | None, wishes: dict[str, An
         del wishes["suite"]
         alike = [board for board in boards if all(board.get(key) == value for key, value in wishes.items())]
         found = [board for board in boards if board["name"] == name] or [b for b in alike if b["suite"] == name]
+        newest = max((board.get("suite_version", 1) for board in found), default=1)
+        found = [board for board in found if board.get("suite_version", 1) == newest]
     if len(found) != 1:
         known = ", ".join(board["name"] for board in found or boards) or "none yet"
         raise InputError(
@@ -119,52 +129,69 @@ def _requested_board(connection: Connection, wishes: Mapping[str, Any], progress
     return board
 
 
-@contextlib.contextmanager
-def _key_file(same: Any) -> Iterator[IO[str] | None]:
-    """Keeps an attempt's key until it has finished, for the same command to go on with.
+def _is_stale(record: Record, plan_timeout: float, start: Callable[[deque[Any]], Any] | None) -> bool:
+    """Whether the open attempt has answers that this planner would not give. A server lets none be given again."""
+    if plan_timeout > (record.facts.get("timed_out") or math.inf) or record.dependencies.changed():
+        return True
+    if start is None or record.facts.get("answers") is None:
+        return False
 
-    There is none while another process runs that command.
-    """
-    path = cache_folder() / "submissions" / digest_of(same)
-    with contextlib.ExitStack() as stack:
-        file = None
-        with contextlib.suppress(OSError):  # without a writable cache, an attempt cannot be resumed
-            if same is not None:
-                path.parent.mkdir(0o700, parents=True, exist_ok=True)
-                opened = stack.enter_context(path.open("a+", encoding="ascii", errors="ignore"))
-                if sys.platform != "win32":
-                    import fcntl
+    def answer_again() -> Sequence[float]:
+        with contextlib.closing(start(deque([Repeat(record.question)]))) as messages:
+            return next((content[1] for _, kind, content in messages if kind == "sample"), [-1.0])
 
-                    fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                file = opened
-        yield file
-        if file is not None:
-            file.truncate(0)
-            with contextlib.suppress(OSError):
-                path.unlink()
+    return answers_differ(record.facts["answers"], answer_again)
 
 
-def _open(connection: Connection, request: Mapping[str, Any], file: IO[str] | None, anew: bool) -> tuple[str, Any]:
-    """The key is on disk before the server hears of it, so no attempt is opened twice."""
-    key = new_key()
-    if file is not None:
-        file.seek(0)
-        if len(old := file.read().strip()) == len(key):
-            opened = connection.ask("POST", "/submissions", request, old)
-            if not opened["resumed"] or (opened["status"] in ("open", "finished") and not anew):
-                return old, opened
-            if opened["status"] == "open":
-                connection.ask("DELETE", f"/entries/{opened['id']}", key=old)
-        file.truncate(0)
-        file.write(key)
-        file.flush()
-    return key, {**connection.ask("POST", "/submissions", request, key), "resumed": False}
+def _open(
+    connection: Connection, request: Mapping[str, Any], record: Record, dependencies: Dependencies, anew: bool
+) -> Mapping[str, Any]:
+    """A key is on disk before the server hears of it, so no attempt is opened twice. A refusal changes nothing."""
+    old = record.facts.get("key")
+    if old is not None and not anew:
+        opened = connection.ask("POST", "/submissions", request, old)
+        if opened["status"] in ("open", "finished"):
+            record.dependencies.add(dependencies.files, at_load=True)
+            record.keep(record.dependencies)
+            return opened
+    record.update(next_key=record.facts.get("next_key") or new_key())
+    opened = connection.ask("POST", "/submissions", request, record.facts["next_key"])
+    if opened["status"] != "open":  # asked for more than a day ago
+        record.update(next_key=None)
+        return _open(connection, request, record, dependencies, True)
+    replaced = record.facts.get("replaced", []) + ([] if old is None else [[record.facts["id"], old]])
+    blank = dict.fromkeys(("next_key", "timed_out", "question", "answers"))
+    record.update(key=record.facts["next_key"], id=opened["id"], replaced=replaced, **blank)
+    record.keep(dependencies)
+    return {**opened, "resumed": False}
 
 
-def _introduction(messages: Iterator[Message]) -> dict[str, Any]:
-    message = next(message for message in messages if message.kind in ("planner", "lost"))
-    if message.kind == "lost":
-        raise _unloadable(message)
+def _recorded(
+    messages: Iterator[Message], connection: Connection, record: Record, plan_timeout: float
+) -> Iterator[Message]:
+    """Earlier attempts of this command are abandoned once this one has stored a batch."""
+    for message in messages:
+        if message.kind == "files":
+            record.dependencies.add(*message.content)
+        elif message.kind == "sample":
+            record.note_sample(*message.content)
+        elif message.kind == "lost" and "answer" in message.content:
+            record.update(timed_out=min(plan_timeout, record.facts.get("timed_out") or math.inf))
+        elif message.kind == "done" and record.facts["replaced"]:
+            for number, key in record.facts["replaced"]:
+                with contextlib.suppress(InputError):  # it has ended by itself
+                    if connection.ask("GET", f"/entries/{number}")["status"] == "open":
+                        connection.ask("DELETE", f"/entries/{number}", key=key)
+            record.update(replaced=[])
+        yield message
+
+
+def _introduction(messages: Iterator[Message], dependencies: Dependencies) -> dict[str, Any]:
+    while (message := next(messages)).kind != "planner":
+        if message.kind == "lost":
+            raise _unloadable(message)
+        if message.kind == "files":
+            dependencies.add(*message.content)
     return dict(message.content)
 
 

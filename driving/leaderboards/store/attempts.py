@@ -97,6 +97,11 @@ def withdraw(connection: Connection, number: int) -> str:
     return status
 
 
+def reopen(connection: Connection, number: int) -> None:
+    """For a local attempt whose run is resumed."""
+    connection.execute(attempts.update().where(attempts.c.id == number).values(status="open", touched=time.time()))
+
+
 def sweep(connection: Connection) -> None:
     for number in connection.execute(select(attempts.c.id).where(_IS_STALE)).scalars().all():
         withdraw(connection, number)

@@ -12,7 +12,7 @@ import numpy as np
 from driving.models.scorer_names import DISTILLED, SMALL, scorer_file, view_of
 from driving.rewards.semantic.frames import matched_pairs
 from driving.rewards.semantic.options import Semantics, make_semantics
-from driving.scenarios.listing import Sources
+from driving.scenarios.names import Sources
 from driving.scenarios.stream import scene_sources
 from driving.scene.camera import View
 from driving.scene.scene import Scene

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ast
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+from driving.support.file_reads import is_users
 
 _LONGEST_NAME = 255
 
@@ -42,6 +45,18 @@ def used_files(sources: list[Path], root: Path) -> tuple[set[Path], set[Path]]:
             elif _may_be_path(text):
                 named |= {base / text for base in (source.parent, Path.cwd()) if os.path.exists(base / text)}
     return code, named
+
+
+def imported_files(source: Path) -> set[Path]:
+    """This source, and those of the user's modules that it imports, however indirectly, and this process has."""
+    found, pending = {source}, [source]
+    while pending:
+        names = (text.split(".") for text, is_import in _names(pending.pop()) if is_import)
+        modules = (sys.modules.get(".".join(parts[:count])) for parts in names for count in range(1, len(parts) + 1))
+        files = {Path(file) for module in modules if (file := getattr(module, "__file__", None)) and is_users(file)}
+        pending += files - found
+        found |= files
+    return found
 
 
 def _may_be_path(text: str) -> bool:

@@ -9,9 +9,10 @@ from typing import Any, Callable, NamedTuple
 from torch import nn
 
 from driving.scenarios.hard_cases import hard_cases
-from driving.scenarios.listing import absolute_names
 from driving.scenarios.loading import as_scene_objects
+from driving.scenarios.names import absolute_names
 from driving.scenarios.stream import scene_sources
+from driving.scenarios.suites import TYPES
 from driving.scene.moments import at_moment, moment_count
 from driving.support.errors import InputError
 from driving.training.job import Job
@@ -27,6 +28,7 @@ class Course(NamedTuple):
     extras: nn.Module
     evaluate: Callable[[Any], dict[str, float]]
     learn: Callable[[Run], None]
+    sources: Sequence[Any]  # the scenes that it trains on, or references to them
     apart: tuple[Iterable[nn.Parameter], float] = ((), 1.0)  # as for Run
     faults: Sequence[Counter[str]] = ()
     conclude: Callable[[Run], None] = lambda run: None
@@ -39,10 +41,11 @@ def training_sources(job: Job) -> Any:
     if objects and moments:
         return [at_moment(scene, moment) for scene in objects for moment in range(moment_count(scene))]
     names = [] if objects else absolute_names(job.scenes)
+    usual = _TRAIN_SCENES // len(TYPES) if selection["only"] else _TRAIN_SCENES  # as many as one type has among all
     if len(names) == 1 and hard_cases(names[0]) and not selection["limit"]:
-        selection["limit"] = _TRAIN_SCENES
+        selection["limit"] = usual
     if names == ["train"] and not selection["limit"]:
         if job.reward.one_shot:
             raise InputError(f"{job.reward.preset} needs a logged human, which train lacks. Give logs, or demo.")
-        selection["limit"] = _TRAIN_SCENES
+        selection["limit"] = usual
     return scene_sources(job.scenes, **selection)

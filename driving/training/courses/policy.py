@@ -11,6 +11,7 @@ from torch import nn
 
 from driving.models.policy import Policy, load_policy, make_policy
 from driving.models.scorer_names import view_of
+from driving.models.trust import trust
 from driving.rewards.semantic.ledger import Ledger
 from driving.rewards.semantic.watcher import Watcher
 from driving.scenarios.stream import SceneStream, scene_sources
@@ -39,7 +40,9 @@ def policy_course(job: Job, datasets: list[Any], stack: contextlib.ExitStack) ->
     settings, policy, seed = job.settings, _policy(job, datasets), job.selection["seed"]
     reference = copy.deepcopy(policy) if job.init else None
     sources, rows = ([], Rows(datasets, policy)) if datasets else (training_sources(job), None)
-    tested = sources if job.splat and job.eval_scenes == "hazards" else None  # the splat shows no other place
+    tested = (
+        sources if job.splat and job.eval_scenes in ("hazards", "suite:hazards") else None
+    )  # the splat shows no other place
     tested = tested or scene_sources(job.eval_scenes, maps=job.selection["maps"])
     evaluation = Evaluation(tested, job.traffic, job.threads)
     watcher = teacher = None
@@ -71,7 +74,7 @@ def policy_course(job: Job, datasets: list[Any], stack: contextlib.ExitStack) ->
 
     apart = policy.value_parameters() if job.init else [], _VALUE_HASTE
     faults = [helper.faults for helper in (watcher and watcher.service, teacher) if helper]
-    return Course(policy, _extras(job, policy, rows), evaluation, learn, apart, faults)
+    return Course(policy, _extras(job, policy, rows), evaluation, learn, sources, apart, faults)
 
 
 def _in_shards(job: Job, run: Run, sources: Any, reference: Policy | None, ledger: Ledger | None) -> None:
@@ -91,6 +94,7 @@ def _policy(job: Job, datasets: list[Any]) -> Policy:
         policy = make_policy(job.network or usual, datasets[0].cameras if datasets else (), job.device)
     else:
         policy = load_policy(job.init, job.network, job.device)
+    trust(policy.name, trained=job.network is not None)
     if job.algorithm == "sac" and policy.name != "flat":
         raise InputError(f"--init {job.init} was not trained by sac, which has its own network. Make it the --teacher.")
     if job.algorithm == "ppo":

@@ -19,15 +19,17 @@ def scorer_course(job: Job) -> Course:
     both = clip.Distillation(job.base, settings, job.device)
 
     def learn(run: Run) -> None:
-        (job.folder / METRICS).unlink(missing_ok=True)
+        (run.folder.path / METRICS).unlink(missing_ok=True)
         view, rows = view_named(settings.view, SMALL), min(settings.rows, 8 * run.steps_left)
         clip.tune(run, settings, captioned(sources, view, rows, run.rng, job.threads))
 
     def conclude(run: Run) -> None:
-        if not (job.folder / METRICS).exists():
+        if not (run.folder.path / METRICS).exists():
             run.bar.update(status="testing the three models")
-            write_json(job.folder / METRICS, {"format": FORMAT, **examination.metrics(both)})
-        run.evaluation = {key: value for key, value in read_json(job.folder / METRICS).items() if key.endswith("auc")}
+            write_json(run.folder.path / METRICS, {"format": FORMAT, **examination.metrics(both)})
+        run.evaluation = {
+            key: value for key, value in read_json(run.folder.path / METRICS).items() if key.endswith("auc")
+        }
 
     apart = both.tuned, settings.large_learning_rate / settings.learning_rate
-    return Course(both, both.tuned, examination, learn, apart, (), conclude)
+    return Course(both, both.tuned, examination, learn, sources, apart, (), conclude)

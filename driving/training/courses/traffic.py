@@ -28,12 +28,13 @@ def traffic_course(job: Job) -> Course:
             beside = job.init and job.init.with_name(IMITATION)
             if job.init is None:
                 rift.imitate(run, job.settings, sources)
-            (Drivers.load(beside) if beside and beside.exists() else drivers).save(job.folder / IMITATION)
-        rift.tune(run, job.settings, sources, Drivers.load(job.folder / IMITATION), job.style)
+                run.has_learned = True
+            (Drivers.load(beside) if beside and beside.exists() else drivers).save(run.folder.path / IMITATION)
+        rift.tune(run, job.settings, sources, Drivers.load(run.folder.path / IMITATION), job.style)
 
     def evaluate(_: Drivers) -> dict[str, float]:
         found = conduct(tested.scenes()[:64], drivers.packed())
         keys = {"collision_rate": "collided", "offroad_rate": "offroad", "speed": "speeds"}
         return {name: float(found[key].mean()) for name, key in keys.items() if len(found[key])}
 
-    return Course(drivers, nn.Module(), evaluate, learn)
+    return Course(drivers, nn.Module(), evaluate, learn, sources)

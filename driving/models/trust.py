@@ -1,0 +1,34 @@
+"""Which networks' files a checkpoint may have run. It can come from anyone, and loading a network runs its file."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from pathlib import Path
+
+from driving.support.errors import InputError
+from driving.support.file_reads import file_hash
+from driving.support.files import data_folder, text_hash, write_atomically
+from driving.support.plugins import absolute_spec, source_of
+
+
+def _records(network: str) -> tuple[Path, Path]:
+    """For a network that this user has trained, and for one that a command has named while its file was as now."""
+    source, name = source_of(network), absolute_spec(network)
+    where = [name, source and str(source.resolve())]  # a module's name means another file in another folder
+    trained, named = (text_hash(json.dumps(key)) for key in (where, [*where, source and file_hash(source)]))
+    return data_folder() / "networks" / trained, data_folder() / "networks" / named
+
+
+def trust(network: str, trained: bool) -> None:
+    if ":" in network:
+        with contextlib.suppress(OSError):  # without a writable home, it must be named each time
+            write_atomically(_records(network)[not trained], f"{absolute_spec(network)}\n".encode(errors="replace"))
+
+
+def require_trusted(network: str, checkpoint: Path) -> None:
+    if ":" in network and not any(record.exists() for record in _records(network)):
+        raise InputError(
+            f"{checkpoint} needs the network {network!r}, and loading that runs its code. No training of yours has "
+            "recorded it. If you trust it, name it once: --planner-arg network=file.py:NAME, or --network for train."
+        )
