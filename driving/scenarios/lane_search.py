@@ -24,6 +24,7 @@ from driving.support.arrays import Array
 from driving.support.errors import InputError
 
 _OFF_ROAD = 10.0  # m from a driving lane's centre; one of the leaderboard's own keypoints is 9.3 m off
+_BLOCK = 100  # keypoints
 _TIE = 0.02  # m; lanes whose distances from a keypoint differ by less are equally near
 _LENIENT_TIE = 1.0  # m, when no way leads to the nearest
 _BACKWARD_SLACK = 3.0  # m that a keypoint may lie behind the one before, without a drive around the block
@@ -55,10 +56,12 @@ class _Step(NamedTuple):
 
 def drive_through(town: Town, keypoints: Array) -> tuple[list[Stretch], list[str]]:
     """From the first keypoint (n, 3) to the last, and a warning if any lie off the road."""
-    near, warnings = _near_lanes(town.road_map.lanes, keypoints)
-    first, *rest = _places(near, keypoints)
-    length, counted = 0.0, 0
-    stretches = [Stretch(first[0].lane, first[0].arc, first[0].arc)]
+    gaps = np.zeros(len(keypoints))
+    # Block by block, so that a route beyond the limit is refused without a look at the rest.
+    blocks = (slice(first, first + _BLOCK) for first in range(0, len(keypoints), _BLOCK))
+    rest = itertools.chain.from_iterable(_places(town.road_map.lanes, keypoints[part], gaps[part]) for part in blocks)
+    _, lane, arc = next(rest)[0]
+    stretches, length, counted = [Stretch(lane, arc, arc)], 0.0, 0
     for index, places in enumerate(rest, 1):
         if not (_drive_to(town, stretches, places, lenient=False) or _drive_to(town, stretches, places, lenient=True)):
             raise InputError(
@@ -71,7 +74,11 @@ def drive_through(town: Town, keypoints: Array) -> tuple[list[Stretch], list[str
                 f"its way along the lanes passes the limit of {MAX_ROUTE_LENGTH / 1000:.0f} km before "
                 f"{_named(keypoints, index)}. Split the route, or check the order of its keypoints."
             )
-    return stretches, warnings
+    if not gaps.any():
+        return stretches, []
+    furthest, others = _named(keypoints, int(gaps.argmax())), np.count_nonzero(gaps) - 1
+    warning = f"{furthest} is {gaps.max():.0f} m off the road, and was moved to the nearest lane"
+    return stretches, [warning + f", like {others} more. Check that the map is the route's town" * bool(others)]
 
 
 def _named(keypoints: Array, index: int) -> str:
@@ -79,29 +86,25 @@ def _named(keypoints: Array, index: int) -> str:
     return f"keypoint {index + 1} (x={keypoints[index, 0]:.1f}, y={0.0 - keypoints[index, 1]:.1f})"
 
 
-def _near_lanes(lanes: Lanes, keypoints: Array) -> tuple[Matches, list[str]]:
+def _near_lanes(lanes: Lanes, keypoints: Array, gaps: Array) -> Matches:
     """The driving lanes by each keypoint. One that is off the road gets the nearest at any distance, as in CARLA."""
     index = lane_index(lanes)
     near = index.near(keypoints, _OFF_ROAD)
     near = near.where(lanes.kind[near.lane] == LaneKind.VEHICLE)
     off = np.setdiff1d(np.arange(len(keypoints)), near.point)
     if not len(off):
-        return near, []
+        return near
     driving, points = np.flatnonzero(lanes.kind == LaneKind.VEHICLE), shapely.points(keypoints[off, :2])
     tree = shapely.STRtree(index.lines[driving])
-    _, gaps = tree.query_nearest(points, return_distance=True, all_matches=False)
-    point, lane = tree.query(points, "dwithin", gaps + _LENIENT_TIE)
+    _, gaps[off] = tree.query_nearest(points, return_distance=True, all_matches=False)
+    point, lane = tree.query(points, "dwithin", gaps[off] + _LENIENT_TIE)
     snapped = index.onto(keypoints[off[point]], driving[lane])._replace(point=off[point])
-    warning = (
-        f"{_named(keypoints, off[gaps.argmax()])} is {gaps.max():.0f} m off the road, and was moved to the nearest lane"
-    )
-    if len(off) > 1:
-        warning += f", like {len(off) - 1} more. Check that the map is the route's town"
-    return Matches(*map(np.concatenate, zip(near, snapped))), [warning]
+    return Matches(*map(np.concatenate, zip(near, snapped)))
 
 
-def _places(near: Matches, keypoints: Array) -> list[list[_Place]]:
-    """For each keypoint, the lanes that it may mean, the nearest first."""
+def _places(lanes: Lanes, keypoints: Array, gaps: Array) -> list[list[_Place]]:
+    """For each keypoint, the lanes that it may mean, the nearest first. `gaps` gets how far any are off the road."""
+    near = _near_lanes(lanes, keypoints, gaps)
     # Heights only tell a bridge from the road below: files often have rough ones, or none.
     distance = near.distance + 2 * np.clip(np.abs(near.z - keypoints[near.point, 2]) - 2.0, 0.0, 4.0)
     nearest = np.full(len(keypoints), np.inf)

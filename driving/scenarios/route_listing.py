@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -76,17 +77,15 @@ def under_one_rule_set(refs: Sequence[SceneRef], rules: str | None, mixed: bool 
 
 
 def _common_rules(routes: dict[SceneRef, dict[str, str]], mixed: bool) -> str | None:
-    styles = {ref: Style(settings["style"]) for ref, settings in routes.items() if "style" in settings}
-    short = [ref for ref, style in styles.items() if style == Style.SHORT and "rules" not in routes[ref]]
-    votes = {ref: routes[ref].get("rules") or _RULES_OF.get(style) for ref, style in styles.items()}
-    found = {name: ref.path for ref, name in votes.items() if name}
-    if short:
-        # Among many short routes, a few that happen to be dense do not make a benchmark.
-        only_dense = all(style in (Style.SHORT, Style.DENSE) for style in styles.values())
-        if only_dense and 2 * len(short) > len(styles) and not any("rules" in one for one in routes.values()):
-            return "lb2.1"
-        if found.keys() <= {"lb1"}:
-            found["lb2.1"] = short[0].path
+    """None if there is nothing to tell them by. A route of a stored run stands for the rules that it had there."""
+    fresh = {ref: Style(one["style"]) for ref, one in routes.items() if "style" in one and "rules" not in one}
+    counts = Counter(fresh.values())
+    if counts[Style.SHORT] > counts[Style.DENSE]:  # a training set, a few of whose short routes happen to be dense
+        fresh = {ref: Style.SHORT if style == Style.DENSE else style for ref, style in fresh.items()}
+    found = {one["rules"]: ref.path for ref, one in routes.items() if "rules" in one}
+    found.update({_RULES_OF[style]: ref.path for ref, style in fresh.items() if style != Style.SHORT})
+    if counts[Style.SHORT] and found.keys() <= {"lb1"}:
+        found["lb2.1"] = next(ref.path for ref, style in fresh.items() if style == Style.SHORT)
     if len(found) > 1 and not mixed:
         first, second = (f"{path} has {name} routes" for name, path in list(found.items())[:2])
         raise InputError(

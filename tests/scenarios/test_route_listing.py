@@ -74,7 +74,7 @@ def test_a_split_bench2drive_scores_alike(tmp_path):
         (["Bench2Drive/sparse"], "bench2drive"),
         (["b2d_sparse", "a_sparse", "b_sparse"], "bench2drive"),
         (["Bench2Drive/long"], "lb2.1"),
-        (["dense", "a_sparse", "b_sparse"], "lb2.1"),
+        (["dense", "a_sparse", "b_sparse", "long"], "lb2.1"),
         (["sparse", "long"], "lb2.1"),
         (["a_old", "b_old"], "lb1"),
     ],

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from driving import InputError
 from driving.scene.files import flatten, scene_hash
 from driving.scene.moments import at_moment, moment_count
 from driving.scene.scene import nearest_agents_only
+from driving.simulators.vector.segments import segments_of
 from driving.support.files import write_npz
 from tests.builders import STEPS, TIME, mover, straight_road, straight_scene
 
@@ -117,3 +119,9 @@ def test_route_changes_lane_smoothly_where_it_must():
 def test_route_ignores_oncoming_lanes_and_admits_when_no_lane_fits():
     assert driving.derive_route(straight_road(), mover(0, 2.5, vx=10)).lanes.tolist() == [0, 1, 2]
     assert not driving.derive_route(straight_road(), mover(0, vy=10)[20:]).follows_lanes
+
+
+def test_a_lane_of_no_length_is_dropped_with_a_warning():
+    with pytest.warns(UserWarning, match=r"zero\.scene\.npz: lane 1 has no length"):
+        (scene,) = driving.load_scenes(Path(__file__).parents[1] / "faults/zero-length-lane/zero.scene.npz")
+    assert set(segments_of(scene.road_map).lane) == {0, 2}  # the first lane, and the road's edge
