@@ -148,9 +148,8 @@ def print_comparison(baseline: str, comparison: Mapping[str, Any], gated: bool) 
     print("", *comparison["notes"], sep="\n")
     metric, regressed, missing = comparison["metric"], comparison["regressed"], comparison["missing"]
     for scene in regressed if gated else regressed[:5]:
-        print(
-            f"regressed {scene['id']}: {metric} {number(metric, scene['baseline'])} -> {number(metric, scene['run'])}"
-        )
+        key = scene.get("metric", metric)
+        print(f"regressed {scene['id']}: {key} {number(key, scene['baseline'])} -> {number(key, scene['run'])}")
     if not gated and len(regressed) > 5:
         print(f"... and {len(regressed) - 5} more; --fail-below 0 names them all")
     for scene_id in missing[:_MOST_NAMED]:
@@ -158,8 +157,6 @@ def print_comparison(baseline: str, comparison: Mapping[str, Any], gated: bool) 
     if len(missing) > _MOST_NAMED or comparison["extra"]:
         print(f"left out: {len(missing)} scenes of the baseline, and {len(comparison['extra'])} of this run")
     if gated:
-        print(
-            "passed"
-            if comparison["passed"]
-            else f"FAILED: {'scenes are missing' if missing else f'{metric} fell too far'}"
-        )
+        fell = comparison["differences"].get(metric, {}).get("difference", 0.0) < 0
+        cause = "scenes are missing" if missing else f"{metric} fell too far" if fell else "see the notes above"
+        print("passed" if comparison["passed"] else f"FAILED: {cause}")
