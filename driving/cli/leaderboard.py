@@ -174,7 +174,7 @@ def create(
     """Make a board, or change the rules of one that has these scenes."""
     board = driving.Leaderboard(database).create_board(
         name,
-        suite or "demo",
+        suite or "suite:demo",
         mode=mode,
         traffic=traffic,
         images=images,

@@ -55,7 +55,7 @@ class Leaderboard:
     def create_board(
         self,
         name: str,
-        suite: Sources = "demo",
+        suite: Sources = "suite:demo",
         *,
         private: bool = False,
         replays: bool = True,

@@ -19,6 +19,7 @@ from driving.leaderboards.store import attempts, boards
 from driving.leaderboards.store.boards import Board, find_board
 from driving.leaderboards.store.database import Database
 from driving.planners.builtin import BUILT_IN
+from driving.scenarios.names import as_stored
 from driving.scenarios.refs import SceneRef
 from driving.support.errors import InputError
 from driving.support.progress import Progress
@@ -122,7 +123,9 @@ class BoardMaker:
             with Progress(f"Baseline {name}", visible=self._progress and is_small) as bar:
                 bar.say(f"Running the baseline {name}")
                 options["progress"] = self._progress and not is_small
-                results = bench(out=folder, **{**settings, "images": "boxes"}, **options)
+                results = bench(
+                    out=folder, **{**settings, "scenes": as_stored(settings["scenes"]), "images": "boxes"}, **options
+                )
             yield results
 
 

@@ -12,7 +12,7 @@ from driving.eval.options import check_options, usual_traffic
 from driving.eval.runner import MODES
 from driving.leaderboards.keys import digest_of
 from driving.models.traffic_files import RULES
-from driving.scenarios.names import Sources, absolute_names
+from driving.scenarios.names import SUITE, Sources, absolute_names
 from driving.scenarios.suites import SIZES
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
@@ -47,7 +47,7 @@ def board_settings(
     if images == "real" and mode != "one-shot":
         raise InputError("a log has real images only where its own vehicle drove. Add --mode one-shot.")
     return {
-        "scenes": absolute_names("demo" if suite is None else suite),
+        "scenes": absolute_names(f"{SUITE}demo" if suite is None else suite),
         "mode": mode,
         "traffic": traffic,
         "images": images,

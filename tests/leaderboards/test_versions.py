@@ -17,6 +17,7 @@ from tests.builders import mover, straight_scene
 from tests.leaderboards.serving import COAST, ByHand, get, served
 
 SAMPLE = Path(__file__).parents[1] / "release" / "samples" / "1" / "leaderboard.db.packed"
+QUICK = {"baselines": False, "workers": 1, "progress": False}
 FIRST, SECOND = "Bench2Drive 0.0.3 rules", "Bench2Drive 0.0.3 rules, suite version 2"
 
 
@@ -26,8 +27,8 @@ def test_a_released_board_keeps_its_version_and_a_new_one_has_its_own():
     (released,) = leaderboard.show()["boards"]
     local = driving.submit(Idm, name="local", board="lab", database="old.db", progress=False)
     assert local["scores"] == pytest.approx(released["entries"][0]["scores"])
-    old = leaderboard.create_board("lab", "demo", limit=1, quota=5, baselines=False, progress=False)
-    new = leaderboard.create_board("next", "demo", limit=1, baselines=False, progress=False)
+    old = leaderboard.create_board("lab", "demo", limit=1, quota=5, **QUICK)
+    new = leaderboard.create_board("next", "demo", limit=1, **QUICK)
     assert [(board["suite_version"], board["versions"]["driving_score"]) for board in (old, new)] == [
         (1, FIRST),
         (2, SECOND),
@@ -47,7 +48,7 @@ def test_a_released_board_keeps_its_version_and_a_new_one_has_its_own():
 def test_a_server_scores_by_its_boards_version(monkeypatch, version, score):
     driving.save_scene(straight_scene([mover(-6, vx=16)], steps=12), "hit.scene.npz")
     monkeypatch.setattr("driving.leaderboards.recipes.SUITE_VERSION", version)
-    driving.Leaderboard("b.db").create_board("lab", "hit.scene.npz", baselines=False, progress=False)
+    driving.Leaderboard("b.db").create_board("lab", "hit.scene.npz", **QUICK)
     monkeypatch.setattr("driving.leaderboards.recipes.SUITE_VERSION", 2)
     with served("b.db") as url:
         assert ByHand(url).submit(answer=COAST)["scores"]["driving_score"] == score
@@ -91,3 +92,9 @@ def test_failed_scenes_count_in_the_sub_scores_of_new_stored_and_imported_entrie
     assert get(f"{url}/api/entries/1").json()["results"]["sub_scores"] == entry["sub_scores"]
     assert not re.search(r'part">\s*1\.000', get(f"{url}/boards/lab").text)
     assert "Penalty factor <small>of 1 driven" in get(f"{url}/entries/1").text
+
+
+def test_a_board_of_a_suite_is_not_confused_by_a_folder_of_that_name():
+    driving.save_scene(straight_scene(steps=12), Path("demo", "other.scene.npz"))
+    board = driving.Leaderboard("b.db").create_board("lab", limit=1, mode="one-shot", **QUICK)
+    assert board["suite"] == "demo" and board["scenes"] == 1

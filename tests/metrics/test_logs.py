@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import driving
+from driving.eval import closed_loop
 from driving.eval.judging import judge
 from driving.eval.notes import versions_for
+from driving.planners.builtin import LogReplay
+from driving.planners.guard import GuardedPlanner
 from driving.scene.script import Script
+from driving.support.worker import Link
 from tests.builders import COAST, STEPS, TIME, drive, mover, straight_scene
 
 SECONDS = TIME[20:]
@@ -118,3 +122,17 @@ def test_waiting_as_long_as_the_human_is_not_being_blocked():
 def test_the_version_is_named_but_not_for_route_files(rules, first, second):
     entries = [{"human": {}, **({"rules": name} if name else {})} for name in rules]
     assert [versions_for({"driving_score": ""}, entries, n)["driving_score"] for n in (1, 2)] == [first, second]
+
+
+@pytest.mark.system
+def test_on_real_logs_the_human_succeeds_and_no_at_fault_collision_does(data):
+    with pytest.warns(UserWarning, match="skipped"):
+        scenes = driving.load_scenes(data / "av2", other_egos=True)
+    found = [judge(scene, rollout).scores for scene, rollout in zip(scenes, replayed(scenes))]
+    found = [scores for scores in found if "ds_success" in scores]
+    assert len(found) > 50 and np.mean([scores["ds_success"] for scores in found]) >= 0.9
+    assert {scores["ds_success"] for scores in found if scores["cls_collisions"] < 1} == {0}
+
+
+def replayed(scenes):
+    return closed_loop.drive(driving.VectorSimulator(scenes), GuardedPlanner(LogReplay(), Link(print), 0.0))

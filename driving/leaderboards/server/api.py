@@ -17,6 +17,7 @@ from driving.leaderboards.store import tables
 from driving.leaderboards.store.attempts import LARGEST_ID, attempt_numbered, stored
 from driving.leaderboards.store.standings import board_of, shown_attempt, shown_boards
 from driving.planners.guard import PlannerError
+from driving.scenarios.names import SUITE
 from driving.scene.actions import Control, Plan
 
 _KEY_HELP = "A random secret that the client chooses. It names the submission, so that opening one can be repeated."
@@ -55,7 +56,8 @@ def list_boards(
 @router.post("/boards", openapi_extra=_WRITES)
 def request_board(request: Request, wish: models.BoardWish) -> dict[str, Optional[dict[str, Any]]]:
     """The board of a built-in suite. A new one is made, and `board` is null until its baselines have run: ask again."""
-    board = request.app.state.workshop.board_for(board_settings(**wish.model_dump()))
+    settings = board_settings(SUITE + wish.suite, **wish.model_dump(exclude={"suite"}))
+    board = request.app.state.workshop.board_for(settings)
     return {"board": board and board.described()}
 
 
