@@ -14,7 +14,7 @@ import numpy as np
 
 from driving.logs.xml_files import XmlFormat, first_elements, number, read_parts
 from driving.support.arrays import Array
-from driving.support.errors import InputError
+from driving.support.errors import InputError, UnscorableError
 
 MAX_FILE_BYTES = 64 << 20
 MAX_ROUTE_LENGTH = 100_000.0  # m; the leaderboard's longest is under a fifth of this
@@ -81,6 +81,8 @@ def read_routes(path: Path) -> RouteFile:
             routes.append(_route(element, name))
         except ValueError as error:
             faults[name] = InputError(f"{path}, route {name}: {error}. Correct or remove that route.")
+    if not uses and is_route_file(path):  # as when a benchmark is split into more parts than it has routes
+        raise UnscorableError(f"{path} holds no <route>")
     if not uses:
         raise InputError(f"{path} is not a route file: it holds no <route>. Add one, or check the path.")
     style = _style(path, routes)

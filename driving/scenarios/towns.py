@@ -13,7 +13,7 @@ from driving.logs.opendrive.reader import has_carla_name, read_town_arrays
 from driving.logs.opendrive.town import Town
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
-from driving.support.files import cache_folder, read_npz, write_npz
+from driving.support.files import cache_folder, child, read_npz, write_npz
 
 CACHE_VERSION = 2  # raise it whenever the reader's output changes
 
@@ -24,7 +24,10 @@ def find_town(name: str, maps: Path) -> Path:
     """In any letter case. A layered town, such as Town10HD_Opt, has the roads of the plain one."""
     plain = name[:-4] if name.lower().endswith("_opt") else name
     try:
-        files = {path.name.lower(): path for path in sorted(maps.iterdir()) if path.is_file()}
+        # CARLA's own Maps folder has them in OpenDrive/, and each large town's in a folder of its own.
+        folders = [child(maps, plain, "OpenDrive"), child(maps, "OpenDrive")]
+        paths = [path for folder in [*filter(Path.is_dir, folders), maps] for path in sorted(folder.iterdir())]
+        files = {path.name.lower(): path for path in paths if path.is_file()}
     except OSError as error:
         raise InputError(
             f"cannot look for the town {name} in {maps} ({error.strerror}). Give --maps the folder with {plain}.xodr."

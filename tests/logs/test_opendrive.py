@@ -178,12 +178,14 @@ def test_a_road_tilts_across(read, profile, level, right_edge):
 def test_a_map_is_read_as_loosely_as_carla_reads_it(read):
     plain = town_xml()
     loose = re.sub(r' (s|sOffset|t|hdg)="0(\.0)?"', "", plain).replace('"driving"', '"Driving"')
+    loose = re.sub(r' (elementType|contactPoint)="\w+"', "", loose)
     loose = "\n " + loose.replace('name=""', 'name="Straße"').replace("<OpenDRIVE>", "<!DOCTYPE OpenDRIVE><OpenDRIVE>")
     expected = read(plain)
     for content in (loose, loose.encode("cp1252"), plain.encode("utf-16"), plain.encode("utf-8-sig")):
         town = read(content)
         assert np.array_equal(town.road_map.lanes.centre.points, expected.road_map.lanes.centre.points)
         assert np.array_equal(town.signalled, expected.signalled)
+        assert np.array_equal(town.road_map.lanes.links, expected.road_map.lanes.links)
 
 
 def test_links_pass_over_a_sliver(read):

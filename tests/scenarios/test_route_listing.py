@@ -120,6 +120,13 @@ def test_a_broken_route_fails_alone(tmp_path):
     assert [(one.id, one.status) for one in listing.problems] == [("r-1", "failed")]
 
 
+def test_an_empty_part_of_a_split_is_no_failed_route(tmp_path):
+    write_town(tmp_path)
+    write_routes(tmp_path / "b2d_0.xml", route_xml(1))
+    (tmp_path / "b2d_1.xml").write_text("<routes />")
+    assert [problem.status for problem in list_scenes(tmp_path, maps=tmp_path).problems] == ["skipped"]
+
+
 def test_waypoints_in_weather():
     (scene,) = fault("waypoints-in-weather")
     assert metres(scene) == pytest.approx(180, abs=0.5) and scene.carla.rules == "lb1"

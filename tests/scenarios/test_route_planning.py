@@ -198,6 +198,11 @@ def test_towns_are_found_in_any_case_and_packing(tmp_path):
         towns.find_town("Town12", tmp_path / "absent")
 
 
+def test_towns_are_found_in_carlas_own_folder(tmp_path):
+    small, large = write_town(tmp_path / "OpenDrive"), write_town(tmp_path / "Town12/OpenDrive", "Town12")
+    assert (towns.find_town("Town01", tmp_path), towns.find_town("Town12", tmp_path)) == (small, large)
+
+
 def test_a_town_is_parsed_once_and_again_when_it_changes(tmp_path, readings):
     path = write_town(tmp_path)
     fresh = towns.load_town(path)

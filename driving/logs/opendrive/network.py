@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
@@ -14,6 +15,8 @@ from driving.scene.road_map import LaneKind
 SHORTEST_LANE = 0.05  # m; links pass over a shorter one, whose direction would be mostly rounding error
 
 _START, _END = 0, 1
+_CONTACTS = {"start": (_START,), "end": (_END,)}
+_EITHER = (_START, _END)  # without a contactPoint; the lanes' directions then leave only one
 
 
 class Connection(NamedTuple):
@@ -22,7 +25,7 @@ class Connection(NamedTuple):
     junction: str
     incoming: str
     connecting: str
-    contact: int  # the end of the connecting road that the incoming one touches
+    contacts: tuple[int, ...]  # the end of the connecting road that the incoming one touches
     lanes: list[tuple[int, int]]  # ids on the incoming and the connecting road
 
 
@@ -32,7 +35,7 @@ def read_connections(junction: Element) -> list[Connection]:
             junction.get("id", ""),
             way.get("incomingRoad", ""),
             way.get("connectingRoad") or way.get("linkedRoad", ""),
-            _END if way.get("contactPoint") == "end" else _START,
+            _CONTACTS.get(way.get("contactPoint", ""), _EITHER),
             [(int(number(link, "from", 0.0)), int(number(link, "to", 0.0))) for link in way.findall("laneLink")],
         )
         for way in junction.findall("connection")
@@ -85,24 +88,27 @@ def _contacts(
         road = roads.get(road_id)
         return road.sections[-end] if road and road.sections else {}
 
+    def kind_of(link: dict[str, str]) -> str:
+        return link.get("elementType") or ("road" if link.get("elementId") in roads else "junction")
+
     for road in roads.values():
         for place, section in enumerate(road.sections):
             for end, beyond in ((_START, place - 1), (_END, place + 1)):
                 link = road.ends[end]
                 if 0 <= beyond < len(road.sections):
-                    others, other_end = road.sections[beyond], 1 - end
-                elif link.get("elementType") == "road":
-                    other_end = {"start": _START, "end": _END}.get(link.get("contactPoint", ""), 1 - end)
-                    others = outermost(link.get("elementId", ""), other_end)
+                    touched = [(road.sections[beyond], 1 - end)]
+                elif kind_of(link) == "road":
+                    ends = _CONTACTS.get(link.get("contactPoint", ""), _EITHER)
+                    touched = [(outermost(link.get("elementId", ""), other_end), other_end) for other_end in ends]
                 else:
                     continue
-                for lane in section.values():
+                for (others, other_end), lane in itertools.product(touched, section.values()):
                     for other_id in lane.touches[end]:
                         yield lane, end, others.get(other_id), other_end
     for way in connections:
         links = roads[way.incoming].ends if way.incoming in roads else []
-        for end, link in enumerate(links):
-            if link.get("elementType") == "junction" and link.get("elementId") == way.junction:
-                incoming, connecting = outermost(way.incoming, end), outermost(way.connecting, way.contact)
+        for (end, link), contact in itertools.product(enumerate(links), way.contacts):
+            if kind_of(link) == "junction" and link.get("elementId") == way.junction:
+                incoming, connecting = outermost(way.incoming, end), outermost(way.connecting, contact)
                 for source, target in way.lanes:
-                    yield incoming.get(source), end, connecting.get(target), way.contact
+                    yield incoming.get(source), end, connecting.get(target), contact
