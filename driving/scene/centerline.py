@@ -11,7 +11,7 @@ from driving.geometry.poses import wrap_angles
 from driving.geometry.savgol import smooth
 from driving.scene.lane_index import lane_index
 from driving.scene.road_map import Lanes
-from driving.scene.route import Route
+from driving.scene.route import Route, require_route_length
 from driving.support.arrays import Array
 
 SPACING = 0.5  # m between centerline points
@@ -24,6 +24,7 @@ def route_along(lanes: Lanes, sequence: Sequence[int], start_arc: float = 0.0, a
     These lanes, those in `also`, and all that run beside them are on the route.
     """
     index = lane_index(lanes)
+    require_route_length(index.lengths[list(sequence)].sum())
     stretches: list[list[Array]] = [[]]  # unbroken runs of (x, y, z, speed limit)
     entry = 0.0
     for position, (lane, following) in enumerate(zip(sequence, [*sequence[1:], None])):
@@ -48,10 +49,11 @@ def route_along(lanes: Lanes, sequence: Sequence[int], start_arc: float = 0.0, a
 
 def route_through(points: Array, on_route: Array, follows_lanes: bool = True) -> Route:
     """From rows of (x, y, z, speed limit)."""
+    arcs = arc_lengths(points)
+    require_route_length(arcs[-1])
     line = resample_every(points[:, :3], SPACING)
     poses = line_poses(line)
     poses[:, 2] = wrap_angles(smooth(np.unwrap(poses[:, 2]), 5, 1))
-    arcs = arc_lengths(points)
     source = np.minimum(np.searchsorted(arcs, np.linspace(0.0, arcs[-1], len(line))), len(points) - 1)
     return Route(poses, on_route, points[source, 3], line[:, 2], follows_lanes)
 

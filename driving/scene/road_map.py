@@ -17,6 +17,7 @@ from driving.support.arrays import AUTO, Array, require_range, settle
 from driving.support.errors import InputError
 
 DEFAULT_LANE_WIDTH = 3.5  # m
+MAX_LINE_LENGTH = 20_000_000.0  # m of all the lines and outlines of a scene's map
 
 
 class LaneKind(IntEnum):
@@ -120,6 +121,16 @@ class RoadMap:
         kinds = settle(self, "area_kind", np.int64, (len(self.areas),), 0)
         require_range("RoadMap.area_kind", kinds, 0, len(AreaKind))
         settle(self, "stop_sign", bool, (len(settle(self, "stop_lines", float, (None, 2, 3), 0.0)),), False)
+
+    @cached_property
+    def _line_length(self) -> float:
+        """Metres of all lines and outlines, which observations and pictures cut into short pieces."""
+        lanes, total = self.lanes, float(np.linalg.norm(np.diff(self.stop_lines[..., :2], axis=1), axis=-1).sum())
+        for lines in (lanes.centre, lanes.left, lanes.right, lanes.outline, self.areas):
+            steps = np.diff(lines.points[:, :2], axis=0, prepend=0.0, append=0.0)
+            steps[lines.offsets] = 0.0  # from one line to the next
+            total += float(np.sqrt(np.einsum("ij,ij->i", steps, steps)).sum())
+        return total
 
     @cached_property
     def _polygons(self) -> Polylines:

@@ -8,10 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from driving.geometry.path import ARC, PathIndex, make_path, project_points
-from driving.geometry.polylines import interpolate
+from driving.geometry.polylines import arc_lengths, interpolate
 from driving.geometry.poses import LEVEL_GAP, wrap_angles
 from driving.support.arrays import AUTO, Array, checked, settle
 from driving.support.errors import InputError
+
+MAX_LENGTH = 200_000.0  # m; scores and planners sample a route every metre or less
+
+
+def require_route_length(metres: float, what: str = "the route") -> None:
+    if metres > MAX_LENGTH:
+        raise InputError(
+            f"{what} is {metres / 1000:,.0f} km long, and the limit is {MAX_LENGTH / 1000:.0f} km. "
+            "Shorten it, or check that its coordinates are in metres."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +37,9 @@ class Route:
         centerline = settle(self, "centerline", float, (None, 3))
         if len(centerline) < 2 or not np.ptp(centerline[:, :2], axis=0).any():
             raise InputError("Route.centerline needs at least two different points")
+        require_route_length(arc_lengths(centerline)[-1], "Route.centerline")
         self.__dict__["goal"] = None if self.goal is None else float(checked("Route.goal", self.goal, float, ()))
+        require_route_length(abs(self.goal or 0.0), "the way to Route.goal")
         settle(self, "lanes", np.int64, (None,))
         settle(self, "z", float, (len(centerline),), 0.0)
         if (settle(self, "speed_limit", float, (len(centerline),), np.nan, allow_nan=True) <= 0).any():

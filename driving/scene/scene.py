@@ -10,7 +10,7 @@ from driving.geometry.poses import LEVEL_GAP
 from driving.geometry.vehicle import STATE_SIZE, Vehicle, states_from_poses
 from driving.scene.carla_route import CarlaRoute
 from driving.scene.navsim_token import Token
-from driving.scene.road_map import RoadMap
+from driving.scene.road_map import MAX_LINE_LENGTH, RoadMap
 from driving.scene.route import Route
 from driving.scene.script import Script
 from driving.scene.tracks import Signals, Tracks, no_signals, no_tracks
@@ -77,6 +77,11 @@ class Scene:
             raise InputError(f"Scene.start is {self.start}, but Scene.ego has {len(ego)} steps")
         if not 0 <= self.steps <= MAX_STEPS:
             raise InputError(f"Scene.steps must be from 0 to {MAX_STEPS}, not {self.steps}")
+        if self.road_map._line_length > MAX_LINE_LENGTH:
+            raise InputError(
+                f"the map's lines and outlines are {self.road_map._line_length / 1000:,.0f} km long together, and the "
+                f"limit is {MAX_LINE_LENGTH / 1000:,.0f} km. Crop it, or check that its coordinates are in metres."
+            )
         require_range("Route.lanes", self.route.lanes, 0, len(self.road_map.lanes))
         require_range("Signals.lane", self.signals.lane, 0, len(self.road_map.lanes))
         self.__dict__["warnings"] = tuple(map(str, self.warnings))

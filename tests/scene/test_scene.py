@@ -6,6 +6,7 @@ import pytest
 
 import driving
 from driving import InputError
+from driving.scene.centerline import route_along
 from driving.scene.files import flatten, scene_hash
 from driving.scene.moments import at_moment, moment_count
 from driving.scene.scene import nearest_agents_only
@@ -125,3 +126,18 @@ def test_a_lane_of_no_length_is_dropped_with_a_warning():
     with pytest.warns(UserWarning, match=r"zero\.scene\.npz: lane 1 has no length"):
         (scene,) = driving.load_scenes(Path(__file__).parents[1] / "faults/zero-length-lane/zero.scene.npz")
     assert set(segments_of(scene.road_map).lane) == {0, 2}  # the first lane, and the road's edge
+
+
+def test_a_route_or_a_map_of_90000_km_is_refused():
+    scene, line = straight_scene(), np.array([[0.0, 0, 0], [9e7, 0, 0]])
+    road_map = driving.RoadMap(driving.Lanes([line]))
+    for make in (
+        lambda: driving.Route(line, [0]),
+        lambda: replace(scene.route, goal=9e7),
+        lambda: route_along(road_map.lanes, [0]),
+        lambda: driving.derive_route(road_map, scene.ego),
+    ):
+        with pytest.raises(InputError, match="is 90,000 km long, and the limit is 200 km"):
+            make()
+    with pytest.raises(InputError, match="630,000 km long together, and the limit is 20,000 km"):
+        replace(scene, road_map=road_map)
