@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from driving.runs.folder import NAVSIM_TABLES, as_text
 from driving.runs.statistics import Entry, mean
@@ -15,7 +16,8 @@ from driving.support.errors import InputError, one_line
 from driving.support.files import write_atomically
 
 MAX_BYTES = 256 << 20
-TWO_STAGES = "pseudo_epdms"
+SUFFIXES = (".csv", ".tsv", ".txt")
+TWO_STAGES, TWO_STAGE_VERSION = "pseudo_epdms", "NAVSIM 2.2"
 
 _NAMES = {
     "nc": "no_at_fault_collisions",
@@ -41,7 +43,14 @@ _COLUMNS = {
 _AVERAGES = {"pdms": "average", "epdms": "average_all_frames"}
 _STAGES = ("_stage_one", "_stage_two")
 _COMBINED = "extended_pdm_score_combined"
-_SUMMARY_ROWS = {*_AVERAGES.values(), _COMBINED, *(f"extended_pdm_score{stage}" for stage in _STAGES)}
+# The two-stage score's row in the versions before the stages had columns of their own.
+_OLDER_COMBINED = {"pseudo_closed_loop": "NAVSIM 2.0", "extended_pdm_score": "NAVSIM 2.1"}
+_SUMMARY_WORDS = re.compile(
+    r"(?<![a-z])(average|avg|mean|total|overall|summary|combined|e?pdms?|score|pseudo)(?![a-z])"
+)
+_NUMBER = r"\d+(?:[.,](\d+))?(e\+?\d+)?"  # what a spreadsheet makes of a token that has no letter but one e
+_TOKEN = re.compile(rf"[0-9a-f]{{16,17}}|{_NUMBER}")
+_FALSE = ("false", "0", "0.0", "falsch", "faux", "falso", "onwaar")  # a spreadsheet writes it in its own language
 _FIX = "Give the CSV that NAVSIM's run_pdm_score wrote."
 
 
@@ -83,37 +92,108 @@ def _write(path: Path, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]
 
 
 def read_table(path: Path) -> dict[str, Any]:
-    """As much of a run's results as the table tells. A token that is not valid has failed, and scores 0."""
+    """As much of a run's results as the table tells. A token that is not valid has failed, and scores 0.
+
+    The two-stage score is its summary row's: the tokens' rows lack the groups and weights that it is made from.
+    """
     header, *lines = _lines(path)
-    two_stages = any(name.endswith(_STAGES) for name in header)
-    metric = "epdms" if two_stages or {_NAMES["lk"], _NAMES["hc"], _NAMES["tlc"]} & set(header) else "pdms"
+    has_stages = any(name.endswith(_STAGES) for name in header)
+    metric = "epdms" if has_stages or {_NAMES["lk"], _NAMES["hc"], _NAMES["tlc"]} & set(header) else "pdms"
     keys = {name + stage: key for name, key in _COLUMNS[metric].items() for stage in ("", *_STAGES)}
-    scenes: dict[str, dict[str, Any]] = {}
-    summary = {}
     for cells in lines:
-        row = dict(zip(header, cells))
         if len(cells) < len(header) or any(cells[len(header) :]):
             raise InputError(f"{path}: the row {','.join(cells)[:60]!r} does not have {len(header)} cells. {_FIX}")
-        token = row["token"].removeprefix("'")
-        scores = {keys[name]: _number(path, token, name, cell) for name, cell in row.items() if name in keys and cell}
-        scores = {key: value for key, value in scores.items() if not math.isnan(value)}
-        if token == _COMBINED and metric in scores:
-            summary[TWO_STAGES] = scores[metric]
-        if token.lower() in _SUMMARY_ROWS or cells == header:
-            continue
-        if token in scenes or not token:
+    rows = [dict(zip(header, cells)) for cells in lines if _as_header(cells) != header]
+    tokens = [row["token"].removeprefix("'") for row in rows]
+    scenes: dict[str, dict[str, Any]] = {}
+    summaries: dict[str, _Summary] = {}
+    for token, row, is_summary in zip(tokens, rows, _summary_rows(tokens)):
+        cells = {name: _number(path, token, name, cell) for name, cell in row.items() if name in keys and cell}
+        cells = {name: value for name, value in cells.items() if not math.isnan(value)}
+        valid = "score" in cells and row.get("valid", "").lower() not in _FALSE
+        if is_summary:
+            stages = tuple(stage for stage in _STAGES if any(name.endswith(stage) for name in cells))
+            summaries[re.sub(r"\W+", "_", token.lower())] = _Summary(cells.get("score"), valid, stages)
+        elif token in scenes or not token:
             raise InputError(f"{path} has {f'the token {token} twice' if token else 'a row without a token'}. {_FIX}")
-        valid = metric in scores and row.get("valid", "").lower() not in ("false", "0", "0.0")
-        scenes[token] = {
-            "id": token,
-            "status": "ok" if valid else "failed",
-            "scores": scores if valid else {metric: 0.0},
-        }
+        else:
+            scores = {keys[name]: value for name, value in cells.items()} if valid else {metric: 0.0}
+            scenes[token] = {"id": token, "status": "ok" if valid else "failed", "scores": scores}
     if not scenes:
         raise InputError(f"{path} has no tokens. {_FIX}")
-    summary[metric] = mean([scene["scores"][metric] for scene in scenes.values()])
-    config = {"mode": "pseudo" if two_stages else "one-shot"}
-    return {"config": config, "summary": summary, "scenes": list(scenes.values()), "from_table": True}
+    version, summary = _two_stage_scores(summaries, has_stages)
+    if version is None:
+        summary = {metric: mean([scene["scores"][metric] for scene in scenes.values()])}
+    return {
+        "config": {"mode": "one-shot" if version is None else "pseudo"},
+        "summary": summary,
+        "versions": {} if version is None else {TWO_STAGES: version},
+        "scenes": list(scenes.values()),
+        "from_table": True,
+    }
+
+
+class _Summary(NamedTuple):
+    score: float | None
+    valid: bool
+    stages: tuple[str, ...]  # whose columns it fills
+
+
+def _summary_rows(tokens: Sequence[str]) -> list[bool]:
+    """Each version of NAVSIM, and each fork, has its own names for these. They are words, and tokens are not."""
+    names = [token.lower() for token in tokens]
+    is_token = [bool(_TOKEN.fullmatch(name)) for name in names]
+    has_digit = [bool(re.search(r"\d", re.sub(r"stage.?[12]", "", name))) for name in names]
+    tokens_share, digits_share = (sum(flags) / max(len(names), 1) for flags in (is_token, has_digit))
+
+    def is_summary(row: int) -> bool:
+        name, is_named = names[row], bool(_SUMMARY_WORDS.search(names[row]))
+        if not name:
+            return 0 < row == len(names) - 1
+        if not has_digit[row]:
+            return is_named or digits_share >= 0.5
+        return tokens_share >= 0.9 or (tokens_share >= 0.5 and (is_named or " " in name))
+
+    return [not is_token[row] and is_summary(row) for row in range(len(names))]
+
+
+def _two_stage_scores(summaries: Mapping[str, _Summary], has_stages: bool) -> tuple[str | None, dict[str, float]]:
+    """The version that the table's layout is of, or None for one stage; and the scores that its summary rows give."""
+    if has_stages:
+        keys = {_STAGES: TWO_STAGES, **{(stage,): TWO_STAGES + stage for stage in _STAGES}}
+        found: dict[str | None, float | None] = {}
+        # Later rows win. A plain mean that someone added fills both stages' columns too, so it comes first.
+        for name in sorted(summaries, key=lambda name: ("combined" in name, not re.search("average|mean", name))):
+            found[TWO_STAGES if "combined" in name else keys.get(summaries[name].stages)] = summaries[name].score
+        return TWO_STAGE_VERSION, {key: score for key in keys.values() if (score := found.get(key)) is not None}
+    for name, row in summaries.items():
+        if name in _OLDER_COMBINED or "combined" in name:
+            version = _OLDER_COMBINED.get(name, TWO_STAGE_VERSION)
+            if row.valid and row.score is not None:
+                return version, {TWO_STAGES: row.score}
+            # These versions write an invalid row for a split of one stage too. There all frames are the expert's.
+            if len({other.score for name, other in summaries.items() if name.startswith("average")}) > 1:
+                return version, {}
+    return None, {}
+
+
+def restore_tokens(table: Mapping[str, Any], known: Collection[str]) -> None:
+    """Give back their names to tokens that a spreadsheet took for numbers, as 1.23457E+15, from the `known` ones."""
+    own = {scene["id"] for scene in table["scenes"]}
+    unmatched = [token for token in known if token not in own and re.fullmatch(_NUMBER, token.lower())]
+    values = {token: float(token.replace(",", ".")) for token in unmatched}
+    for scene in table["scenes"] if values else ():
+        if scene["id"] not in known and (found := re.fullmatch(_NUMBER, scene["id"].lower())):
+            value = float(found[0].replace(",", "."))
+            precision = 10.0 ** -min(len(found[1] or ""), 14) if found[2] else 1e-14
+            fits = [token for token, its in values.items() if math.isclose(its, value, rel_tol=precision)]
+            if len(fits) == 1:
+                scene["id"] = fits[0]
+                del values[fits[0]]
+
+
+def _as_header(cells: Sequence[str]) -> list[str]:
+    return [cell.lower().replace(" ", "_") for cell in cells]
 
 
 def _lines(path: Path) -> list[list[str]]:
@@ -126,7 +206,7 @@ def _lines(path: Path) -> list[list[str]]:
             rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             lines = [cells for row in rows if any(cells := [cell.strip() for cell in row])]
             for first, cells in enumerate(lines[:20]):
-                header = [cell.lower().replace(" ", "_") for cell in cells]
+                header = _as_header(cells)
                 if "token" in header and "score" in header:
                     return [header, *lines[first + 1 :]]
     except (OSError, ValueError, csv.Error) as error:
@@ -137,9 +217,9 @@ def _lines(path: Path) -> list[list[str]]:
 def _number(path: Path, token: str, column: str, cell: str) -> float:
     """No score has thousands, so a comma is a decimal one."""
     try:
-        value = float(cell.replace(",", "."))
+        value = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
     except ValueError:
-        value = math.inf
+        value = math.nan if cell.startswith("#") else math.inf  # a spreadsheet's errors, such as #N/A
     if value < 0 or value > 1 + 1e-9:
         raise InputError(f"{path}: {column} of {token[:60]} is {cell[:60]!r}, not a number from 0 to 1. {_FIX}")
     return value
