@@ -16,6 +16,7 @@ from PIL import Image
 
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.support.outages import OutageError
 from driving.support.plugins import require_extra
 
 SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -23,25 +24,75 @@ KEY_VARIABLE = "DRIVING_API_KEY"
 _AT_ONCE = 8  # requests
 _LONGEST_ANSWER = 1 << 20  # bytes
 _LONGEST_PAUSE = 60.0  # s
+_LOCAL_TOKENS = 128  # a local model is made to begin with its answer, and is stopped at the end of that
+_MOST_FAILURES = 20  # in a row, that may cost a label each
+_RETRY_PAUSES = (0.2, 1.0)  # s
+_CUT_SHORT = ("length", "max_tokens", "model_length", "content_filter", "abort", "error")  # of finish_reason
+_FIXES = {
+    **dict.fromkeys((401, 403), f"Set {KEY_VARIABLE} to a key that it accepts"),
+    404: "Check the model's name, and that url is the endpoint's base, as in http://localhost:11434/v1",
+    **dict.fromkeys((400, 422), "Check that it has this model, and that the model takes images"),
+}
 
 
 class Question(NamedTuple):
     frames: Sequence[Array]  # each (H, W, 3) uint8
     text: str
     opening: str = ""  # how the answer must begin, where that can be forced
-    tokens: int = 32
+    ending: str = ""  # after which the answer is whole, where it can be stopped
+    tokens: int = 1024  # at most
 
 
 class NoAnswer(Exception):
     """The message is the cause, and never holds what a server sent: that may repeat the key."""
+
+    fix = "Check that it is running and that url is its address, or raise timeout"
+
+
+class CutAnswer(NoAnswer):
+    """The model had more to say. What it said so far may end in the middle of a number."""
+
+    fix = "Use a model that answers briefly, or turn its reasoning off"
+
+    def __init__(self) -> None:
+        super().__init__("the VLM's answer was cut short")
 
 
 class Vlm(Protocol):
     def __call__(self, questions: Sequence[Question]) -> list[str | NoAnswer]: ...
 
 
-def load_vlm(model: str, url: str | None = None, device: str = "cpu", timeout: float = 30.0) -> Vlm:
-    return _Local(model, device) if url is None else _Endpoint(model, url, timeout)
+def load_vlm(model: str, url: str | None = None, device: str = "cpu", timeout: float = 30.0) -> WatchedVlm:
+    return WatchedVlm(_Local(model, device) if url is None else _Endpoint(model, url, timeout))
+
+
+class WatchedVlm:
+    """Raises OutageError for a model that has never answered, or that has stopped answering."""
+
+    def __init__(self, vlm: Vlm) -> None:
+        self._vlm, self._has_answered, self._failures = vlm, False, 0
+
+    def __call__(self, questions: Sequence[Question], needed: bool = False) -> list[str | NoAnswer]:
+        """With `needed`, it does not let a call pass in which the model was not reached."""
+        if not questions:
+            return []
+        answers = self._vlm(questions)
+        for pause in (*_RETRY_PAUSES, None):
+            failures = [answer for answer in answers if isinstance(answer, NoAnswer)]
+            if len(failures) < len(answers):
+                self._has_answered, self._failures = True, 0
+                break
+            is_cut = any(isinstance(failure, CutAnswer) for failure in failures)
+            if self._failures + len(answers) < _MOST_FAILURES and (is_cut or (self._has_answered and not needed)):
+                self._failures += len(answers)
+                break
+            if pause is None or is_cut:
+                raise OutageError(
+                    f"the VLM gives no answers: {failures[0]}. {failures[0].fix}, and repeat the command."
+                )
+            time.sleep(pause)
+            answers[:1] = self._vlm(questions[:1])
+        return answers
 
 
 def require_url(url: Any) -> None:
@@ -74,15 +125,19 @@ class _Local:
     def __call__(self, questions: Sequence[Question]) -> list[str | NoAnswer]:
         return [self._answer(question) for question in questions]
 
-    def _answer(self, question: Question) -> str:
+    def _answer(self, question: Question) -> str | NoAnswer:
         content = [*({"type": "image"} for _ in question.frames), {"type": "text", "text": question.text}]
         prompt = self._processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         images = list(map(Image.fromarray, question.frames))
         inputs = self._processor(text=prompt + question.opening, images=images, return_tensors="pt")
         inputs = inputs.to(self._model.device, self._model.dtype)
-        tokens = self._model.generate(**inputs, max_new_tokens=question.tokens, do_sample=False)
-        said = self._processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-        return question.opening + said
+        most = min(question.tokens, _LOCAL_TOKENS)
+        stop = {"stop_strings": [question.ending], "tokenizer": self._processor.tokenizer} if question.ending else {}
+        tokens = self._model.generate(**inputs, max_new_tokens=most, do_sample=False, **stop)
+        new = tokens[0, inputs["input_ids"].shape[1] :]
+        if len(new) >= most:
+            return CutAnswer()
+        return question.opening + self._processor.decode(new, skip_special_tokens=True)
 
 
 class _Endpoint:
@@ -104,16 +159,18 @@ class _Endpoint:
         content = [*map(_as_part, question.frames), {"type": "text", "text": question.text}]
         request = {"model": self._model, "messages": [{"role": "user", "content": content}], "temperature": 0}
         try:
-            said = json.loads(self._post({**request, "max_tokens": question.tokens}))["choices"][0]["message"][
-                "content"
-            ]
+            completion = json.loads(self._post({**request, "max_tokens": question.tokens}))
+            choice, used = completion["choices"][0], (completion.get("usage") or {}).get("completion_tokens") or 0
+            if str(choice.get("finish_reason")).lower() in _CUT_SHORT or used >= question.tokens:
+                return CutAnswer()
+            said = choice["message"]["content"]
         except NoAnswer as failure:
             return failure
         except httpx.TimeoutException:
             return NoAnswer("the endpoint timed out")
         except httpx.HTTPError as error:
             return NoAnswer(f"the endpoint could not be reached ({type(error).__name__})")
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except (ValueError, AttributeError, LookupError, TypeError, RecursionError):
             said = None
         return said if isinstance(said, str) else NoAnswer("the endpoint's answer is no chat completion")
 
@@ -124,7 +181,9 @@ class _Endpoint:
                 asked = response.headers.get("retry-after", "")
                 self._not_before = time.monotonic() + min(float(asked) if asked.isdecimal() else 1.0, _LONGEST_PAUSE)
             if response.status_code != 200:
-                raise NoAnswer(f"the endpoint answered {response.status_code}")
+                refusal = NoAnswer(f"the endpoint answered {response.status_code}")
+                refusal.fix = _FIXES.get(response.status_code, "See its log for the cause")
+                raise refusal
             for piece in response.iter_bytes():
                 body += piece
                 if len(body) > _LONGEST_ANSWER or time.monotonic() > deadline:

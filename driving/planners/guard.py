@@ -30,6 +30,7 @@ from driving.simulators.vector.simulator import VectorSimulator
 from driving.simulators.views import Views
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.support.outages import OutageError
 from driving.support.plugins import describe
 from driving.support.worker import Link
 
@@ -178,7 +179,7 @@ class GuardedPlanner:
         try:
             with self._link.limit(timeout or self._timeout):
                 return finish(getattr(self._planner, method)(*arguments))
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, OutageError):
             raise
         except RunnerLostError as error:
             raise PlannerError(f"{error} during {method}") from error

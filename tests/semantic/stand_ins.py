@@ -55,8 +55,8 @@ class Doubler:
         return np.column_stack([np.where(numbers == -2, np.nan, 2 * numbers), np.full(len(numbers), len(numbers))])
 
 
-def said(text):
-    return 200, json.dumps({"choices": [{"message": {"content": text}}]})
+def said(text, **more):
+    return 200, json.dumps({"choices": [{"message": {"content": text}, **more}]})
 
 
 def endpoint(answer):

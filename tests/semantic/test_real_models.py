@@ -27,7 +27,7 @@ def test_the_built_in_scorer_takes_sentences_that_it_has_not_seen():
 
 
 def test_a_local_vlm_sees_its_frame():
-    red, blue = load_vlm(SMOL_VLM)([Question([square], "What colour is this?", tokens=8) for square in SQUARES])
+    red, blue = load_vlm(SMOL_VLM)([Question([square], "What colour is this?", ending=".") for square in SQUARES])
     assert "red" in red.lower() and "blue" in blue.lower()
 
 

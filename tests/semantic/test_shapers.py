@@ -127,6 +127,8 @@ def test_the_dynamic_path_asks_the_vlm_only_when_someone_vulnerable_is_ahead(ser
     assert walker["scored"] and not unanswered["scored"] and len(server.requests) == 2
     parts = server.requests[0][1]["messages"][0]["content"]
     assert [part["type"] for part in parts] == ["image_url", "image_url", "text"] and parts[0] != parts[1]
+    with pytest.raises(driving.InputError, match="answered 404"):
+        first_steps(scenes[2:3], {"drivevlm_rl": 1}, **{**options, "url": server.url + "/wrong"})
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,29 @@
 """The VLM as a driver and as a teacher, behind an endpoint that misbehaves."""
 
 import json
+import shutil
 import time
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import driving
+from driving.models import vlms
 from driving.planners.vlm import VlmDriver, read_control
 from tests.builders import mover, straight_scene
 from tests.semantic.stand_ins import said
 
 KEY = "sk-not-to-be-seen"
 GO = said('{"throttle": 0.5, "steer": 0, "brake": 0}')
+SEEN = {"frame": np.zeros((1, 8, 8, 3), np.uint8), "situation": np.array([[3.0, 1, 20, -2]])}
+
+
+@pytest.fixture(autouse=True)
+def without_pauses(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(vlms, "_RETRY_PAUSES", (0.0, 0.0))
 
 
 @pytest.mark.parametrize(
@@ -22,6 +33,14 @@ GO = said('{"throttle": 0.5, "steer": 0, "brake": 0}')
         ('Step 1: ```{"Brake": 7, "steering": "+.5", "throttle": 0}```', (-8, -0.61)),
         ("0.2, 0, 0.25", (-2, 0)),
         ("drive on at 5 m/s", None),
+        (
+            '<think>{"throttle": 1, "steer": 0, "brake": 0}?</think>{"throttle": 0, "steer": 0, "brake": 8e-1}',
+            (-6.4, 0),
+        ),
+        ('```json\n{"throttle": 0.0, "steer": 0.0, "brake": 0', None),
+        ('{"throttle": 0.5, "steer": 0.1, "why": "a car 20 m ahead"}', None),
+        ("throttle 0, steer 0, brake 0,8", None),
+        ("At 8 m/s with 20 m to go: 0.2, 0, 0", None),
         ('{"throttle": NaN, "steer": inf, "brake": null}', None),
     ],
 )
@@ -41,8 +60,7 @@ def test_each_kind_of_failure_costs_one_label_and_is_named(serve, monkeypatch):
     script = [GO, "slow", (429, KEY), (200, "<html>"), said(None), said("no idea"), (200, "x" * (2 << 20)), GO]
     server = serve(lambda number: (time.sleep(5), GO)[1] if script[number] == "slow" else script[number])
     driver, faults = VlmDriver("seer", server.url, timeout=2), []
-    seen = {"frame": np.zeros((1, 8, 8, 3), np.uint8), "situation": np.array([[3.0, 1, 20, -2]])}
-    pushes = [driver.controls(seen, faults.append)[0, 0] for _ in script]
+    pushes = [driver.controls(SEEN, faults.append)[0, 0] for _ in script]
     assert pushes == pytest.approx([1.5, *[np.nan] * 6, 1.5], nan_ok=True)
     expected = (
         "timed out",
@@ -64,6 +82,75 @@ def test_the_driver_is_asked_once_a_second(serve):
     assert results["counts"]["ok"] == 1 and len(server.requests) == 4
     speeds = [json.dumps(request).partition("speed is ")[2].split()[0] for _, request in server.requests]
     assert np.diff(list(map(float, speeds)))[1:] == pytest.approx(1.5, abs=0.15)
+
+
+def bench_on(server, steps=35, **arguments):
+    arguments = {"url": server.url, "model": "seer", **arguments}
+    return driving.bench([straight_scene(steps=steps)], VlmDriver(**arguments), progress=False, out="run")
+
+
+def test_a_long_answer_is_read_to_its_end(serve):
+    """The endpoint keeps to `max_tokens`, at a token a character."""
+    text = 'A car has stopped just ahead, so I brake.\n```json\n{"throttle": 0.0, "steer": 0.0, "brake": 0.8}\n```'
+    server = serve(lambda number: said(text[: server.requests[number][1]["max_tokens"]]))
+    assert VlmDriver("seer", server.url).controls(SEEN, pytest.fail).tolist() == [[-6.4, 0]]
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ([GO, said("throttle: 0, steer: 0, brake: 0", finish_reason="length")], "cut short"),
+        ([said("hm")], "no three numbers, at 0 s"),
+        ([GO, *[said("hm")] * 3], "no three numbers, at 3 s"),
+    ],
+)
+def test_a_driver_without_a_control_fails_its_scene(serve, script, reason):
+    (scene,) = bench_on(serve(script.__getitem__))["scenes"]
+    assert scene["status"] == "failed" and reason in scene["reason"]
+
+
+@pytest.mark.parametrize(
+    ("good", "answer", "message"),
+    [
+        (0, (401, KEY), "answered 401.*DRIVING_API_KEY"),
+        (0, (404, ""), "answered 404.*model's name"),
+        (0, (200, "<html>"), "no chat completion"),
+        (2, (503, ""), "answered 503"),
+    ],
+)
+def test_an_endpoint_that_is_out_stops_the_run_and_scores_nothing(serve, good, answer, message):
+    with pytest.raises(driving.InputError, match=message):
+        bench_on(serve(lambda number: GO if number < good else answer))
+    assert not Path("run").exists()
+
+
+def test_a_passing_failure_is_asked_again(serve):
+    steady = bench_on(serve(lambda number: GO), 15)["summary"]
+    shutil.rmtree("run")
+    server = serve(lambda number: GO if number % 2 else (500, ""))
+    assert bench_on(server, 15)["summary"] == steady and len(server.requests) == 4
+
+
+@pytest.mark.parametrize(
+    ("good", "answer", "calls"),
+    [(0, (401, ""), 1), (1, (500, ""), 21), (0, said("0, 0, 0", finish_reason="length"), 20), (0, said("hm"), 20)],
+)
+def test_a_teacher_that_gives_no_labels_is_an_error(serve, good, answer, calls):
+    driver = VlmDriver("seer", serve(lambda number: GO if number < good else answer).url)
+    labels = [driver.controls(SEEN, lambda cause: None)[0, 0] for _ in range(calls - 1)]
+    assert np.isfinite(labels).sum() == good
+    with pytest.raises(driving.InputError):
+        driver.controls(SEEN, lambda cause: None)
+
+
+@pytest.mark.parametrize(("count", "expected"), [(20, " {whole"), (128, None)])
+def test_a_local_answer_that_reaches_the_limit_is_cut(count, expected):
+    local, inputs = object.__new__(vlms._Local), {"input_ids": np.zeros((1, 5))}
+    local._model = Mock(generate=lambda max_new_tokens, **_: np.zeros((1, 5 + min(count, max_new_tokens))))
+    local._processor = Mock(return_value=Mock(to=lambda *_: inputs), apply_chat_template=lambda *_, **__: "")
+    local._processor.decode.return_value = "whole"
+    (answer,) = local([vlms.Question([], "?", " {", "}")])
+    assert answer == expected if expected else isinstance(answer, vlms.CutAnswer)
 
 
 @pytest.mark.system

@@ -16,6 +16,7 @@ from driving.scenarios.names import Sources
 from driving.scenarios.stream import scene_sources
 from driving.scene.camera import View
 from driving.scene.scene import Scene
+from driving.scene.versions import SUITE_VERSION
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.files import PathLike, cache_folder, read_json, text_hash, write_json
@@ -56,7 +57,11 @@ def calibration(scorer: Scorer, options: Semantics) -> dict[str, Any]:
     from driving.models.pretrained import model_stamp
 
     view, stamp = view_of(options.scorer, options.view), model_stamp(str(scorer_file(options.scorer) or options.scorer))
-    path = cache_folder() / "probes-1" / text_hash(json.dumps([stamp, repr(view), options.positive, options.negative]))
+    path = (
+        cache_folder()
+        / "probes-1"
+        / text_hash(json.dumps([stamp, repr(view), options.positive, options.negative, SUITE_VERSION]))
+    )
     with contextlib.suppress(InputError):
         return read_json(path)
     figures = _measure(scorer, options, scene_sources("train", limit=46), usual_pairs(view), 0)

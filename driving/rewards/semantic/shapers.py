@@ -74,7 +74,7 @@ class Shapers:
         """Where the gate is open, a VLM's description of the risk is a second negative goal."""
         dynamic, gated = np.zeros(len(embeddings)), np.flatnonzero(questions["gate"])
         recent = questions["recent"] if "recent" in questions else questions["frame"][:, None]
-        for row, said in zip(gated, self._vlm([Question(list(recent[row]), _DESCRIBE) for row in gated])):
+        for row, said in zip(gated, self._vlm([Question(list(recent[row]), _DESCRIBE, ending=".") for row in gated])):
             if isinstance(said, NoAnswer) or not any(map(str.isalpha, said)):
                 fault(str(said) if isinstance(said, NoAnswer) else "the VLM's description has no words")
                 dynamic[row] = np.nan
