@@ -1,10 +1,13 @@
 """Fitting, and driving through what was fitted."""
 
+import contextlib
 import json
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow.parquet
@@ -15,6 +18,8 @@ from PIL import Image
 import driving
 import driving.envs
 from driving.logs.nuplan_sensors import read_sensors
+from driving.training.splats import devices
+from driving.training.splats.loop import Fit
 from driving.training.splats.quality import ssim
 from tests import nuplan_files
 from tests.sensor_files import CAMERA
@@ -139,6 +144,60 @@ def test_a_fit_resumes_and_refuses_other_settings(tmp_path):
     assert first == again and more["steps"] == 25 and more["seconds"] > first["seconds"]
     with pytest.raises(driving.InputError, match="differs in images"):
         driving.fit_splat(drive, out, hold_out=[3], steps=25, **TINY)
+    with pytest.raises(driving.InputError, match="differs in seed"):
+        driving.fit_splat(drive, out, seed=1, steps=25, **TINY)
+    Image.new("RGB", (64, 32), "red").save(drive / "image_02/data/0000000003.png")
+    with pytest.raises(driving.InputError, match="differs in the log's images, lidar or poses"):
+        driving.fit_splat(drive, out, steps=25, **TINY)
+
+
+def test_a_fit_without_a_hash_of_its_log_resumes_unless_a_file_is_newer(tmp_path):
+    drive, out = write_kitti(tmp_path / "day"), tmp_path / "out"
+    first = driving.fit_splat(drive, out, steps=1, **TINY)
+    marker = json.loads((out / "driving-splat.json").read_text())
+    del marker["config"]["log_content"]
+    (out / "driving-splat.json").write_text(json.dumps(marker))
+    assert driving.fit_splat(drive, out, steps=1, **TINY) == first
+    (drive / "image_02/data/0000000003.png").touch()
+    with pytest.raises(driving.InputError, match="differs in the log's"):
+        driving.fit_splat(drive, out, steps=1, **TINY)
+
+
+def test_overwrite_keeps_the_old_fit_until_the_new_has_a_checkpoint(tmp_path, monkeypatch):
+    drive, out = write_kitti(tmp_path / "day"), tmp_path / "out"
+
+    def files():
+        return {path.relative_to(out).as_posix(): path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+    def interrupted_in(method):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Fit, method, Mock(side_effect=KeyboardInterrupt))
+            driving.fit_splat(drive, out, steps=3, seed=1, overwrite=True, **TINY)
+        return files()
+
+    driving.fit_splat(drive, out, steps=2, **TINY)
+    old = files()
+    assert interrupted_in("_step") == old == interrupted_in("save")
+    assert set(interrupted_in("splat")) == {".lock", "driving-splat.json", "resume.safetensors"}
+    assert driving.fit_splat(drive, out, steps=3, seed=1, **TINY)["steps"] == 3
+
+
+@pytest.mark.parametrize("kernels", [None, "built"])
+def test_a_gpu_is_used_only_with_gsplats_kernels(monkeypatch, kernels):
+    monkeypatch.setattr(devices, "device_named", lambda name: torch.device("cuda"))
+    monkeypatch.setitem(sys.modules, "gsplat.cuda._backend", SimpleNamespace(_C=kernels))
+    said = []
+    assert devices.fitting_device("auto", said.append).type == ("cuda" if kernels else "cpu")
+    assert ["nvcc" in line for line in said] == [True] * (not kernels)
+    with contextlib.nullcontext() if kernels else pytest.raises(driving.InputError, match=r"no nvcc.*--device cpu"):
+        devices.fitting_device("cuda", said.append)
+
+
+def test_a_machine_with_a_gpu_and_no_nvcc_fits_on_its_cpu(tmp_path, monkeypatch):
+    """With gsplat itself. Where that has its kernels, the fit runs on the real GPU."""
+    monkeypatch.setattr(devices, "device_named", lambda name: torch.device("cuda"))
+    options = {**TINY, "device": "auto"}
+    assert driving.fit_splat(write_kitti(tmp_path / "day"), tmp_path / "out", steps=1, **options)["steps"] == 1
 
 
 @pytest.mark.parametrize(

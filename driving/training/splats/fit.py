@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -13,19 +12,19 @@ from typing import Any
 
 from driving.compiled.threads import worker_count
 from driving.logs.rigs import WITH_SENSORS
-from driving.rasterizer.splats.splat import ABOUT, OBJECTS, WORLD, write_splat
+from driving.rasterizer.splats.splat import write_splat
 from driving.scenarios.discovery import discover
 from driving.support.errors import InputError
 from driving.support.files import PathLike, claim_folder, write_json
 from driving.support.memory import free_memory
 from driving.support.plugins import require_extra
 from driving.support.progress import Progress
-from driving.training.job import FORMAT, METRICS, RESUME, require_resumable
+from driving.training.job import FORMAT, METRICS, RESUME
 from driving.training.settings import ENDLESS, checked_settings
+from driving.training.splats.folder import CONTENT, MARKER, FitFolder
 from driving.training.splats.footage import Survey, load_footage, survey_log
 from driving.training.splats.settings import Fitting
 
-MARKER = "driving-splat.json"
 _NARROWEST = 32  # pixels
 
 
@@ -64,19 +63,22 @@ def fit_splat(
     survey = survey_log(path, cameras, frames, hold_out, width)
     _require_room(survey, chosen)
     require_extra("splat", "fitting a splat", "torch", "safetensors")
-    from driving.models.devices import device_named, torch_threads
+    from driving.models.devices import torch_threads
+    from driving.training.splats.devices import fitting_device
     from driving.training.splats.loop import Fit
     from driving.training.splats.views import write_views
 
-    where = device_named(device)
     config = {**asdict(chosen), "log": path.name, "seed": seed, "width": survey.shots[0].camera.width}
     config |= {"images": [f"{shot.camera.name}/{shot.file.name}" for shot in survey.shots], "frames": len(survey.path)}
     with Progress("Fitting", 100, visible=progress) as bar, torch_threads(threads):
+        where = fitting_device(device, bar.say)
         footage = load_footage(survey, bar)
         with claim_folder(folder, MARKER, "a splat"):
-            _open(folder, config, overwrite, bar)
-            fit = Fit(footage, chosen, folder / RESUME, where, bar)
-            fit.run(minutes, seed)
+            work = FitFolder(folder, {**config, CONTENT: footage.content_hash()}, survey, overwrite)
+            if work.resumes:
+                bar.say(f"Resuming the fit in {folder} (--overwrite starts again)")
+            fit = Fit(footage, chosen, folder / RESUME if work.resumes else None, where, bar)
+            fit.run(minutes, seed, lambda: work.store(fit.save))
             bar.update(status="drawing the views")
             splat = fit.splat(str(path))
             write_splat(folder, splat)
@@ -107,14 +109,3 @@ def _require_room(survey: Survey, settings: Fitting) -> None:
             f"this fit would need about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free. Use fewer "
             "--frames or --camera, a smaller --width, or a smaller --set gaussians=N."
         )
-
-
-def _open(folder: Path, config: Mapping[str, Any], overwrite: bool, bar: Progress) -> None:
-    if overwrite:
-        for name in (RESUME, ABOUT, WORLD, METRICS):
-            (folder / name).unlink(missing_ok=True)
-        shutil.rmtree(folder / OBJECTS, ignore_errors=True)
-    elif (folder / RESUME).exists() or (folder / ABOUT).exists():
-        require_resumable(folder / MARKER, config, "a fit")
-        bar.say(f"Resuming the fit in {folder} (--overwrite starts again)")
-    write_json(folder / MARKER, {"format": FORMAT, "config": config})

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,6 +74,22 @@ class Footage(NamedTuple):
     survey: Survey
     photos: list[Array]  # of its shots
     sweeps: dict[int, Array]  # by time
+
+    def content_hash(self) -> str:
+        """Of all that a fit is made from: pixels, lidar, poses, calibration and moving objects."""
+        digest, survey = hashlib.sha256(), self.survey
+        shots = [(shot.frame, shot.time, shot.pose, astuple(shot.camera)) for shot in survey.shots]
+        for part in _leaves((self.photos, self.sweeps, shots, survey.origin, survey.times, survey.path, survey.movers)):
+            digest.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else str(part).encode())
+        return digest.hexdigest()
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, (dict, list, tuple)):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def survey_log(

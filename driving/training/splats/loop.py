@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Callable
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from driving.training.splats.quality import psnr, ssim
 from driving.training.splats.seeding import Lidar, hidden_by_movers, seed, shot_views
 from driving.training.splats.settings import Fitting
 
+_KIND = "splat fit"  # of its checkpoint
 _SHRINKING = ((0.05, 4), (0.25, 2), (1.0, 1))  # until this share of the fit, images are so many times smaller
 _GROWING, _REGROWTHS = (0.1, 0.6), 40  # shares of the fit; in all of it
 _POSE_UNITS = (3e-4,) * 3 + (3e-3,) * 3  # rad and m, a step
@@ -30,11 +32,13 @@ _HOLES = 0.05  # the weight of a pixel's transparency
 
 
 class Fit:
-    def __init__(self, footage: Footage, settings: Fitting, resume: Path, device: torch.device, bar: Progress) -> None:
-        self._footage, self._settings, self._resume, self._device, self._bar = footage, settings, resume, device, bar
+    def __init__(
+        self, footage: Footage, settings: Fitting, resume: Path | None, device: torch.device, bar: Progress
+    ) -> None:
+        self._footage, self._settings, self._device, self._bar = footage, settings, device, bar
         survey, counters = footage.survey, {"steps": 0, "seconds": 0.0}
-        if resume.exists():
-            counters, state = read_checkpoint(resume, "splat fit")
+        if resume is not None:
+            counters, state = read_checkpoint(resume, _KIND)
         else:
             gaussians, parts = seed(footage, bar)
             more = (settings.degree + 1) ** 2 - 1
@@ -59,7 +63,7 @@ class Fit:
         self._known: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
         self._shrink = 0
 
-    def run(self, minutes: float | None, seed: int) -> None:
+    def run(self, minutes: float | None, seed: int, checkpoint: Callable[[], None]) -> None:
         settings, cloud, shots = self._settings, self._cloud, self._footage.survey.shots
         rng, saved, recent = np.random.default_rng([seed, self.steps]), time.monotonic(), 0.0
         order: list[int] = []
@@ -83,10 +87,12 @@ class Fit:
             status = f"step {self.steps:,}, {len(cloud.parts):,} Gaussians, PSNR {recent:.1f} on the fitted images"
             self._bar.update(int(100 * spent()) - int(100 * before), status)
             if spent() == 1 or time.monotonic() - saved > settings.checkpoint_seconds:
-                own = {"corrections": torch.stack(self._corrections), "exposures": torch.stack(self._exposures)}
-                counters = {"steps": self.steps, "seconds": self.seconds}
-                write_checkpoint(self._resume, "splat fit", counters, {**cloud.state(), **own})
+                checkpoint()
                 saved = time.monotonic()
+
+    def save(self, path: Path) -> None:
+        own = {"corrections": torch.stack(self._corrections), "exposures": torch.stack(self._exposures)}
+        write_checkpoint(path, _KIND, {"steps": self.steps, "seconds": self.seconds}, {**self._cloud.state(), **own})
 
     def _step(self, index: int, done: float) -> float:
         settings, shot, cloud = self._settings, self._footage.survey.shots[index], self._cloud

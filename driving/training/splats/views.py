@@ -17,11 +17,11 @@ from driving.rasterizer.splats.source import planar_motion
 from driving.rasterizer.splats.splat import FIRST_OBJECT, Picture, Splat, as_motion, world_views
 from driving.support.arrays import Array
 from driving.support.files import write_atomically
+from driving.training.splats.folder import PAGE, VIEWS
 from driving.training.splats.footage import Footage, Shot
 from driving.training.splats.quality import psnr, ssim
 from driving.training.splats.seeding import shot_views
 
-VIEWS, PAGE = "views", "report.html"
 _SIDES = (2.0, 1.0, -1.0, -2.0)  # m to the left
 _SHOWN = 12  # of each kind
 
