@@ -103,7 +103,7 @@ services:
 
   carla:
     profiles: [carla]
-    image: carlasim/carla:0.9.16
+    image: ${DRIVING_CARLA_IMAGE:-carlasim/carla:0.9.16}
     restart: unless-stopped
     command: bash CarlaUE4.sh -RenderOffScreen -nosound
     environment: {NVIDIA_DRIVER_CAPABILITIES: all}
@@ -117,7 +117,10 @@ services:
     <<: *job
     profiles: [carla]
     image: driving-carla
-    build: {context: ., args: {EXTRAS: carla}}
+    build:
+      context: .
+      # Only Python 3.10 has wheels of both 0.9.15 and 0.9.16.
+      args: {EXTRAS: carla, PYTHON: "3.10", PINS: "carla==${DRIVING_CARLA_VERSION:-0.9.16}"}
     command: >-
       driving bench "/data/${DRIVING_ROUTES:-routes.xml}" --planner "${DRIVING_PLANNER:-my_planner.py:RouteFollower}"
       --maps "/data/${DRIVING_TOWNS:-maps}" --simulator carla --host carla --out "/results/${DRIVING_NAME:-example}-carla"

@@ -72,6 +72,13 @@ def test_variables_choose_the_planner_and_the_data(services, tmp_path):
     assert (mounts["/project"], mounts["/data"]) == (mine["DRIVING_PROJECT"], mine["DRIVING_DATA"])
 
 
+def test_variables_choose_carlas_image_and_client(services):
+    found = services("carla", DRIVING_CARLA_IMAGE="my/carla:all-towns", DRIVING_CARLA_VERSION="0.9.15")
+    assert found["carla"]["image"] == "my/carla:all-towns"
+    assert found["carla-benchmark"]["build"]["args"] == {"EXTRAS": "carla", "PYTHON": "3.10", "PINS": "carla==0.9.15"}
+    assert services("carla")["carla"]["image"] == "carlasim/carla:0.9.16"
+
+
 class Containers:
     """Runs services from the wheel. Mounts become folders, and hosts and ports become free ones on loopback."""
 

@@ -10,6 +10,7 @@ import carla
 import numpy as np
 from agents.navigation.local_planner import RoadOption
 
+IS_BENCH2DRIVE, ROUTES = os.environ.get("IS_BENCH2DRIVE"), os.environ.get("ROUTES")
 EARTH_RADIUS = 6378137.0
 NAVIGATION = [
     {"type": "sensor.other.gnss", "id": "gps", "x": 1.0, "y": 0.5, "z": 0.0},
@@ -116,7 +117,10 @@ class Bench2Drive(Driver):
         (self.hero,) = (actor for actor in actors if actor.attributes.get("role_name") == "hero")
 
     def setup(self, config):
-        path, _ = config.split("+")
+        """It needs what Bench2DriveZoo's agents do."""
+        path, save_name = config.split("+")
+        assert IS_BENCH2DRIVE and ROUTES and os.environ["IS_BENCH2DRIVE"]
+        Path("saved", f"{Path(os.environ['ROUTES']).stem}_{save_name}").mkdir(parents=True, exist_ok=False)
         super().setup(path)
 
     def extras(self, data):

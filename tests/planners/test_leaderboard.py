@@ -12,6 +12,7 @@ import pytest
 import driving
 from driving import InputError
 from driving.geometry.vehicle import VX
+from driving.planners.leaderboard import variables
 from driving.simulators.pedals import PedalModel, Pedals
 from driving.simulators.sensors import parse_sensors
 from tests.builders import mover, straight_scene
@@ -114,6 +115,27 @@ def test_an_agent_is_told_the_same_in_another_interpreter(town, turn, simulator)
     assert there["scores"] == here["scores"] and there["scores"]["ds_completion"] > 5
     for key in ("hero", "imu", "place"):
         assert column(notes[1], key).tolist() == column(notes[0], key).tolist()
+    names = [path.name for path in Path("saved").iterdir()]
+    assert len(names) == 2 and all(name.count(shorter.id) == 2 for name in names), "the file's stem, and a new name"
+
+
+@pytest.mark.parametrize(("base", "seen"), [(None, "True"), ("def get_hero(): ...", "True"), ("", None)])
+def test_only_bench2drives_agents_are_told_that_they_run_in_it(tmp_path, monkeypatch, base, seen):
+    monkeypatch.setattr(os, "environ", {})
+    if base is not None:
+        (tmp_path / "leaderboard/autoagents").mkdir(parents=True)
+        (tmp_path / "leaderboard/autoagents/autonomous_agent.py").write_text(base)
+    with variables.while_importing():
+        assert os.environ.get("IS_BENCH2DRIVE") == seen
+    assert not os.environ
+
+
+def test_routes_follows_the_scene_unless_the_user_set_it(monkeypatch):
+    for environment, expected in (({}, "b.xml"), ({"ROUTES": "mine.xml"}, "mine.xml")):
+        monkeypatch.setattr(os, "environ", environment)
+        for name in ("a.xml", "b.xml"):
+            variables.export("ROUTES", name)
+        assert environment["ROUTES"] == expected
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("none", "not NoneType"), ("nan", "not finite"), ("other", "KeyError")])

@@ -1,12 +1,16 @@
 """The real client against the stand-in server."""
 
+import contextlib
 import json
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,7 +20,8 @@ from driving import InputError
 from driving.geometry.vehicle import VX, YAW_RATE
 from driving.runs.rollouts import load_rollout
 from driving.simulators.carla.caretaker import RETRIES
-from driving.simulators.carla.server import Server
+from driving.simulators.carla.server import Server, ServerFault
+from driving.simulators.carla.simulator import CarlaSimulator
 from driving.simulators.carla.weather import Weather
 from tests.builders import mover, straight_scene
 from tests.carla_files import route_xml, write_routes, write_town
@@ -194,6 +199,46 @@ def test_what_a_server_cannot_run_is_named(maps, server, road):
         on_carla([straight_scene()], "Steady", server.port)
     with pytest.raises(InputError, match="on CARLA the images are CARLA's"):
         on_carla([road], "Steady", server.port, images="boxes")
+
+
+@pytest.mark.parametrize(
+    ("client", "server", "fits"),
+    [
+        ("0.9.15", "0.9.15", True),
+        ("0.9.16", "0.9.16-3-gabc123-dirty", True),
+        ("0.9.15", "d7b45c1e1", True),
+        ("1234567-dirty", "0.9.15", True),
+        ("294096eb1", "d7b45c1e1", True),
+        ("0.9.15-2-gabc", "0.9.16", False),
+    ],
+)
+def test_only_two_known_releases_that_differ_are_refused(monkeypatch, client, server, fits):
+    made = Mock(**{"get_client_version.return_value": client, "get_server_version.return_value": server})
+    monkeypatch.setattr("carla.Client", lambda *_: made)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        refusal = contextlib.nullcontext() if fits else pytest.raises(InputError, match=r"carla==0\.9\.16")
+        with refusal:
+            assert Server("127.0.0.1", listener.getsockname()[1]).connect() is made
+
+
+def test_all_towns_are_checked_before_the_first_route(maps, server, tmp_path):
+    towns = ["Town01", "Town12", "Town12", "Town13"]
+    for town in towns:
+        shutil.copy(next(maps.glob("Town01.*")), tmp_path / f"{town}.xodr")
+    routes = [route_xml(i, [(-100.0, -1.75), (-70.0, -1.75)]).replace("Town01", town) for i, town in enumerate(towns)]
+    with pytest.raises(InputError, match=r"lacks the towns of 3 of the 4 routes: Town12 \(2\), Town13 \(1\)"):
+        on_carla(write_routes(tmp_path / "r.xml", *routes), "Steady", server.port, maps=tmp_path, out="run")
+    assert not Path("steady.jsonl").exists() and not Path("run").exists()
+
+
+def test_a_large_map_has_the_long_timeout_until_the_ego_drives(maps, road):
+    slow = StandIn(maps, "--tile-seconds", 1.5, "--version", "d7b45c1e1")
+    with slow, CarlaSimulator(road, Server("127.0.0.1", slow.port, 1.0)) as simulator:
+        simulator.step([driving.Control(1.0, 0.0)])
+        slow.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(ServerFault, match="time-out of 1000ms"):
+            simulator.step([driving.Control(1.0, 0.0)])
+        slow.process.send_signal(signal.SIGCONT)
 
 
 def test_other_lenses_are_cut_from_carlas_and_the_view_from_above_is_drawn(server, road):

@@ -124,6 +124,8 @@ class Server:
         return self.settings[FIXED_STEP][-1] or 0.02
 
     def on_tick_cue(self):
+        if self.frame in self.tile_frames:
+            time.sleep(self.options.tile_seconds)
         self.frame, self.seconds = self.frame + 1, self.seconds + self.step
         actors = list(self.actors.values())
         cars = [actor for actor in actors if actor.type.startswith("vehicle.") and actor.physics]
@@ -216,7 +218,7 @@ class Server:
         data = self.towns[town].read_bytes()
         self.town, self.opendrive = town, (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).decode()
         self.episode, self.news = time.time_ns(), self.frame + 2  # until then, states say that the map has changed
-        self.actors, self.frozen = {}, False
+        self.actors, self.frozen, self.tile_frames = {}, False, ()
         self.settings = SETTINGS if reset_settings else self.settings
         wall = self.options.wall
         self.scenery = [Actor(0, "static.wall", [*wall, 0.0], [0.0, 0.0, 0.0])] if wall else []
@@ -244,6 +246,8 @@ class Server:
         if any(actor.touches(other) for other in self.actors.values()):
             raise Refusal("Spawn failed because of collision at spawn position")
         self.actors[actor.id] = actor
+        if any(attribute[0] == "role_name" and attribute[-1] == "hero" for attribute in description[2]):
+            self.tile_frames = self.frame, self.frame + 5  # a large map loads its tiles around the hero
         return self.record(actor)
 
     def on_get_actors_by_id(self, numbers):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from typing import Any
 from driving.planners.leaderboard.hero import Hero
 from driving.planners.leaderboard.navigation import road_options
 from driving.planners.leaderboard.scenario_runner import ScenarioRunner
+from driving.planners.leaderboard.variables import IS_BENCH2DRIVE, ROUTES, export
 from driving.simulators.carla.client import import_carla, joined_world, to_transform
 from driving.support.errors import InputError
 
@@ -44,8 +46,10 @@ class AgentLife:
         options = list(map(road_options(), route["options"]))
         plans = list(zip(route["gps"], options)), list(zip((to_transform(*at) for at in route["points"]), options))
         config = self._config
+        export(ROUTES, route["file"])
         if hasattr(self._class, "get_hero"):  # Bench2Drive's agents split a name for their output off the path
-            config += "+" + re.sub(r"[^\w.-]", "_", route["id"])
+            export(IS_BENCH2DRIVE, "True")
+            config += "+" + _save_name(route["id"])
         required = _required_arguments(self._class)
         if required == 1:  # leaderboard 1.0, whose constructor calls `setup`
             self._agent = self._class(config)
@@ -86,6 +90,11 @@ class AgentLife:
         agent, self._agent = self._agent, None
         if hasattr(agent, "destroy"):
             agent.destroy()
+
+
+def _save_name(scene_id: str) -> str:
+    """New at each attempt, even within a second: the agents refuse a folder that exists."""
+    return "_".join([re.sub(r"[^\w.-]", "_", scene_id)[:120], time.strftime("%m_%d_%H_%M_%S"), os.urandom(4).hex()])
 
 
 def _required_arguments(agent_class: type) -> int:

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
-from importlib.machinery import PathFinder
 from pathlib import Path
 
 IS_BENCH2DRIVE, ROUTES = "IS_BENCH2DRIVE", "ROUTES"
-_BASE_CLASS = "autoagents/autonomous_agent.py"
+_BASE_CLASS = "leaderboard/autoagents/autonomous_agent.py"
 _OURS = "DRIVING_EXPORTED_"  # with a variable's name: the value that we gave it, which a child process inherits too
 
 
@@ -36,9 +36,8 @@ def while_importing() -> Iterator[None]:
 
     So it is set unless the `leaderboard` on the path is another one, whose agents get no save name.
     """
-    spec = PathFinder.find_spec("leaderboard")
-    files = (Path(folder, _BASE_CLASS) for folder in (spec and spec.submodule_search_locations) or ())
-    base = next((file for file in files if file.is_file()), None)
+    files = (Path(folder, _BASE_CLASS) for folder in sys.path)
+    base = next((file for file in files if os.path.isfile(file)), None)
     if base is None or b"get_hero" in base.read_bytes():
         export(IS_BENCH2DRIVE, "True")
     try:

@@ -9,7 +9,7 @@ from typing import Any
 from driving.support.errors import InputError, one_line
 
 HERO_ROLE, OUR_ROLE = "hero", "driving"  # the `role_name` of the ego, and of all else that we spawn
-INSTALL = "Run pip install '.[carla]' in driving's folder (Python 3.10 to 3.12, on Linux or Windows)."
+INSTALL = "Run pip install '.[carla]' in driving's folder (Python 3.9 to 3.12, on Linux or Windows)."
 
 
 def import_carla() -> Any:

@@ -34,7 +34,7 @@ from driving.simulators.carla.devices import DECODERS, Device
 from driving.simulators.carla.lights import Lights
 from driving.simulators.carla.mirror import Mirror, headlights
 from driving.simulators.carla.server import Server, ServerFault, as_faults, release_world
-from driving.simulators.carla.town import find_town, load_town
+from driving.simulators.carla.town import LOADING_FACTOR, find_town, load_town
 from driving.simulators.carla.weather import Weather
 from driving.simulators.pedals import TICK, Pedals, clip
 from driving.simulators.sensors import Sensor
@@ -45,8 +45,6 @@ from driving.support.errors import InputError
 EGO_BLUEPRINT = "vehicle.lincoln.mkz_2020"
 _DROP = 0.5  # m above the road at which the ego is spawned
 _SETTLING_TICKS = 20
-# Times the timeout, until the ego has driven a tick: a large map takes minutes, and loads its tiles around the hero.
-_LOADING_FACTOR = 5
 _SUBSCRIBING = 0.1  # s that a sensor gets, a tick, to send its first data
 _LAST_REPORTS = 0.1  # s for collisions of the last frame to arrive
 _BACKING = 0.5  # m behind the ego at which a plan must end to get the reverse gear
@@ -64,6 +62,7 @@ class CarlaSimulator(TickedSimulator):
             )
         super().__init__(scene, traffic, seed)
         self.server, self._route, self._weather = server, scene.carla, Weather(scene.carla)
+        self._timeout = LOADING_FACTOR * server.timeout  # until the ego has driven a tick, and its tiles have loaded
         self.warnings: list[str] = []
         self._controller = Controller(scene.vehicle.wheelbase, self.state)
         self._span = scene.route.progress(scene.carla.points[[0, -1], :2])
@@ -82,8 +81,7 @@ class CarlaSimulator(TickedSimulator):
             town = find_town(self.client, self.server, self._route.town)
         try:
             with as_faults(f"loading {town}"):
-                self._wait_up_to(_LOADING_FACTOR * self.server.timeout)
-                self.world = load_town(self.client, town, self._timeout)
+                self.world = load_town(self.client, self.server, town)
                 self._populate()
         except BaseException as error:
             self.__exit__(type(error))
@@ -98,10 +96,6 @@ class CarlaSimulator(TickedSimulator):
         if failure is not ServerFault:  # or each call would wait out the timeout
             with contextlib.suppress(RuntimeError):  # a finished route stays finished
                 release_world(self.client)
-
-    def _wait_up_to(self, seconds: float) -> None:
-        self._timeout = seconds
-        self.client.set_timeout(seconds)
 
     def _populate(self) -> None:
         carla, scene, now = import_carla(), self.scenes[0], self._world.rollout(0, copy=False)
@@ -209,7 +203,8 @@ class CarlaSimulator(TickedSimulator):
     def _move(self, pedals: Pedals) -> Array:
         with as_faults("ticking"):
             if self.ticks == 1:
-                self._wait_up_to(self.server.timeout)
+                self._timeout = self.server.timeout
+                self.client.set_timeout(self._timeout)
             rolling_start = self.ticks == 0 and abs(self.state[ego.VX]) > STANDING
             if rolling_start:
                 self.hero.set_target_velocity(to_vector(*self.state[ego.VX] * directions(self.state[ego.HEADING])))

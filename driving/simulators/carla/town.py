@@ -10,6 +10,7 @@ from driving.simulators.carla.server import Server
 from driving.simulators.pedals import TICK
 from driving.support.errors import InputError
 
+LOADING_FACTOR = 5  # times the timeout: a large map takes minutes
 _ACTIVE_DISTANCE = 650.0  # m around the ego in which a large map is awake, as in the leaderboard
 
 
@@ -41,8 +42,12 @@ def find_town(client: Any, server: Server, town: str) -> str:
     return _name_among(available, town) or town
 
 
-def load_town(client: Any, town: str, timeout: float) -> Any:
-    """A new episode even if the town is loaded already, so that no route depends on the one before."""
+def load_town(client: Any, server: Server, town: str) -> Any:
+    """A new episode even if the town is loaded already, so that no route depends on the one before.
+
+    The client keeps the long timeout, since a large map loads its tiles only when there is a hero.
+    """
+    client.set_timeout(timeout := LOADING_FACTOR * server.timeout)
     _make_synchronous(client.get_world(), timeout)
     world = client.load_world(town, reset_settings=False)
     _make_synchronous(world, timeout)  # a large map resets its distances
