@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 from driving.scene.actions import Plan
 from driving.support.arrays import to_numpy
 from driving.support.errors import InputError
+from driving.support.gpus import worker_device
 
 if TYPE_CHECKING:
     from driving.scene.navsim_token import LogFrame
@@ -24,12 +26,49 @@ def is_navsim_agent(candidate: Any) -> bool:
     return all(hasattr(candidate, name) for name in ("compute_trajectory", "get_sensor_config"))
 
 
+def _place(agent: Any) -> None:
+    """Move a network to the worker's GPU, if that has one.
+
+    NAVSIM's `compute_trajectory` builds features on the CPU, and reads the answer of `forward` there. So `forward` is
+    wrapped to move its inputs to the GPU, and its outputs back to where the inputs were.
+    """
+    if not callable(getattr(agent, "to", None)) or (device := worker_device()) == "cpu":
+        return
+    agent.to(device)
+    if not hasattr(agent, "forward"):
+        return
+    forward = agent.forward
+
+    def on_device(*arguments: Any, **named: Any) -> Any:
+        origins: list[Any] = []
+        arguments, named = _moved((arguments, named), device, origins)
+        return _moved(forward(*arguments, **named), origins[0] if origins else "cpu", [])
+
+    agent.forward = on_device
+
+
+def _moved(value: Any, device: Any, origins: list[Any]) -> Any:
+    """Tensors in dicts, lists and tuples. `origins` gets the device that each was on."""
+    if isinstance(value, import_module("torch").Tensor):
+        origins.append(value.device)
+        return value.to(device)
+    if isinstance(value, dict):
+        value = copy.copy(value)
+        for key in list(value):
+            value[key] = _moved(value[key], device, origins)
+    elif isinstance(value, (list, tuple)):
+        items = [_moved(item, device, origins) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
 class NavsimAgent:
     def __init__(self, agent: Any) -> None:
         if getattr(agent, "requires_scene", False):
             raise InputError("the agent requires NAVSIM's Scene, which holds the future. For the human use log-replay")
         self._agent, self._types = agent, import_module("navsim.common.dataclasses")
         agent.initialize()
+        _place(agent)
         self._sensors = [agent.get_sensor_config().get_sensors_at_iteration(frame) for frame in range(_FRAMES)]
         self._logged_sensors = sorted({name for names in self._sensors for name in names})
 
