@@ -122,8 +122,9 @@ def likely_cause(plan: Plan, ego: Array, route: Route | None = None, at_start: b
         if at_start and speed > 2.0:
             if interval >= 1.0 and times[-1] >= 15.0 and 0.6 < first_speed / (DT * speed) < 1.6:
                 return "steps"
-            if len(steps) > 2 and (np.abs(plan.poses[:, 0] / (speed * interval) - 1) < 0.3).all():
-                return "displacements" if speed * interval > 2 * _SHORTEST else None
+            shares = plan.poses[:, 0] / (speed * interval)  # of what the ego covers between two poses
+            if len(steps) > 2 and (np.abs(shares - 1) < 0.3).all() and lengths.max() < 0.25 * speed * interval * stride:
+                return "displacements"
     if at_start and (cause := _turned_frame(poses, ego)):
         return cause
     moving = lengths > _SHORTEST
