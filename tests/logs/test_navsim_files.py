@@ -139,6 +139,32 @@ def test_splits(tmp_path, monkeypatch):
             read_split(path)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("num_history_frames: 4\ntoken: [a]", "no key 'token'. Did you mean tokens"),
+        ("token: [a]", "Did you mean tokens"),
+        ("tokens: [a]\nlog_name:", "Did you mean log_names"),
+        ("tokens: [a]\nlimit: 3", "no key 'limit'"),
+        ("tokens: [a]\nhas_route: flase", "true or false"),
+        ("defaults: [{scenefilter: a}]\nnum_history_frames: 4", "must list scene_filter"),
+        ("scene_filter: {token: [a]}\nnum_history_frames: 4", "Did you mean tokens"),
+    ],
+)
+def test_a_slip_in_a_split_does_not_select_everything(tmp_path, text, message):
+    (tmp_path / "split.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_split(tmp_path / "split.yaml")
+
+
+def test_only_a_split_without_pairing_lists_its_second_stage_among_its_tokens(tmp_path):
+    for groups, tokens in (([], ("a", "b", "c")), ([[("a", "b"), ("c", "d")]], ("a", "b"))):
+        path = files.write_split(tmp_path, ["a", "b"], groups)
+        with (tmp_path / "scene_filter/small.yaml").open("a") as file:
+            file.write("reactive_synthetic_initial_tokens: [c]")
+        assert read_split(path).tokens == read_split(tmp_path / "scene_filter/small.yaml").tokens == tokens
+
+
 def test_result_tables(tmp_path):
     path = tmp_path / "2025.01.02.CSV"
     european = "\ufeffResults\r\n\r\n" + TABLE.upper().replace(",", ";").replace(".", ",").replace("\n", "\r\n")

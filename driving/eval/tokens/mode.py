@@ -21,7 +21,7 @@ from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.metrics.pdm.prepare import FORGIVABLE, human_plan
 from driving.metrics.pdm.scoring import HUMAN_FILTER, JOINT, Prepared, score
 from driving.scene.actions import Plan
-from driving.scene.navsim_token import METRICS_OF, Token
+from driving.scene.navsim_token import METRICS_OF, UNLABELLED, Token
 from driving.scene.scene import Scene
 from driving.support.arrays import Array
 from driving.support.errors import InputError
@@ -39,6 +39,8 @@ class TokenShot(OneShot):
 
     def human(self, scene: Scene, previous: str | None) -> Outcome:
         token = _token(scene)
+        if token.origin == UNLABELLED:
+            return Outcome({}, [])
         self._prepared[scene] = prepared = prepare_any(scene)
         if self._reactive:
             if "epdms" not in METRICS_OF[token.origin]:
@@ -55,10 +57,13 @@ class TokenShot(OneShot):
         return self._against_reference(scene, reacted, plan)
 
     def failure_details(self, scene: Scene) -> dict[str, Any]:
-        return {"token": facts_of(scene)}
+        is_mapless = _token(scene).origin == UNLABELLED and not _token(scene).map_root
+        return {"token": facts_of(scene), **({"without_map": True} if is_mapless else {})}
 
     def finish(self, scene: Scene, previous: str | None, origin: dict[str, Any], plan: Plan) -> Outcome:
-        if self._reactive:
+        if _token(scene).origin == UNLABELLED:
+            outcome = Outcome({}, [])
+        elif self._reactive:
             outcome = self._against_reference(scene, self._among_traffic(scene, plan), plan)
         else:
             outcome = judge(self._prepared[scene], _token(scene).origin, _token(scene).time_us, plan)

@@ -15,14 +15,15 @@ from driving.geometry.poses import DT
 from driving.logs.navsim import submissions
 from driving.logs.navsim.splits import Pair
 from driving.metrics.pdm.scoring import METRICS
+from driving.runs import navsim_tables
 from driving.runs.folder import SUBMISSION
 from driving.runs.navsim_tables import TWO_STAGES, write_table, write_two_stage_table
 from driving.runs.rollouts import load_plan, save_all_plans
 from driving.scene.actions import NAVSIM_TIMES, Plan
-from driving.scene.navsim_token import METRICS_OF, REBUILT
+from driving.scene.navsim_token import METRICS_OF, REBUILT, UNLABELLED
 from driving.support.errors import InputError
 
-TWO_STAGE_VERSION = "NAVSIM 2.2"
+TWO_STAGE_VERSION = navsim_tables.TWO_STAGE_VERSION
 _MOST_NAMED = 5
 _FOR_PAIRING = ("token", "plan")
 
@@ -30,8 +31,14 @@ _FOR_PAIRING = ("token", "plan")
 def close_tokens(entries: Sequence[Entry], groups: Sequence[Sequence[Pair]], reactive: bool) -> dict[str, Any]:
     """Complete the entries' scores in place. Returns what joins the results."""
     read = [entry for entry in entries if "token" in entry]
-    metrics = {entry["id"]: ("epdms",) if reactive else METRICS_OF[entry["token"]["origin"]] for entry in read}
+    labelled = [entry for entry in read if entry["token"]["origin"] != UNLABELLED]
+    metrics = {entry["id"]: ("epdms",) if reactive else METRICS_OF[entry["token"]["origin"]] for entry in labelled}
     present = [metric for metric in METRICS if any(metric in its for its in metrics.values())]
+    for entry in read if labelled else ():
+        if entry["id"] not in metrics:  # or a log that lost its labels would drop out of the mean
+            entry.update(status="failed", reason="its log has no annotations. Give a private split a run of its own")
+    if groups and not labelled:
+        raise InputError("these tokens have no annotations, so only NAVSIM's server scores them. Use --mode one-shot.")
     if groups and "epdms" not in present:
         raise InputError("NAVSIM 1.1 has no second stage. Give a cache of NAVSIM 2.2, or use --mode one-shot.")
     for entry in entries:
@@ -62,12 +69,14 @@ def token_notes(entries: Sequence[Entry], counts: Mapping[str, Any], two_stages:
     origins = sorted({entry["origin"] for entry in entries if "origin" in entry})
     missing, unknown = len(counts["missing"]), counts["unknown"]
     notes = [f"Tokens: {counts['expected']} expected, {counts['scored']} scored, {missing} missing."]
+    if origins == [UNLABELLED]:
+        return _private_notes(entries, counts)
     if missing:
         notes[0] += " A missing one counts as 0, where NAVSIM's own average would leave it out."
     if unknown:
         named = ", ".join(unknown[:_MOST_NAMED]) + (", ..." if len(unknown) > _MOST_NAMED else "")
         notes.append(f"Plans for unknown tokens were not used ({len(unknown)}): {named}")
-    for origin in origins:
+    for origin in (origin for origin in origins if origin != UNLABELLED):
         notes.append(
             "Rebuilt from raw logs, with our own route and reference plan: not verified against the official scores. "
             "A metric cache gives those."
@@ -83,6 +92,17 @@ def token_notes(entries: Sequence[Entry], counts: Mapping[str, Any], two_stages:
             f"For {guessed} tokens the agent's command and history were derived, not logged, so NAVSIM's loader may "
             "give it other plans. Add --openscene DIR."
         )
+    return notes
+
+
+def _private_notes(entries: Sequence[Entry], counts: Mapping[str, Any]) -> list[str]:
+    notes = [
+        f"Tokens: {counts['expected']} expected, {counts['scored']} planned, {len(counts['missing'])} missing.",
+        f"They have no annotations, so there is no score, and the planner saw no agents. Send {SUBMISSION} to "
+        "NAVSIM's server.",
+    ]
+    if any("without_map" in entry for entry in entries):
+        notes.append("No map was found. NAVSIM's agents need none; give any other planner its route with --maps DIR.")
     return notes
 
 
@@ -102,7 +122,9 @@ def write_navsim_files(folder: Path, results: Mapping[str, Any], team: Mapping[s
             (synthetic if "synthetic" in entry else real)[entry["id"]] = _as_trajectory(plan)
         for key in _FOR_PAIRING:
             entry.pop(key, None)
-    stages = {submissions.ONE_STAGE: real} if "pdms" in results["summary"] else {}
+    stages = (
+        {submissions.ONE_STAGE: real} if "pdms" in results["summary"] or not (results["summary"] or synthetic) else {}
+    )
     if set(results["summary"]) != {"pdms"}:
         stages.update({submissions.FIRST_STAGE: real, submissions.SECOND_STAGE: synthetic})
     submissions.write_submission(folder / SUBMISSION, stages, team)

@@ -18,15 +18,18 @@ from driving.metrics.pdm.prepare import FORGIVABLE, forecast, human_plan, prepar
 from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, MULTIPLIER, PROGRESS, SUB_SCORES, TOTAL, Prepared, score
 from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.files import scene_hash
-from driving.scene.navsim_token import METRICS_OF
+from driving.scene.navsim_token import METRICS_OF, UNLABELLED
 from driving.scene.scene import Scene
 from driving.support.arrays import Array, unchecked
+from driving.support.errors import UnscorableError
 
 Facts = Mapping[str, Any]  # as from `facts_of`
 
 
 def prepare_any(scene: Scene) -> Prepared:
     """As `prepare`, and true to a token's bare lights and to its having no human."""
+    if scene.token is not None and scene.token.origin == UNLABELLED:
+        raise UnscorableError("no labels: only NAVSIM's server scores a private split")
     prepared, token = prepare(scene), scene.token
     if token is None:
         return prepared

@@ -11,8 +11,8 @@ import numpy as np
 import shapely
 
 from driving.geometry.polylines import Polylines, interpolate
-from driving.geometry.poses import DT, shifted, wrap_angles
-from driving.geometry.vehicle import HEADING, STATE_SIZE, Vehicle
+from driving.geometry.poses import DT, directions, shifted, wrap_angles
+from driving.geometry.vehicle import HEADING, STATE_SIZE, VX, VY, Vehicle
 from driving.logs.navsim.records import STAND_INS, Fields, interpreting
 from driving.logs.pickles import unpickle
 from driving.scene.navsim_token import Token
@@ -43,6 +43,7 @@ _FIELDS = {
 _STEPS = {"1.1": 50, "2.2": 40}
 _HISTORY_STEPS = 15
 _STEP_US = 100_000
+_BARELY_MOVING = 0.06  # m/s
 _RED_LIGHT = "red_light"
 # The values of nuPlan's SemanticMapLayer. The scorer reads no other.
 _LANE, _CONNECTOR = 0, 11
@@ -96,6 +97,7 @@ def _scene(path: Path, cache: Any, version: str) -> Scene:
     vehicle, now = Vehicle(width, front, rear, wheelbase, height or Vehicle.height), cache.ego_state._time_point.time_us
     ego, is_second = _states([cache.ego_state], vehicle)[0], version == "2.2"
     history, times = _states(cache.past_human_trajectory.arguments[0] if is_second else [], vehicle)
+    history[:, [VX, VY]] = np.nan_to_num(history[:, [VX, VY]], posinf=0.0, neginf=0.0)  # no score reads these
     past = states_at(now + _STEP_US * np.arange(-_HISTORY_STEPS, 0), times, history) if len(times) else ego[:0]
     steps = _occupancy(cache.observation, _STEPS[version])
     tracks = _tracks(cache.observation, steps, len(past))
@@ -206,10 +208,16 @@ def _tracks(observation: Any, steps: list[dict[str, Any]], start: int) -> Tracks
     # The scorer reads only a track's first velocity, which is also the only one that every cache holds.
     for (name, box), kind, first in zip(objects.items(), kinds, valid.argmax(1)):
         if kind < FIRST_STATIC_KIND:
-            states[rows[name], first, 3:] = box._velocity._x, box._velocity._y
+            state = states[rows[name], first]
+            state[3:] = known_velocity((box._velocity._x, box._velocity._y), state[2])
     sizes = np.array([(box._box._length, box._box._width, box._box._height) for box in objects.values()], float)
     sizes = np.maximum(sizes.reshape(-1, 3), 1e-9)
     return Tracks(states, sizes, kinds, valid, ids=np.array(list(objects), str))
+
+
+def known_velocity(velocity: Any, heading: float) -> Any:
+    """NAVSIM asks only whether a track's speed is at most 0.05 m/s, which NaN is not. So such a track barely moves."""
+    return velocity if np.isfinite(velocity).all() else _BARELY_MOVING * directions(heading)
 
 
 def _rings(shapes: Array) -> Polylines:

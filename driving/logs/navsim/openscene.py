@@ -27,8 +27,10 @@ PAST_FRAMES = 3
 LEAST_FUTURE_FRAMES = 8
 
 _SYNTHETIC = "synthetic_scene_pickles"
-_LOG_FOLDERS = ("navsim_logs", "meta_datas", "openscene_meta_datas")
+_SECOND_STAGE, _SYNTHETIC_TOKEN_LENGTH = "openscene_meta_datas", 17
+_LOG_FOLDERS = ("navsim_logs", "meta_datas", _SECOND_STAGE)
 _CALIBRATION = ("sensor2lidar_rotation", "sensor2lidar_translation", "cam_intrinsic", "distortion")
+_PLACE = {"log": "log_name", "map_name": "map_location", "sequence": "scene_token"}
 _WHAT, _FIX = "an OpenScene log or synthetic scene", "Download or write it again."
 
 
@@ -42,6 +44,10 @@ class Frame(NamedTuple):
     velocities: Any  # (n, 3) along the ego's axes
     names: Sequence[str]
     tracks: Sequence[str]
+    # A private split's file holds the frames of many logs, in short sequences.
+    log: str = ""
+    map_name: str = ""
+    sequence: str = ""
 
 
 class Recording(NamedTuple):
@@ -51,13 +57,25 @@ class Recording(NamedTuple):
     # After a synthetic scene's last frame: nuPlan's DetectionsTracks and TrafficLightStatuses at 2 Hz.
     later_objects: Sequence[Any] = ()
     later_lights: Sequence[Any] = ()
+    labelled: bool = True  # a private split's frames have no annotations
+    folder: Path = Path()
 
     @property
     def synthetic(self) -> bool:
         return self.frames[0].shown.synthetic
 
+    def is_second_stage(self, token: str) -> bool:
+        """A private split's synthetic frames are laid out as real ones. They have their folder, and a digit more."""
+        return self.folder.name.lower() == _SECOND_STAGE or len(token) == _SYNTHETIC_TOKEN_LENGTH
+
+    def _has_history(self, index: int) -> bool:
+        frames = self.frames
+        return index >= PAST_FRAMES and (
+            self.labelled or frames[index - PAST_FRAMES].sequence == frames[index].sequence
+        )
+
     def index_of(self, token: str) -> int | None:
-        return next((i for i, frame in enumerate(self.frames) if frame.token == token and i >= PAST_FRAMES), None)
+        return next((i for i, frame in enumerate(self.frames) if frame.token == token and self._has_history(i)), None)
 
     def history(self, token: str) -> tuple[LogFrame, ...]:
         """A token's four frames, oldest first, or none if it is not here."""
@@ -66,6 +84,11 @@ class Recording(NamedTuple):
 
     def tokens(self, split: Split) -> Iterator[str]:
         """Those that NAVSIM's scene filter takes."""
+        if not self.labelled:
+            # A split that has synthetic scenes with labels may have these copies of their frames too.
+            if not (self.folder.parent / _SYNTHETIC).is_dir() or self.folder.name.lower() != _SECOND_STAGE:
+                yield from (frame.token for i, frame in enumerate(self.frames) if self._has_history(i))
+            return
         last = PAST_FRAMES if self.synthetic else len(self.frames) - 1 - split.future_frames
         for frame in self.frames[PAST_FRAMES : max(last + 1, 0) : split.frame_interval]:
             if len(frame.roadblocks) or not split.has_route:
@@ -102,8 +125,13 @@ def read_recording(path: Path) -> Recording:
             frames[PAST_FRAMES] = frames[PAST_FRAMES]._replace(token=str(about["initial_token"]))
             later = (list(content[key] or ()) for key in ("extended_detections_tracks", "extended_traffic_light_data"))
             return Recording(str(about["log_name"]), str(about["map_name"]), frames, *later)
-        frames = [_logged_frame(raw, blobs) for raw in content]
-        return Recording(str(content[0]["log_name"]), str(content[0]["map_location"]), frames)
+        labelled = any(raw.get("anns") for raw in content)
+        if not labelled:
+            sequences = {name: number for number, name in enumerate({raw.get("scene_token"): 0 for raw in content})}
+            content = sorted(content, key=lambda raw: (sequences[raw.get("scene_token")], raw.get("frame_idx", 0)))
+        frames = [_logged_frame(raw, blobs, labelled) for raw in content]
+        place = str(content[0]["log_name"]), str(content[0]["map_location"])
+        return Recording(*place, frames, labelled=labelled, folder=path.absolute().parent)
 
 
 def _sensor_folder(path: Path) -> Path:
@@ -126,23 +154,27 @@ def _cameras(cameras: Mapping[str, Any], blobs: Path) -> dict[str, dict[str, Any
     }
 
 
-def _logged_frame(raw: Mapping[str, Any], blobs: Path) -> Frame:
+def _logged_frame(raw: Mapping[str, Any], blobs: Path, labelled: bool) -> Frame:
     quaternion = checked("ego2global_rotation", raw["ego2global_rotation"], float, (4,))
     w, x, y, z = quaternion / np.linalg.norm(quaternion)
     # NAVSIM's yaw is pyquaternion's, which differs from the usual one in the sign of x y.
     pose = [*raw["ego2global_translation"][:2], np.arctan2(2 * (w * z - x * y), 1 - 2 * (y**2 + z**2))]
-    motion, labels = checked("ego_dynamic_state", raw["ego_dynamic_state"], np.float32, (4,)), raw["anns"]
+    motion = checked("ego_dynamic_state", raw["ego_dynamic_state"], np.float32, (4,))
     shown = LogFrame(
         checked("the ego's pose", pose, float, (3,)),
         motion[:2],
         motion[2:],
         np.asarray(raw["driving_command"]).reshape(4),
         _cameras(raw["cams"], blobs),
-        _file(blobs, raw["lidar_path"]),
+        _file(blobs, raw.get("lidar_path")),
     )
-    objects = (labels[key] for key in ("gt_boxes", "gt_velocity_3d", "gt_names", "track_tokens"))
-    route = list(raw["roadblock_ids"])
-    return Frame(str(raw["token"]), int(raw["timestamp"]), shown, route, raw["traffic_lights"], *objects)
+    objects = [
+        raw["anns"][key] if labelled else () for key in ("gt_boxes", "gt_velocity_3d", "gt_names", "track_tokens")
+    ]
+    route, lights = (raw[key] if labelled else raw.get(key) for key in ("roadblock_ids", "traffic_lights"))
+    route, lights = ([] if part is None else list(part) for part in (route, lights))
+    frame = Frame(str(raw["token"]), int(raw["timestamp"]), shown, route, lights, *objects)
+    return frame._replace(**{field: str(raw.get(key, "")) for field, key in _PLACE.items()})
 
 
 def _synthetic_frame(raw: Mapping[str, Any], blobs: Path) -> Frame:

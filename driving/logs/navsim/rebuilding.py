@@ -10,29 +10,30 @@ from typing import Any
 import numpy as np
 
 from driving.geometry.polylines import arc_lengths, interpolate
-from driving.geometry.poses import to_world, wrap_angles
+from driving.geometry.poses import shifted, to_world, wrap_angles
 from driving.geometry.vehicle import STATE_SIZE
-from driving.logs.navsim.metric_cache import states_at
+from driving.logs.navsim.metric_cache import known_velocity, states_at
 from driving.logs.navsim.openscene import LEAST_FUTURE_FRAMES, PAST_FRAMES, Frame, Recording
 from driving.logs.navsim.records import interpreting
 from driving.logs.nuplan_log import KINDS
 from driving.logs.nuplan_map import as_id, load_city
-from driving.logs.nuplan_map_files import find_map
+from driving.logs.nuplan_map_files import MissingMapError, find_map
 from driving.scene.centerline import route_along
 from driving.scene.lane_index import lane_index
 from driving.scene.moments import FUTURE, STRIDE
-from driving.scene.navsim_token import REBUILT, Token
-from driving.scene.road_map import RoadMap
+from driving.scene.navsim_token import REBUILT, UNLABELLED, Token
+from driving.scene.road_map import Lanes, RoadMap
 from driving.scene.route import Route
 from driving.scene.routing import derive_route
 from driving.scene.scene import Scene
-from driving.scene.tracks import FIRST_STATIC_KIND, AgentKind, Signals, SignalState, Tracks
+from driving.scene.tracks import FIRST_STATIC_KIND, AgentKind, Signals, SignalState, Tracks, no_signals
 from driving.support.arrays import Array, checked
 from driving.support.errors import InputError, UnscorableError
 
 _START = PAST_FRAMES * STRIDE
 _FUTURE_FRAMES = FUTURE // STRIDE
 _MOST_OFF_ROUTE = 5.0  # m
+_STRAIGHT_ON = 200.0  # m of route for an unlabelled token that has none
 _RED = 2  # of nuPlan's TrafficLightStatusType
 
 _Labels = dict[str, tuple[int, Array, Array]]  # by track: its kind, its size (3,), and its world state (5,)
@@ -47,6 +48,8 @@ def rebuild(path: Path, recording: Recording, token: str, maps: Path | None) -> 
     now = recording.index_of(token)
     if now is None:
         raise InputError(f"{path} no longer holds the token {token}. Name the log instead of the run.")
+    if not recording.labelled:
+        return _unlabelled(path, recording, now, maps)
     map_name = map_name_of(recording.map_name)
     map_file, frames = find_map(map_name, path, maps), recording.frames[now - PAST_FRAMES : now + 1 + _FUTURE_FRAMES]
     with interpreting(path, "an OpenScene log or synthetic scene", "Download or write it again."):
@@ -85,6 +88,32 @@ def rebuild(path: Path, recording: Recording, token: str, maps: Path | None) -> 
     )
 
 
+def _unlabelled(path: Path, recording: Recording, now: int, maps: Path | None) -> Scene:
+    """A token of a private split has no agents and no future. NAVSIM's agents need no map, so it may lack that too."""
+    frames = recording.frames[now - PAST_FRAMES : now + 1]
+    frame, ego = frames[-1], _ego(frames, _START + 1)
+    map_name, road_map, route, signals = map_name_of(frame.map_name), RoadMap(Lanes([])), None, no_signals()
+    try:
+        map_file = find_map(map_name, path, maps)
+    except MissingMapError:
+        if maps is not None:
+            raise
+        map_root = ""
+    else:
+        city, map_root = load_city(map_file), str(map_file.parent)
+        with interpreting(path, "an OpenScene log", "Download it again."):
+            lights = [[(as_id(fid), bool(red)) for fid, red in one.lights] for one in frames]
+            wanted = {as_id(fid) for fid in frame.roadblocks}
+        road_map, connectors = city.around(ego)
+        on_route = [lane for lane, block in enumerate(city.roadblocks_around(ego)) if block in wanted]
+        route, signals = _route(road_map, on_route, ego[_START]), _signals(lights, connectors, len(frames))
+    route = route or Route(shifted(ego[[_START] * 2], np.array([0.0, _STRAIGHT_ON])), np.zeros(0, np.int64))
+    token = Token(UNLABELLED, frame.time_us, False, recording.is_second_stage(frame.token), map_name, map_root)
+    return Scene(
+        frame.token, ego, road_map, route, signals=signals, start=_START, steps=FUTURE, log=frame.log, token=token
+    )
+
+
 def _ego(frames: Sequence[Frame], steps: int) -> Array:
     """(steps, 11). A synthetic scene has no drive, so its ego stays where it is."""
     states = np.zeros((len(frames), STATE_SIZE))
@@ -95,7 +124,9 @@ def _ego(frames: Sequence[Frame], steps: int) -> Array:
 def _labels(frame: Frame) -> _Labels:
     count, pose = len(frame.tracks), frame.shown.pose
     boxes = checked("gt_boxes", np.reshape(frame.boxes, (count, 7)), float, (count, 7))
-    velocities = np.nan_to_num(np.reshape(frame.velocities, (count, 3))[:, :2])
+    velocities = np.reshape(frame.velocities, (count, 3))[:, :2].copy()
+    for row in np.flatnonzero(~np.isfinite(velocities).all(1)):
+        velocities[row] = known_velocity(velocities[row], boxes[row, 6])
     states = np.hstack([to_world(boxes[:, [0, 1, 6]], pose), to_world(velocities, pose * [0, 0, 1])])
     kinds = [KINDS.get(str(name), AgentKind.OBJECT) for name in frame.names]
     return {str(frame.tracks[i]): (kinds[i], boxes[i, 3:6], states[i]) for i in range(count)}
@@ -106,7 +137,10 @@ def _later_labels(detections: Any) -> _Labels:
     for item in detections.tracked_objects.tracked_objects:
         kind, box, centre = min(item._tracked_object_type, AgentKind.OBJECT), item._box, item._box._center
         velocity = (item._velocity._x, item._velocity._y) if kind < FIRST_STATIC_KIND else (0.0, 0.0)
-        size, state = [box._length, box._width, box._height], [centre.x, centre.y, centre.heading, *velocity]
+        size, state = (
+            [box._length, box._width, box._height],
+            [centre.x, centre.y, centre.heading, *known_velocity(velocity, centre.heading)],
+        )
         labels[str(item._metadata.track_token)] = kind, np.array(size, float), np.array(state, float)
     return labels
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib.util
 import os
 from pathlib import Path
@@ -17,6 +18,14 @@ DEVKIT_VARIABLE = "NAVSIM_DEVKIT_ROOT"  # NAVSIM's own
 
 _FOLDER = "planning/script/config/common/train_test_split"
 _FILTER, _MAPPING = "scene_filter", "reactive_all_mapping"
+_SECOND_STAGE = "reactive_synthetic_initial_tokens"
+# Those of NAVSIM's SceneFilter and of its split files, in every version. Any other may be a misspelt one.
+_KEYS = (
+    *("tokens", "log_names", "max_scenes", "has_route", "num_history_frames", "num_future_frames", "frame_interval"),
+    *("include_synthetic_scenes", "synthetic_scene_tokens", _SECOND_STAGE, f"non_{_SECOND_STAGE}", "all_mapping"),
+    *("_target_", "_convert_", "defaults", "data_split", _FILTER, _MAPPING, "two_stage_mapping"),
+)
+_TRUTHS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 _NULLS = ("", "~", "null", "none")
 _FIX = f"Give a file from navsim/{_FOLDER}, or one like it."
 
@@ -58,10 +67,12 @@ def read_split(path: Path) -> Split:
     """A split's own file, which names its scene filter, or the filter alone."""
     content = _read_yaml(path)
     try:
-        return _split({**_filter_of(path, content), **content})
+        content = _checked(content)
+        content = {**_checked(_filter_of(path, content)), **content}
+        return _split(content, is_private=_SECOND_STAGE in content and not _has_mapping(path, content))
     except (TypeError, ValueError) as error:
-        cause = one_line(error, 200).rstrip(".")
-        raise InputError(f"{path} is not a NAVSIM split: {cause}. {_FIX}") from error
+        cause = one_line(error, 200).removeprefix("ValueError: ").rstrip(".")
+        raise InputError(f"{path} is not a NAVSIM split: {cause}{'.' * (cause[-1:] != '?')} {_FIX}") from error
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
@@ -82,7 +93,24 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not readable YAML ({one_line(error, 200)}). {_FIX}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} is not a NAVSIM split: it has no keys. {_FIX}")
-    return {key.strip().lower(): value for key, value in content.items() if not _is_null(value)}
+    return content
+
+
+def _checked(content: dict[str, Any]) -> dict[str, Any]:
+    """Without the keys that have no value."""
+    content = {key.strip().lower(): value for key, value in content.items()}
+    for key in (key for key in content if key not in _KEYS):
+        close = "".join(f". Did you mean {name}?" for name in difflib.get_close_matches(key, _KEYS, 1))
+        if close or set(content) & set(_KEYS):
+            raise ValueError(f"NAVSIM's splits have no key {key[:60]!r}{close}")
+    return {key: value for key, value in content.items() if not _is_null(value)}
+
+
+def _has_mapping(path: Path, content: dict[str, Any]) -> bool:
+    """A private split lists a second stage, but keeps its pairing secret. A filter's is in the split that names it."""
+    whole = path.parent.parent / path.name
+    is_filter = path.parent.name == _FILTER and whole.is_file()
+    return _MAPPING in content or (is_filter and _MAPPING in _checked(_read_yaml(whole)))
 
 
 def _is_null(value: Any) -> bool:
@@ -90,9 +118,14 @@ def _is_null(value: Any) -> bool:
 
 
 def _filter_of(path: Path, content: dict[str, Any]) -> dict[str, Any]:
-    for item in content.get("defaults", ()):
-        if isinstance(item, dict) and isinstance(item.get(_FILTER), str):
-            return _read_yaml(path.parent / _FILTER / f"{item[_FILTER].removesuffix('.yaml')}.yaml")
+    if _FILTER in content:  # as in the config that Hydra saves
+        if not isinstance(content[_FILTER], dict):
+            raise ValueError(f"{_FILTER} must hold the filter's keys, or be named under defaults")
+        return content[_FILTER]
+    for item in (item for item in content.get("defaults", ()) if item != "_self_"):
+        if not isinstance(item, dict) or not isinstance(item.get(_FILTER), str):
+            raise ValueError(f"defaults must list {_FILTER}: NAME, not {str(item)[:60]}")
+        return _read_yaml(path.parent / _FILTER / f"{item[_FILTER].removesuffix('.yaml')}.yaml")
     return {}
 
 
@@ -117,7 +150,7 @@ def _groups(mapping: Any) -> tuple[Any, ...]:
     return groups
 
 
-def _split(content: dict[str, Any]) -> Split:
+def _split(content: dict[str, Any], is_private: bool) -> Split:
     def number(key: str, default: Any, least: int) -> Any:
         value = content.get(key)
         if value is not None and not (isinstance(value, str) and value.isdecimal() and int(value) >= least):
@@ -129,12 +162,15 @@ def _split(content: dict[str, Any]) -> Split:
     if number("num_history_frames", 4, 0) != 4:
         raise ValueError("num_history_frames must be 4")
     future = number("num_future_frames", 10, 0)
+    if (has_route := _TRUTHS.get(str(content.get("has_route", "true")).lower())) is None:
+        raise ValueError("has_route must be true or false")
+    second = _names(_SECOND_STAGE, content[_SECOND_STAGE]) if is_private else ()
     return Split(
-        tuple(dict.fromkeys(_names("tokens", content["tokens"]))) if "tokens" in content else None,
+        tuple(dict.fromkeys(_names("tokens", content["tokens"]) + second)) if "tokens" in content else None,
         frozenset(_names("log_names", content["log_names"])) if "log_names" in content else None,
         _groups(content.get(_MAPPING, ())),
         future,
         number("frame_interval", 4 + future, 1),
-        content.get("has_route") not in ("false", "False", "FALSE", "no"),
+        has_route,
         number("max_scenes", None, 1),
     )
