@@ -29,16 +29,16 @@ HINTS = {
     "degrees": "the plans' headings look like degrees. Give them in radians",
     "sign": "the plans' headings turn against their positions, so y or the heading looks mirrored. Left is positive",
     "mirrored": "the plans follow the route's mirror image, so their y axis looks mirrored. Left is positive",
-    "headings": "the plans' headings contradict their positions. Give the direction of the car's nose, 0 straight on",
+    "headings": "the plans' headings contradict their positions. Give where the car points, in radians from x",
 }
 _OF_STARTS = ("steps", "displacements", "unrotated", "swapped")  # told only while the ego is as the log left it
 _FRAME_SUFFIX = re.compile(r"(@-0\.5)?(#\d+)?")  # what pseudo-simulation's frames add to their scene's id
-_EVERY = 5  # of a closed loop's plans, one is looked at
+_EVERY = 10  # of a closed loop's plans, one is looked at
 _LEAST_PLANS, _LEAST_SHARE = 3, 0.2  # that must show a cause, since one odd plan is no convention
 _FASTEST = 100.0  # m/s
 _SPACING = 0.5  # s between the poses that are compared
 _SHORTEST = 0.25  # m; a shorter segment has no direction to speak of
-_SLIGHT, _GROSS = 0.1, 0.3  # rad between headings and segments: enough to name a cause that mends it; and without one
+_SLIGHT, _GROSS = 0.1, 0.3  # rad between headings and segments: ordinary; and a fault even if no cause explains it
 
 
 @dataclass
@@ -110,27 +110,49 @@ def likely_cause(plan: Plan, ego: Array, route: Route | None = None, at_start: b
         return "clock"
     stride = max(min(round(_SPACING / interval), len(times) // 4), 1)
     poses, times = plan.poses[::stride], times[::stride]
+    cause = (
+        None if interval < 1.0 and _is_ordinary(poses, times, speed) else _fault(poses, times, ego, stride, at_start)
+    )
+    return cause or ("mirrored" if route is not None and _mirrors(poses, ego, route) else None)
+
+
+def _is_ordinary(poses: Array, times: Array, speed: float) -> bool:
+    """Whether it leaves from the ego, and goes where it points. Most do, and plain floats tell that quickest."""
+    rows, last = np.column_stack([poses, times]).tolist(), (0.0, 0.0, 0.0, 0.0)
+    for row in rows:
+        dx, dy, turn = row[0] - last[0], row[1] - last[1], row[2] - last[2]
+        length = math.hypot(dx, dy)
+        if length > (abs(speed) + 10.0) * (row[3] - last[3]) + _SHORTEST:
+            return False
+        if length > _SHORTEST and abs(math.atan2(dy, dx) - last[2] - turn / 2) > _SLIGHT:
+            return False
+        last = row
+    return bool(last[0] > 2 * rows[0][0])
+
+
+def _fault(poses: Array, times: Array, ego: Array, stride: int, at_start: bool) -> str | None:
+    """Of every `stride`-th pose of a plan."""
+    speed = float(ego[VX])
     steps = np.diff(poses[:, :2], axis=0)
     lengths = np.hypot(*steps.T)
     if len(steps):
-        first_speed = lengths[0] / (times[1] - times[0])
-        origin = poses[0, :2] - steps[0] * times[0] / (times[1] - times[0])  # where the plan would be now
+        spacing = times[1] - times[0]
+        interval, first_speed = spacing / stride, lengths[0] / spacing
+        origin = poses[0, :2] - steps[0] * times[0] / spacing  # where the plan would be now
         if math.hypot(*origin) > 5.0 and math.dist(origin, ego[:2]) < 0.2 * math.hypot(*origin):
             return "world"
         if np.median(lengths / np.diff(times)) > _FASTEST:
             return "centimetres"
-        if at_start and speed > 2.0:
+        if at_start and speed > 4.0:
             if interval >= 1.0 and times[-1] >= 15.0 and 0.6 < first_speed / (DT * speed) < 1.6:
                 return "steps"
-            shares = plan.poses[:, 0] / (speed * interval)  # of what the ego covers between two poses
-            if len(steps) > 2 and (np.abs(shares - 1) < 0.3).all() and lengths.max() < 0.25 * speed * interval * stride:
+            shares = poses[:, 0] / (speed * interval)  # of what the ego covers between two poses
+            if len(steps) > 2 and (np.abs(shares - 1) < 0.3).all() and lengths.max() < 0.25 * speed * spacing:
                 return "displacements"
     if at_start and (cause := _turned_frame(poses, ego)):
         return cause
     moving = lengths > _SHORTEST
-    if moving.sum() >= 3 and (cause := _heading_fault(poses[:, 2], steps, lengths * moving)):
-        return cause
-    return "mirrored" if route is not None and _mirrors(poses, ego, route) else None
+    return _heading_fault(poses[:, 2], steps, lengths * moving) if moving.sum() >= 3 else None
 
 
 def _turned_frame(poses: Array, ego: Array) -> str | None:
@@ -161,10 +183,11 @@ def _heading_fault(headings: Array, steps: Array, weights: Array) -> str | None:
     if as_given < _SLIGHT:
         backwards = math.cos(headings[0]) < -0.9 and math.cos(directions[0]) > 0.9 and weights[0] > 0
         return "headings" if backwards else None
-    mended = {"degrees": gap(np.radians(headings)), "sign": gap(-headings)}
-    best = min(mended, key=mended.__getitem__)
-    if mended[best] < as_given / 4 and (best != "degrees" or _could_be_degrees(headings, directions, weights)):
-        return best
+    in_degrees, mirrored = gap(np.radians(headings)), gap(-headings)
+    if in_degrees < min(mirrored, as_given / 4) and _could_be_degrees(headings, directions, weights):
+        return "degrees"
+    if mirrored < as_given / 4 and as_given > 2 * _SLIGHT:  # a logged drive's own headings can be off by less
+        return "sign"
     return "headings" if as_given > (_GROSS if headings.any() else _GROSS / 2) else None
 
 
@@ -177,7 +200,7 @@ def _could_be_degrees(headings: Array, directions: Array, weights: Array) -> boo
 
 
 def _mirrors(poses: Array, ego: Array, route: Route) -> bool:
-    if len(poses) < 4 or abs(poses[-1, 1]) < 1.0:
+    if len(poses) < 4 or abs(poses[-1, 1]) < 2.0:
         return False
     points = to_world(np.vstack([poses[:, :2], poses[:, :2] * [1.0, -1.0]]), ego)
     as_given, mirrored = np.hypot(*(route.poses_at(route.progress(points))[:, :2] - points).T).reshape(2, -1).max(1)
