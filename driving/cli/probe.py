@@ -32,7 +32,7 @@ def probe(
     goals = {name: given for name, given in (("positive", positive), ("negative", negative)) if given}
     found = driving.probe(
         scorer,
-        scenes or "hazards",
+        scenes or "suite:hazards",
         view=view,
         pairs=pairs,
         maps=maps,

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import httpx
 from PIL import Image
 
+from driving.models.forms import Form
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.outages import OutageError
@@ -25,7 +26,7 @@ _AT_ONCE = 8  # requests
 _LONGEST_ANSWER = 1 << 20  # bytes
 _LONGEST_PAUSE = 60.0  # s
 _LOCAL_TOKENS = 128  # a local model is made to begin with its answer, and is stopped at the end of that
-_MOST_FAILURES = 20  # in a row, that may cost a label each
+_MOST_FAILURES, _MOST_AT_FIRST = 20, 3  # in a row, which end a run; and before the first answer
 _RETRY_PAUSES = (0.2, 1.0)  # s
 _CUT_SHORT = ("length", "max_tokens", "model_length", "content_filter", "abort", "error")  # of finish_reason
 _FIXES = {
@@ -40,6 +41,7 @@ class Question(NamedTuple):
     text: str
     opening: str = ""  # how the answer must begin, where that can be forced
     ending: str = ""  # after which the answer is whole, where it can be stopped
+    between: Sequence[str] = ()  # if given, all that lies between those two is numbers with these texts between them
     tokens: int = 1024  # at most
 
 
@@ -47,6 +49,7 @@ class NoAnswer(Exception):
     """The message is the cause, and never holds what a server sent: that may repeat the key."""
 
     fix = "Check that it is running and that url is its address, or raise timeout"
+    refused = False  # asking again would not help
 
 
 class CutAnswer(NoAnswer):
@@ -83,7 +86,8 @@ class WatchedVlm:
                 self._has_answered, self._failures = True, 0
                 break
             is_cut = any(isinstance(failure, CutAnswer) for failure in failures)
-            if self._failures + len(answers) < _MOST_FAILURES and (is_cut or (self._has_answered and not needed)):
+            most = _MOST_FAILURES if self._has_answered or is_cut else 0 if failures[0].refused else _MOST_AT_FIRST
+            if self._failures + len(answers) < most and (is_cut or not needed):
                 self._failures += len(answers)
                 break
             if pause is None or is_cut:
@@ -132,9 +136,12 @@ class _Local:
         inputs = self._processor(text=prompt + question.opening, images=images, return_tensors="pt")
         inputs = inputs.to(self._model.device, self._model.dtype)
         most = min(question.tokens, _LOCAL_TOKENS)
-        stop = {"stop_strings": [question.ending], "tokenizer": self._processor.tokenizer} if question.ending else {}
-        tokens = self._model.generate(**inputs, max_new_tokens=most, do_sample=False, **stop)
-        new = tokens[0, inputs["input_ids"].shape[1] :]
+        tokenizer, start = self._processor.tokenizer, inputs["input_ids"].shape[1]
+        limits: dict[str, Any] = {"stop_strings": [question.ending], "tokenizer": tokenizer} if question.ending else {}
+        if question.between:
+            form = Form(tokenizer, [*question.between, question.ending])
+            limits["prefix_allowed_tokens_fn"] = lambda _, tokens: form.allowed_after(tokens[start:].tolist())
+        new = self._model.generate(**inputs, max_new_tokens=most, do_sample=False, **limits)[0, start:]
         if len(new) >= most:
             return CutAnswer()
         return question.opening + self._processor.decode(new, skip_special_tokens=True)
@@ -183,6 +190,7 @@ class _Endpoint:
             if response.status_code != 200:
                 refusal = NoAnswer(f"the endpoint answered {response.status_code}")
                 refusal.fix = _FIXES.get(response.status_code, "See its log for the cause")
+                refusal.refused = response.status_code in _FIXES
                 raise refusal
             for piece in response.iter_bytes():
                 body += piece

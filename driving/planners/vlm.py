@@ -119,4 +119,4 @@ def _question(frame: Array, its_situation: Array) -> Question:
         f"{Command(int(command)).name.lower()}. Answer only with JSON that has throttle from 0 to 1, steer from -1 "
         "(left) to 1 (right), and brake from 0 to 1."
     )
-    return Question([frame], text, ' {"throttle": ', "}")
+    return Question([frame], text, ' {"throttle": ', "}", (', "steer": ', ', "brake": '))

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 from driving.rewards.reward import Reward
 from driving.support.cluster.connection import Cluster
-from driving.support.errors import InputError
 from driving.support.file_reads import FileReads
-from driving.support.files import read_json, require_format
 
 FORMAT = 1
 MARKER = "driving-training.json"
@@ -22,8 +20,6 @@ RESUME, CURVES, EVENTS, PAGE, REWARDS = (
     "rewards.json",
 )
 METRICS = "metrics.json"
-# A run may go on with other values of these.
-_FREE = ("steps", "evaluations", "checkpoint_seconds")
 
 
 class Job(NamedTuple):
@@ -50,20 +46,3 @@ class Job(NamedTuple):
     progress: bool
     terms: Sequence[Any]  # the user's reward terms that are functions
     reads: FileReads  # what the user's code has opened
-
-
-def require_resumable(marker: Path, config: Mapping[str, Any], what: str) -> None:
-    stored, folder = read_json(marker), marker.parent
-    require_format(marker, stored.get("format"), FORMAT)
-    old, new = _fixed(stored.get("config", {})), _fixed(config)
-    changed = [key for key in new if key in old and old[key] != new[key]]
-    if changed := changed + [RESUME] * (not (folder / RESUME).exists()):
-        raise InputError(
-            f"{folder} holds {what} that differs in {', '.join(changed)}. Use another --out, or add --overwrite."
-        )
-
-
-def _fixed(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: value for key, value in {**config, **config.get("settings", {})}.items() if key not in (*_FREE, "settings")
-    }

@@ -11,7 +11,7 @@ from golden import case_scene
 
 import driving
 from driving import InputError
-from driving.eval import bench, convert
+from driving.eval import convert, workers
 from driving.eval.tokens.traffic import ReactiveTraffic
 from driving.geometry.poses import to_local, to_world
 from driving.logs.navsim.submissions import read_submission
@@ -37,7 +37,7 @@ def in_tmp_path(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def without_workers(monkeypatch):
     """Starting one takes longer than any of these runs."""
-    for module in (bench, convert):
+    for module in (workers, convert):
         monkeypatch.setattr(module, "run_in_workers", lambda *job, **_: run_here(*job[:3]))
 
 

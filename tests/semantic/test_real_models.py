@@ -8,6 +8,7 @@ import driving
 from driving.models.pretrained import load_pretrained
 from driving.models.scorer_names import SIGLIP
 from driving.models.vlms import SMOL_VLM, Question, load_vlm
+from driving.planners.vlm import VlmDriver
 from tests.builders import mover, straight_scene
 
 pytestmark = pytest.mark.models
@@ -29,6 +30,11 @@ def test_the_built_in_scorer_takes_sentences_that_it_has_not_seen():
 def test_a_local_vlm_sees_its_frame():
     red, blue = load_vlm(SMOL_VLM)([Question([square], "What colour is this?", ending=".") for square in SQUARES])
     assert "red" in red.lower() and "blue" in blue.lower()
+
+
+def test_the_default_vlm_gives_a_control():
+    seen = {"frame": SQUARES[:1], "situation": np.array([[5.0, 1, 20, 0]])}
+    assert np.isfinite(VlmDriver().controls(seen, pytest.fail)).all()
 
 
 def test_an_open_clip_model_embeds_as_its_library_does_and_can_be_tuned(tmp_path):

@@ -11,6 +11,8 @@ import pytest
 
 import driving
 from driving.models import vlms
+from driving.models.forms import Form
+from driving.planners import vlm
 from driving.planners.vlm import VlmDriver, read_control
 from tests.builders import mover, straight_scene
 from tests.semantic.stand_ins import said
@@ -39,6 +41,7 @@ def without_pauses(tmp_path, monkeypatch):
         ),
         ('```json\n{"throttle": 0.0, "steer": 0.0, "brake": 0', None),
         ('{"throttle": 0.5, "steer": 0.1, "why": "a car 20 m ahead"}', None),
+        ('{"throttle": 1, "steering": "-1", "next_target": "20.0"}', None),
         ("throttle 0, steer 0, brake 0,8", None),
         ("At 8 m/s with 20 m to go: 0.2, 0, 0", None),
         ('{"throttle": NaN, "steer": inf, "brake": null}', None),
@@ -133,7 +136,13 @@ def test_a_passing_failure_is_asked_again(serve):
 
 @pytest.mark.parametrize(
     ("good", "answer", "calls"),
-    [(0, (401, ""), 1), (1, (500, ""), 21), (0, said("0, 0, 0", finish_reason="length"), 20), (0, said("hm"), 20)],
+    [
+        (0, (401, ""), 1),
+        (0, (500, ""), 3),
+        (1, (500, ""), 21),
+        (0, said("0, 0, 0", finish_reason="length"), 20),
+        (0, said("hm"), 20),
+    ],
 )
 def test_a_teacher_that_gives_no_labels_is_an_error(serve, good, answer, calls):
     driver = VlmDriver("seer", serve(lambda number: GO if number < good else answer).url)
@@ -151,6 +160,17 @@ def test_a_local_answer_that_reaches_the_limit_is_cut(count, expected):
     local._processor.decode.return_value = "whole"
     (answer,) = local([vlms.Question([], "?", " {", "}")])
     assert answer == expected if expected else isinstance(answer, vlms.CutAnswer)
+
+
+def test_whatever_a_local_model_prefers_its_answer_can_be_read():
+    question, rng = vlm._question(SEEN["frame"][0], SEEN["situation"][0]), np.random.default_rng(0)
+    form = Form(Mock(encode=lambda text, **_: list(text.encode())), [*question.between, question.ending])
+    for _ in range(200):
+        tokens = []
+        while not bytes(tokens).endswith(b"}"):
+            tokens.append(int(rng.choice(form.allowed_after(tokens))))
+        answer = question.opening + bytes(tokens).decode()
+        assert list(json.loads(answer)) == ["throttle", "steer", "brake"] and read_control(answer) is not None
 
 
 @pytest.mark.system

@@ -64,7 +64,7 @@ def calibration(scorer: Scorer, options: Semantics) -> dict[str, Any]:
     )
     with contextlib.suppress(InputError):
         return read_json(path)
-    figures = _measure(scorer, options, scene_sources("train", limit=46), usual_pairs(view), 0)
+    figures = _measure(scorer, options, scene_sources("suite:train", limit=46), usual_pairs(view), 0)
     with contextlib.suppress(OSError):
         write_json(path, figures)
     return figures
@@ -77,7 +77,7 @@ def _measure(scorer: Scorer, options: Semantics, sources: Sequence[Any], pairs: 
 
 def probe(
     scorer: PathLike = DISTILLED,
-    scenes: Sources | Sequence[Scene] = "hazards",
+    scenes: Sources | Sequence[Scene] = "suite:hazards",
     *,
     positive: str | Sequence[str] = Semantics.positive,
     negative: str | Sequence[str] = Semantics.negative,
