@@ -135,7 +135,7 @@ def test_a_route_or_a_map_of_90000_km_is_refused():
         lambda: driving.Route(line, [0]),
         lambda: replace(scene.route, goal=9e7),
         lambda: route_along(road_map.lanes, [0]),
-        lambda: driving.derive_route(road_map, scene.ego),
+        lambda: driving.derive_route(road_map, np.outer(range(10), [2.0, 0, 0])),
     ):
         with pytest.raises(InputError, match="is 90,000 km long, and the limit is 200 km"):
             make()
