@@ -123,7 +123,7 @@ def list_scenes(
             f"--only {patterns!r} matches no scene id in {', '.join(names)}. `driving data info` lists them."
         )
     _require_readable_cache([ref for ref in listing.refs if ref.kind == metric_cache.KIND])
-    listing.refs = under_one_rule_set(listing.refs, rules)
+    listing.refs = under_one_rule_set(listing.refs, rules, mixed_rules)
     return listing
 
 
@@ -181,7 +181,7 @@ def _items(name: str, wishes: _Wishes, routes: dict[str, int]) -> Iterator[Tagge
             continue
         try:
             if source.kind == "routes":
-                yield from list_routes(source.path, wishes.maps, wishes.seed, wishes.version)
+                yield from list_routes(source.path, wishes.maps, wishes.seed, wishes.version, routes)
             elif source.kind == "scenario":
                 yield from _of_scenario(source.path, wishes)
             elif source.kind in TOKEN_KINDS:
