@@ -116,11 +116,11 @@ class Runner:
         self._tracked = self._planner if isinstance(self._planner, TrackedPlanner) else None
         self._real_images = RealImages(self._planner.cameras)
         _require_fit(self._planner, config)
-        settings: tuple[Any, ...] = folder, config["traffic"], config["seed"]
-        if config["mode"] == "closed-loop":
-            settings += (config.get("suite_version", 1),)
+        settings, version = (folder, config["traffic"], config["seed"]), config["suite_version"]
         pseudo = config["mode"] == "pseudo" and not token_kinds  # there a batch is made of one scene's frames
         mode = functools.partial(Pseudo, batch_size=batch_size) if pseudo else MODES[config["mode"]]
+        if config["mode"] == "closed-loop":
+            mode = functools.partial(ClosedLoop, version=version)
         if token_kinds:
             mode = functools.partial(TokenShot, maps=config["maps"] and Path(config["maps"]))
         self._has_lens = any(isinstance(view, Camera) for view in self._planner.cameras)
@@ -132,7 +132,7 @@ class Runner:
                 f"the agent asks for {', '.join(self._planner.logged_sensors)}, which come with OpenScene's logs. Give "
                 "those as SCENES, or a metric cache with --openscene DIR, and use --mode one-shot."
             )
-        self._mode: Any = mode(*settings) if server is None else CarlaLoop(*settings, server, link)
+        self._mode: Any = mode(*settings) if server is None else CarlaLoop(*settings, version, server, link)
         link.send("planner", {"privileged": self._planner.privileged, "batched": self._planner.batched and not pseudo})
 
     def __call__(self, task: Task) -> None:

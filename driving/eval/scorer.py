@@ -81,7 +81,7 @@ class Scorer:
         return prepare_any(scene)
 
     def _require_metric(self, scene_id: str, origin: str) -> None:
-        if self.metric not in METRICS_OF[origin]:
+        if METRICS_OF[origin] and self.metric not in METRICS_OF[origin]:  # a private split has none
             raise InputError(
                 f"{scene_id} is from a NAVSIM {origin} cache, which lacks what {self.metric} needs. "
                 f"Give metric={METRICS_OF[origin][0]!r}."

@@ -8,7 +8,6 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
@@ -24,7 +23,6 @@ from driving.simulators.pedals import Pedals
 from driving.simulators.protocol import Simulator
 from driving.simulators.ticked import TickedSimulator
 from driving.support.cluster.parcel import as_the_driver_sees
-from driving.support.cluster.sources import used_files
 from driving.support.file_reads import WEIGHTS, FileReads, State
 from driving.support.files import cache_folder
 from driving.support.secrets import scrubbed, without_secrets
@@ -56,17 +54,12 @@ def named_files(planner: Any, arguments: Mapping[str, Any], more: Sequence[Any] 
 
     Compiled libraries open weights without Python seeing it.
     """
-    reads = FileReads()
-    files: list[Any] = [*more]
-    texts = [os.path.expanduser(text) for text in _texts(arguments)]
+    reads, files = FileReads(), [*more]
     if isinstance(planner, str) and planner not in BUILT_IN:
-        own = plans_file(planner) or checkpoint_of(planner) or source_file(planner)
-        if own is not None:
-            files.append(own)
-            texts += map(str, used_files([own], own.parent)[1] if own.suffix == ".py" else ())
-    files += [text for text in texts if WEIGHTS.search(text) and os.path.isfile(text)]
+        files += filter(None, [plans_file(planner) or checkpoint_of(planner) or source_file(planner)])
+    files += [text for text in _texts(arguments) if WEIGHTS.search(text) and os.path.isfile(os.path.expanduser(text))]
     for file in files:
-        reads.note(Path(file).expanduser())
+        reads.note(os.path.expanduser(file))
     return reads.take()
 
 

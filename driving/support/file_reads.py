@@ -20,8 +20,10 @@ State = Mapping[str, Any]
 ABSENT: State = {"absent": True}
 OUTPUT: State = {"output": True}  # the code writes it, so it is no input
 
-# Compiled libraries open these without Python seeing it.
 WEIGHTS = re.compile(r"\.(safetensors|onnx|pt|pth|ckpt|bin|h5|hdf5|keras|gguf|engine|plan|tflite|pb|npz|npy)$", re.I)
+# Compiled libraries open these without Python seeing it.
+_OPENED_NATIVELY = (b".safetensors", b".onnx", b".pt", b".h5", b".hdf5", b".gguf", b".tflite")
+_TEXTS = (".py", ".json", ".toml", ".txt", ".yaml", ".yml")
 LARGEST_HASHED, MOST_HASHED = 256 << 20, 4 << 30  # bytes of one file, and of all; beyond, size and time must do
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -112,12 +114,24 @@ class FileReads:
             if "size" in state and state["size"] <= min(LARGEST_HASHED, self._room):
                 self._room -= state["size"]
                 state = state_of(path) or state
+            named = _weights_named_by(path) if "size" in state else []
         finally:
             _thread.busy = was_busy
         self._known[path] = self._new[path] = state
-        if os.path.basename(path) == "config.json" and "size" in state:  # a Hugging Face model's folder
-            for weights in weights_in(os.path.dirname(path)):
-                self.note(weights)
+        for weights in named:
+            self.note(weights)
+
+
+def _weights_named_by(path: str) -> list[str]:
+    """Those that the user's source or config names, or that lie by a Hugging Face model's config."""
+    folder = os.path.dirname(path)
+    found = weights_in(folder) if os.path.basename(path) == "config.json" else []
+    if path.endswith(_TEXTS) and not is_installed(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            words = set(re.split(rb"[\s\"'`=,(){}\[\]]+", file.read(1 << 20)))
+            names = (os.path.expanduser(os.fsdecode(word)) for word in words if word.endswith(_OPENED_NATIVELY))
+            found += [os.path.join(base, name) for name in names for base in (folder, os.curdir)]
+    return [name for name in found if os.path.isfile(name)]
 
 
 def weights_in(folder: str) -> list[str]:

@@ -77,7 +77,7 @@ def train(
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes must be a positive number, not {minutes}")
     if limit is not None and not as_scene_objects(scenes):
-        check_limit(source_names(scenes), limit)
+        check_limit(source_names(scenes), limit)  # type: ignore[arg-type]
     load_traffic(traffic)
     filed = (None, {}, {}, {}) if config is None else read_config(Path(config).expanduser())
     filed_preset, filed_weights, filed_semantic, values = filed

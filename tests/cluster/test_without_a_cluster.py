@@ -15,6 +15,7 @@ import driving
 from driving import InputError
 from driving.eval.dispatch import Dispatcher
 from driving.eval.planner_parcel import pack_planner
+from driving.models.trust import trust
 from driving.runs.journal import RunJournal
 from driving.scenarios.listing import list_scenes
 from driving.support.cluster import parcel as parcels
@@ -61,6 +62,7 @@ def test_a_checkpoint_takes_its_network(tmp_path, monkeypatch):
     write({"nets.py": "", "run/policy.safetensors": ""})
     header = json.dumps({"__metadata__": {"driving": json.dumps({"network": f"{Path.cwd()}/nets.py:Net"})}}).encode()
     Path("run/policy.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    trust("nets.py:Net", trained=True)
     parcel, *named = pack_planner("run", {}, [])
     assert parcel.unpack(tmp_path / "unused") == Path.cwd() and not (tmp_path / "unused").exists()
     Path("nets.py").write_text("# the node has another version")

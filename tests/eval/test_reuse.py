@@ -147,6 +147,21 @@ def test_weights_that_change_within_a_run_stop_it_but_a_channel_does_not():
         read("model.pt", "22")
 
 
+def test_weights_that_a_compiled_library_opens_are_known_by_their_names():
+    Path("model").mkdir()
+    for name in ("net.onnx", "model/config.json", "model/model.safetensors", "unnamed.onnx"):
+        Path(name).write_text("{}")
+    Path("settings.yaml").write_text("weights: net.onnx\nlater: 'absent.onnx'")
+    with FileReads() as reads:
+        Path("settings.yaml").read_text(), Path("model/config.json").read_text()
+    assert {Path(name).name for name in reads.take()} == {
+        "settings.yaml",
+        "net.onnx",
+        "config.json",
+        "model.safetensors",
+    }
+
+
 def test_an_overwritten_run_stays_whole_until_a_new_scene_is_stored():
     driving.bench("scenes", "constant-velocity", out="run", **QUIET)
     before = content("run")
