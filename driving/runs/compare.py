@@ -182,7 +182,7 @@ def _counts_faults(key: str) -> bool:
 def _values(pairs: list[Pair], key: str) -> list[tuple[Entry, float, float]]:
     """A failed scene has no sub-scores. It gets 0 in those that the other run has, unless 0 is the best value."""
     default = None if _counts_faults(key) else 0.0
-    found = []
+    found: list[tuple[Entry, float, float]] = []
     for a, b in (pair for pair in pairs if key in pair[0]["scores"] or key in pair[1]["scores"]):
         before, after = (one["scores"].get(key, default if one["status"] == "failed" else None) for one in (a, b))
         if before is not None and after is not None:

@@ -108,16 +108,16 @@ def read_table(path: Path) -> dict[str, Any]:
     scenes: dict[str, dict[str, Any]] = {}
     summaries: dict[str, _Summary] = {}
     for token, row, is_summary in zip(tokens, rows, _summary_rows(tokens)):
-        cells = {name: _number(path, token, name, cell) for name, cell in row.items() if name in keys and cell}
-        cells = {name: value for name, value in cells.items() if not math.isnan(value)}
-        valid = "score" in cells and row.get("valid", "").lower() not in _FALSE
+        values = {name: _number(path, token, name, cell) for name, cell in row.items() if name in keys and cell}
+        values = {name: value for name, value in values.items() if not math.isnan(value)}
+        valid = "score" in values and row.get("valid", "").lower() not in _FALSE
         if is_summary:
-            stages = tuple(stage for stage in _STAGES if any(name.endswith(stage) for name in cells))
-            summaries[re.sub(r"\W+", "_", token.lower())] = _Summary(cells.get("score"), valid, stages)
+            stages = tuple(stage for stage in _STAGES if any(name.endswith(stage) for name in values))
+            summaries[re.sub(r"\W+", "_", token.lower())] = _Summary(values.get("score"), valid, stages)
         elif token in scenes or not token:
             raise InputError(f"{path} has {f'the token {token} twice' if token else 'a row without a token'}. {_FIX}")
         else:
-            scores = {keys[name]: value for name, value in cells.items()} if valid else {metric: 0.0}
+            scores = {keys[name]: value for name, value in values.items()} if valid else {metric: 0.0}
             scenes[token] = {"id": token, "status": "ok" if valid else "failed", "scores": scores}
     if not scenes:
         raise InputError(f"{path} has no tokens. {_FIX}")
@@ -160,7 +160,8 @@ def _summary_rows(tokens: Sequence[str]) -> list[bool]:
 def _two_stage_scores(summaries: Mapping[str, _Summary], has_stages: bool) -> tuple[str | None, dict[str, float]]:
     """The version that the table's layout is of, or None for one stage; and the scores that its summary rows give."""
     if has_stages:
-        keys = {_STAGES: TWO_STAGES, **{(stage,): TWO_STAGES + stage for stage in _STAGES}}
+        keys: dict[tuple[str, ...], str] = {_STAGES: TWO_STAGES}
+        keys.update({(stage,): TWO_STAGES + stage for stage in _STAGES})
         found: dict[str | None, float | None] = {}
         # Later rows win. A plain mean that someone added fills both stages' columns too, so it comes first.
         for name in sorted(summaries, key=lambda name: ("combined" in name, not re.search("average|mean", name))):

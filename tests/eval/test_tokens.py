@@ -158,6 +158,15 @@ def test_input_that_cannot_be_scored_at_all_is_refused(data):
         driving.load_scenes(entry_of(cache, SECOND))
 
 
+def test_saved_plans_get_a_hint_on_a_cache_and_on_its_store(data):
+    cache = entry_of(moved_cache(data, "v1"), FIRST)
+    driving.convert(cache, "store", workers=1, progress=False)
+    np.savez("plans.npz", **{FIRST: STRAIGHT[:, [1, 0, 2]]})
+    for scenes in (cache, "store"):
+        (warning,) = run(scenes, "plans.npz")[1][FIRST]["warnings"]
+        assert "axes look swapped" in warning
+
+
 def test_a_split_chooses_tokens_and_misses_none(data, cases):
     split = files.write_split(Path("splits"), [SECOND, "12e4"])
     results, scenes = run(moved_cache(data, "v2"), {SECOND: cases[SECOND]["plans"][0]}, split=split)
@@ -262,3 +271,6 @@ def test_two_stages_weigh_the_starts_near_the_plans_end(tmp_path):
     assert set(read_submission(Path(results["folder"], "submission.pkl"))[0]) == set(plans)
     (tmp_path / "two_stage/synthetic_scene_pickles/scene-bad-now.pkl").unlink()
     assert run(".", plans, mode="pseudo", split=split)[0]["summary"] == {"pseudo_epdms": 0}
+    (found,) = driving.compare(Path(results["folder"], "navsim_epdms.csv"), results["folder"])
+    assert found["metric"] == "pseudo_epdms" and "epdms" not in found["differences"]
+    assert found["differences"]["pseudo_epdms"]["run"] == results["summary"]["pseudo_epdms"]

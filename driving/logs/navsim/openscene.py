@@ -30,7 +30,6 @@ _SYNTHETIC = "synthetic_scene_pickles"
 _SECOND_STAGE, _SYNTHETIC_TOKEN_LENGTH = "openscene_meta_datas", 17
 _LOG_FOLDERS = ("navsim_logs", "meta_datas", _SECOND_STAGE)
 _CALIBRATION = ("sensor2lidar_rotation", "sensor2lidar_translation", "cam_intrinsic", "distortion")
-_PLACE = {"log": "log_name", "map_name": "map_location", "sequence": "scene_token"}
 _WHAT, _FIX = "an OpenScene log or synthetic scene", "Download or write it again."
 
 
@@ -123,8 +122,10 @@ def read_recording(path: Path) -> Recording:
             if about["num_history_frames"] != PAST_FRAMES + 1 or len(frames) <= PAST_FRAMES:
                 raise InputError(f"it needs {PAST_FRAMES + 1} history frames")
             frames[PAST_FRAMES] = frames[PAST_FRAMES]._replace(token=str(about["initial_token"]))
-            later = (list(content[key] or ()) for key in ("extended_detections_tracks", "extended_traffic_light_data"))
-            return Recording(str(about["log_name"]), str(about["map_name"]), frames, *later)
+            objects, lights = (
+                list(content[key] or ()) for key in ("extended_detections_tracks", "extended_traffic_light_data")
+            )
+            return Recording(str(about["log_name"]), str(about["map_name"]), frames, objects, lights)
         labelled = any(raw.get("anns") for raw in content)
         if not labelled:
             sequences = {name: number for number, name in enumerate({raw.get("scene_token"): 0 for raw in content})}
@@ -168,13 +169,14 @@ def _logged_frame(raw: Mapping[str, Any], blobs: Path, labelled: bool) -> Frame:
         _cameras(raw["cams"], blobs),
         _file(blobs, raw.get("lidar_path")),
     )
-    objects = [
-        raw["anns"][key] if labelled else () for key in ("gt_boxes", "gt_velocity_3d", "gt_names", "track_tokens")
-    ]
+    keys = "gt_boxes", "gt_velocity_3d", "gt_names", "track_tokens"
+    boxes, velocities, names, tracks = (raw["anns"][key] if labelled else () for key in keys)
     route, lights = (raw[key] if labelled else raw.get(key) for key in ("roadblock_ids", "traffic_lights"))
     route, lights = ([] if part is None else list(part) for part in (route, lights))
-    frame = Frame(str(raw["token"]), int(raw["timestamp"]), shown, route, lights, *objects)
-    return frame._replace(**{field: str(raw.get(key, "")) for field, key in _PLACE.items()})
+    place = (str(raw.get(key, "")) for key in ("log_name", "map_location", "scene_token"))
+    return Frame(
+        str(raw["token"]), int(raw["timestamp"]), shown, route, lights, boxes, velocities, names, tracks, *place
+    )
 
 
 def _synthetic_frame(raw: Mapping[str, Any], blobs: Path) -> Frame:

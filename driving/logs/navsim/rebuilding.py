@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from driving.geometry.polylines import arc_lengths, interpolate
+from driving.geometry.polylines import Polylines, arc_lengths, interpolate
 from driving.geometry.poses import shifted, to_world, wrap_angles
 from driving.geometry.vehicle import STATE_SIZE
 from driving.logs.navsim.metric_cache import known_velocity, states_at
@@ -92,7 +92,12 @@ def _unlabelled(path: Path, recording: Recording, now: int, maps: Path | None) -
     """A token of a private split has no agents and no future. NAVSIM's agents need no map, so it may lack that too."""
     frames = recording.frames[now - PAST_FRAMES : now + 1]
     frame, ego = frames[-1], _ego(frames, _START + 1)
-    map_name, road_map, route, signals = map_name_of(frame.map_name), RoadMap(Lanes([])), None, no_signals()
+    map_name, road_map, route, signals = (
+        map_name_of(frame.map_name),
+        RoadMap(Lanes(Polylines.of([], 3))),
+        None,
+        no_signals(),
+    )
     try:
         map_file = find_map(map_name, path, maps)
     except MissingMapError:

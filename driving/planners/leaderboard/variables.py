@@ -26,8 +26,9 @@ def export(name: str, value: str) -> None:
 
 
 def withdraw(name: str) -> None:
-    if not _is_the_users(name) and os.environ.pop(_OURS + name, None):
+    if not _is_the_users(name) and _OURS + name in os.environ:
         os.environ.pop(name, None)
+        del os.environ[_OURS + name]
 
 
 @contextlib.contextmanager
