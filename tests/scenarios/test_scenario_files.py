@@ -70,12 +70,21 @@ def test_a_hazard_on_a_real_log(data, tmp_path):
         ('log = "absent"\n[[hazard]]\ntype = "Accident"', "absent"),
         ("draws = 2", "must have a [road]"),
         ("[road", "not readable TOML"),
+        ("draws = 1000000000\n[road]", "from 1 to 100000"),
+        pytest.param("[road]\nlength = " + "9" * 400, "from 20 to 250, not a number of over 20 digits", id="digits"),
+        pytest.param('[[hazard]]\ntype = "Accident"\ndistance = 0x' + "f" * 9000, "from 0 to 1000", id="hexadecimal"),
+        pytest.param(f'log = "{"a" * 9000}"\n[[hazard]]\ntype = "Accident"', "at most 1000 characters", id="path"),
+        ('log = "~nobody-has-this-name/a"\n[[hazard]]\ntype = "Accident"', "nobody-has-this-name"),
+        (
+            '[[hazard]]\ntype = "CrossingBicycleFlow"\nstart_actor_flow = [-9e6, 0, 0]\nend_actor_flow = [9e6, 0, 0]',
+            "at most 5000 m apart",
+        ),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(driving.InputError, match=re.escape(message)) as error:
         load(tmp_path, text)
-    assert "my road" in str(error.value)
+    assert "my road" in str(error.value) and len(str(error.value)) < 2000
 
 
 def test_any_allowed_road_gives_a_scene_or_a_clear_error(tmp_path):

@@ -15,7 +15,7 @@ class Timing(NamedTuple):
     # A flow has one more vehicle, which enters when the ego is as long from the meeting as it is.
     timed_vehicle: bool
     insists_above: float  # m/s; a flow does not brake for an ego that enters it faster
-    # The most that a vehicle does after cutting in, and before braking hard, as shares of the ego's speed. 0: any speed.
+    # The share of the ego's speed that a vehicle keeps under after cutting in, and before braking hard; or 0.
     cut_in_pace: float
     leader_pace: float
     red_wait: float  # s that a red light stays red after the ego can be at its line
