@@ -21,6 +21,7 @@ from driving.support.errors import InputError
 SHAPES = ("bend", "t", "cross", "ramp")
 TURNS = ("straight", "near", "far", "merge", "exit", "change")
 _MOST_STEPS = 2000
+_CHANGING_LANE = 30.0  # s, to wait for a gap
 _RAMP_ANGLE = 0.6  # rad
 
 
@@ -150,7 +151,7 @@ def generated_scene(
         start=start,
         signalled=signalled,
         steps=_MOST_STEPS,
-        own_time_limit=True,
+        waits=_CHANGING_LANE * (setting.turn in ("change", "exit")),
         version=version,
         speed=speed,
         density=setting.density,

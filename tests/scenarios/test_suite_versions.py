@@ -128,6 +128,8 @@ def test_the_time_limit_allows_for_lights_and_gaps(tmp_path):
     assert green == pytest.approx(10 + 120 / 4, abs=0.5)
     waits = [seconds("true"), seconds("false"), seconds("true", "SignalizedJunctionLeftTurn")]
     assert np.subtract(waits, green) == pytest.approx([60, 30, 50], abs=0.15)
+    lane_change = draw("SequentialLaneChange")
+    assert lane_change.steps / 10 > 10 + 150 / (0.4 * lane_change.route.speed_limit[0]) + 30
 
 
 def test_a_route_file_keeps_its_official_time_limit():

@@ -63,17 +63,17 @@ def compose(
     parked: float | None = None,
     warnings: Sequence[str] = (),
     version: int = SUITE_VERSION,
-    own_time_limit: bool = False,
+    waits: float | None = None,
     **fields: Any,
 ) -> Scene:
     """The ego's centre begins `start` metres along the route at `speed`; or at rest, `parked` metres to its left.
 
-    With `own_time_limit`, `steps` is only the most: the scene gets the time that its route and hazards need.
+    With `waits`, `steps` is only the most: the scene gets the time that its route and hazards need, and those seconds.
     """
     director = Director(site, vehicle, start - vehicle.centre_offset, signalled, rng, TIMINGS[version])
     director.parked_start, director.start_speed = parked, speed
     placed, missing = _place(director, hazards)
-    steps = time_limit(director, steps) if own_time_limit else steps
+    steps = steps if waits is None else time_limit(director, waits, steps)
     add_background(director, site.route.goal or site.length, density)
     tracks, script = director.finish(no_tracks(), placed, int(rng.integers(2**31)), patience)
     ego = np.zeros((HISTORY_STEPS + 1, STATE_SIZE))

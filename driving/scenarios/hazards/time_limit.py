@@ -13,13 +13,13 @@ _SETTING_OFF = 10.0  # s, to gather speed and to slow for turns
 _GIVING_WAY = 30.0  # s, at a junction without signals
 
 
-def time_limit(director: Director, most: int) -> int:
-    """In steps, once the hazards are placed."""
+def time_limit(director: Director, waits: float, most: int) -> int:
+    """In steps, once the hazards are placed. `waits` are seconds to add to theirs."""
     site, pace = director.site, director.timing.slowest_pace
     if not pace:
         return most
     end = site.route.goal or site.length
-    seconds = _SETTING_OFF + (end - director.start) / (pace * site.speed(director.start)) + director.waits
+    seconds = _SETTING_OFF + (end - director.start) / (pace * site.speed(director.start)) + director.waits + waits
     for passage in site.passages:
         if director.start < passage.leave and passage.enter < end:
             signalled = len(director.signalled) > 0
