@@ -125,9 +125,9 @@ def test_the_time_limit_allows_for_lights_and_gaps(tmp_path):
         return driving.load_scenes(tmp_path / "a.scenario.toml")[0].steps / 10
 
     green = seconds("true", "PriorityAtJunction")
-    assert green == pytest.approx(10 + 120 / 4, abs=0.5)
+    assert green == pytest.approx(10 + 120 / 4 + 20, abs=0.5)
     waits = [seconds("true"), seconds("false"), seconds("true", "SignalizedJunctionLeftTurn")]
-    assert np.subtract(waits, green) == pytest.approx([60, 30, 50], abs=0.15)
+    assert np.subtract(waits, green) == pytest.approx([40, 10, 50], abs=0.15)
     lane_change = draw("SequentialLaneChange")
     assert lane_change.steps / 10 > 10 + 150 / (0.4 * lane_change.route.speed_limit[0]) + 30
 

@@ -11,6 +11,7 @@ from driving.scenarios.hazards.junctions import waits_for_a_cycle
 
 _SETTING_OFF = 10.0  # s, to gather speed and to slow for turns
 _GIVING_WAY = 30.0  # s, at a junction without signals
+_JAM = 20.0  # s, after which vehicles that block a junction are taken off the road
 
 
 def time_limit(director: Director, waits: float, most: int) -> int:
@@ -22,6 +23,6 @@ def time_limit(director: Director, waits: float, most: int) -> int:
     seconds = _SETTING_OFF + (end - director.start) / (pace * site.speed(director.start)) + director.waits + waits
     for passage in site.passages:
         if director.start < passage.leave and passage.enter < end:
-            signalled = len(director.signalled) > 0
-            seconds += LONGEST_CYCLE * DT * waits_for_a_cycle(director, passage) if signalled else _GIVING_WAY
+            at_signal = LONGEST_CYCLE * DT if waits_for_a_cycle(director, passage) else _JAM
+            seconds += at_signal if len(director.signalled) else _GIVING_WAY
     return min(math.ceil(seconds / DT), most)
