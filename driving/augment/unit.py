@@ -32,6 +32,7 @@ from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.scene import Scene
 from driving.simulators.vector.simulator import scene_seed
 from driving.support.errors import InputError
+from driving.support.outages import OutageError
 from driving.support.worker import Link
 
 _SHARD_BYTES = 32 << 20  # before compression; a scene with more has several shards
@@ -121,6 +122,8 @@ class Augmenter:
             origin = origin_of(source, scene, self._loader, [view.name for view in self._pictures.views])
             for shard in self._shards(self._batches(rows, labels, origin)):
                 self._link.send("shard", (split, shard))
+        except OutageError:
+            raise
         except PlannerError as error:
             self._link.send("problem", Problem(source.id, "failed", f"the planner's {error}"))
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
