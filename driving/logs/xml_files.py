@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +20,8 @@ MAX_PART_BYTES = 16 << 20
 MAX_PART_ELEMENTS = 200_000
 
 _CHUNK_BYTES = 1 << 18
-_READ_ERRORS = (OSError, EOFError, zlib.error, expat.ExpatError)
+_ONE_BYTE = re.compile(r"iso-8859-\d+|latin-?\d|(windows-|cp)125\d", re.IGNORECASE)
+_READ_ERRORS = (OSError, EOFError, zlib.error, expat.ExpatError, LookupError)
 
 
 class XmlFormat(NamedTuple):
@@ -27,8 +29,7 @@ class XmlFormat(NamedTuple):
     root: str | None  # None: any
     parts: tuple[str, ...]  # the elements to read, at any depth
     max_bytes: int  # unpacked
-    # It overrides the file's declaration, which editors leave as it was. expat knows UTF-16 all the same.
-    encoding: str = "utf-8"
+    encoding: str | None = None  # in place of the declared one; expat knows UTF-16 all the same
 
 
 def read_parts(path: Path, form: XmlFormat) -> Iterator[Element]:
@@ -72,6 +73,15 @@ def first_elements(path: Path) -> list[tuple[str, dict[str, str]]]:
     return found
 
 
+def _declared_encoding(path: Path) -> str:
+    """An editor that saves UTF-8 as UTF-16, or back, leaves the declaration, so expat is left to tell those apart."""
+    declared, parser = ["utf-8"], expat.ParserCreate("iso-8859-1")
+    parser.XmlDeclHandler = lambda _version, encoding, _standalone: declared.append(encoding or "utf-8")
+    with contextlib.suppress(*_READ_ERRORS):
+        parser.Parse(next(_chunks(path))[:1000])
+    return declared[-1] if _ONE_BYTE.fullmatch(declared[-1]) else "utf-8"
+
+
 def number(element: Element, name: str, default: float | None = None, largest: float = LARGEST_VALUE) -> float:
     """A finite attribute; an empty one is absent. The ValueError names it, and the caller adds the file."""
     text = element.get(name)
@@ -107,7 +117,7 @@ class _Splitter:
         self._part_depth = 0  # of the part that is open, or 0
         self._builder = TreeBuilder()
         self.finished: list[Element] = []
-        self.parser = expat.ParserCreate(form.encoding)
+        self.parser = expat.ParserCreate(form.encoding or _declared_encoding(path))
         self.parser.buffer_text = True
         self.parser.StartDoctypeDeclHandler = self._doctype
         self.parser.StartElementHandler = self._start

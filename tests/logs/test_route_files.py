@@ -42,7 +42,7 @@ def test_a_route_is_mirrored_into_our_frame(tmp_path):
         FILE.replace("\n", "\r\n").encode(),
         FILE.replace("UTF-8", "UTF-16").encode("utf-16"),
         FILE.replace("UTF-8", "UTF-16").encode(),
-        FILE.replace("UTF-8", "windows-1252").replace("ß", "&#223;").encode("cp1252"),
+        FILE.replace("UTF-8", "windows-1252").encode("cp1252"),
         "\n\n" + FILE.replace("<routes>", '<!DOCTYPE routes SYSTEM "routes.dtd"><routes>'),
         gzip.compress(FILE.encode("utf-16")),
     ],
