@@ -32,7 +32,8 @@ def _place(agent: Any) -> None:
     NAVSIM's `compute_trajectory` builds features on the CPU, and reads the answer of `forward` there. So `forward` is
     wrapped to move its inputs to the GPU, and its outputs back to where the inputs were.
     """
-    if not callable(getattr(agent, "to", None)) or (device := worker_device()) == "cpu":
+    device = worker_device() if callable(getattr(agent, "to", None)) else "cpu"
+    if device == "cpu":
         return
     agent.to(device)
     if not hasattr(agent, "forward"):
