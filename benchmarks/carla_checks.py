@@ -31,7 +31,10 @@ SHORT_ROUTE = 20  # m
 
 
 class Watcher:
-    """IDM with a camera. It notes what it sees in `seen.jsonl`, and waits once in route 3 while `hold` exists."""
+    """IDM with a camera. It notes what it sees in `seen.jsonl`, and waits 1 s into a route while its hold exists.
+
+    It reads no file for that, since a run would then depend on the file, and not resume.
+    """
 
     cameras = (Camera("front", 160, 90),)
 
@@ -39,12 +42,12 @@ class Watcher:
         self._folder, self._idm = Path(folder), Idm()
 
     def plan(self, observation):
-        image, hold = observation.images["front"], self._folder / "hold"
+        image, hold = observation.images["front"], self._folder / f"hold-{observation.scene_id}"
         walkers = int((observation.agents.kind == driving.AgentKind.PEDESTRIAN).sum())
         seen = {"shape": image.shape, "sum": int(image.sum()), "corner": image[0, 0].tolist(), "walkers": walkers}
         with open(self._folder / "seen.jsonl", "a") as file:
             print(json.dumps(seen), file=file)
-        if observation.time == 1.0 and hold.exists() and hold.read_text() == observation.scene_id:
+        if observation.time == 1.0 and hold.exists() and not hold.stat().st_size:
             hold.write_text("waiting")
             while hold.exists():
                 time.sleep(0.05)
@@ -121,8 +124,8 @@ def finish_bench(process, status):
 
 def interfere(server, folder, out, action):
     """Run the two short routes, and call `action(process)` 1 s into the second."""
-    hold = folder / "hold"
-    hold.write_text(driving.load_scenes(folder / "short.xml", maps=folder)[1].id)
+    hold = folder / f"hold-{driving.load_scenes(folder / 'short.xml', maps=folder)[1].id}"
+    hold.touch()
     process = start_bench(server, folder, "short.xml", out)
     try:
         while hold.read_text() != "waiting":
