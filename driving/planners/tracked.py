@@ -93,6 +93,8 @@ class TrackedPlanner(GuardedPlanner):
             loaded = load_planner(planner, arguments, python)
         super().__init__(adapt(loaded), link, timeout, **options)
         self.restart_counts()
+        if self._reads is not None:
+            self._reads.on_output = self._send_files  # at once, since the call may never return
 
     def restart_counts(self) -> None:
         self.slowest, self._sums = 0.0, np.zeros(7)
@@ -109,8 +111,11 @@ class TrackedPlanner(GuardedPlanner):
             with self._reads or contextlib.nullcontext():
                 yield
         finally:
-            if self._reads is not None and (found := as_the_driver_sees(self._reads.take())):
-                self._link.send("files", (found, at_load))
+            self._send_files(at_load)
+
+    def _send_files(self, at_load: bool = False) -> None:
+        if self._reads is not None and (found := as_the_driver_sees(self._reads.take())):
+            self._link.send("files", (found, at_load))
 
     def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Answer]:
         answers = super().act(simulator, rows)

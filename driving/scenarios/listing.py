@@ -90,6 +90,7 @@ def list_scenes(
             None if maps is None else Path(maps).expanduser().absolute(),
             split or Split(),
             suite_version,
+            set(),
         )
         for item, _ in _chosen(names, wishes, selection, listing):
             if expected is not None and item.id not in expected:
@@ -115,6 +116,9 @@ def list_scenes(
         listing.problems += [
             Problem(token, "failed", "--split has this token, and SCENES lacks it") for token in absent
         ]
+    if split is not None and split.logs and expected is None and not only and len(listing.refs) != limit:
+        lacking = sorted(split.logs - wishes.logs_found)
+        listing.problems += [Problem(log, "skipped", "--split has this log, and SCENES lacks it") for log in lacking]
     if not listing.refs and listing.problems:
         raise nothing_to_run(listing.problems)
     if not listing.refs or (selection and selection.unmatched):
@@ -148,6 +152,7 @@ class _Wishes(NamedTuple):
     maps: Path | None
     split: Split
     version: int
+    logs_found: set[str]  # filled while NAVSIM's tokens are listed
 
 
 def _chosen(names: list[str], wishes: _Wishes, selection: Selection | None, listing: Listing) -> Iterator[Tagged]:
@@ -208,6 +213,7 @@ def _label(source: Source) -> str:
 def _of_tokens(source: Source, wishes: _Wishes) -> list[SceneRef]:
     """A split that lists its tokens needs no other test of a cache's entries."""
     (kind, path), split = source, wishes.split
+    wishes.logs_found.add(metric_cache.log_of(path) if kind == metric_cache.KIND else path.stem)
     if kind == metric_cache.KIND:
         wanted = split.tokens is not None or split.logs is None or metric_cache.log_of(path) in split.logs
         return [SceneRef(kind, str(path), metric_cache.token_of(path), 1, stamp_of([path]))] if wanted else []
@@ -234,6 +240,7 @@ def _of_store(path: Path, wishes: _Wishes) -> Iterator[Tagged]:
     store, split = Store(path), wishes.split
     refs = _stored(store)
     if split.tokens is None and split.logs is not None:
+        wishes.logs_found.update(entry["token"]["log"] for entry in store.entries.values() if "token" in entry)
         refs = [ref for ref in refs if store.entries[ref.key].get("token", {}).get("log") in split.logs]
     failed = deque(store.failed)
     for ref in refs:

@@ -13,7 +13,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Callable
 
 # A file's `size`, `modified` time and maybe `sha256`; or one of the next two.
 State = Mapping[str, Any]
@@ -79,6 +79,7 @@ class FileReads:
         self._known: dict[str, State] = {}
         self._new: dict[str, State] = {}
         self._modules = set(sys.modules)
+        self.on_output: Callable[[], None] = lambda: None  # a file that counted as an input is written
 
     def __enter__(self) -> FileReads:
         if not _hooked:
@@ -118,6 +119,8 @@ class FileReads:
         finally:
             _thread.busy = was_busy
         self._known[path] = self._new[path] = state
+        if is_output and known is not None:
+            self.on_output()
         for weights in named:
             self.note(weights)
 

@@ -6,6 +6,8 @@ import pytest
 
 import driving
 from driving import InputError
+from driving.logs.navsim.metric_cache import log_of
+from driving.logs.navsim.splits import Split
 from driving.scenarios.listing import list_scenes
 from tests.builders import straight_scene
 
@@ -65,3 +67,12 @@ def test_an_absurd_limit_is_refused(scenes):
     ):
         with pytest.raises(InputError, match=r"limit of scenes .* is 1,000,000"):
             call(scenes, limit=10**9)
+
+
+def test_a_log_that_a_split_names_and_the_scenes_lack_is_named(data):
+    cache = data / "pdm/metric_cache"
+    log = log_of(Path(list_scenes(cache, one_shot=True).refs[0].path))
+    problems = list_scenes(cache, one_shot=True, split=Split(logs=frozenset({log, "absent"}))).problems
+    assert [(problem.id, problem.status) for problem in problems if "--split" in problem.reason] == [
+        ("absent", "skipped")
+    ]
