@@ -23,7 +23,7 @@ from driving.leaderboards.store import attempts, boards
 from driving.leaderboards.store.boards import Board
 from driving.leaderboards.store.database import Database
 from driving.leaderboards.store.standings import shown_attempt
-from driving.scenarios.names import Sources, as_stored
+from driving.scenarios.names import Sources, as_stored, check_limit, source_names
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
@@ -69,6 +69,7 @@ def submit(
     With `server` the planner runs here, and the server simulates and scores. See docs/leaderboard.md.
     """
     planner, arguments = os.fspath(planner) if isinstance(planner, os.PathLike) else planner, dict(planner_args or {})
+    check_limit(source_names(suite or "suite:demo"), limit)
     about = describe_planner(planner, arguments, checkpoint)
     name = checked_name(about["planner"][:LONGEST_NAME] if name is None else name, "--name")
     choice = {"suite": suite, "mode": mode, "traffic": traffic, "images": images, "seed": seed, "limit": limit}

@@ -94,9 +94,9 @@ def probe(
     options = make_semantics({"scorer": scorer, "positive": positive, "negative": negative, "view": view})
     if pairs is not None and not 1 <= pairs <= _MOST_PAIRS:
         raise InputError(f"--pairs must be from 1 to {_MOST_PAIRS}, not {pairs}")
+    sources = scene_sources(scenes, maps=maps, only=only, limit=limit, other_egos=other_egos)
     require_extra("train", "a semantic scorer", "torch", "safetensors")
     from driving.models.scorers import load_scorer
 
-    sources = scene_sources(scenes, maps=maps, only=only, limit=limit, other_egos=other_egos)
     pairs = pairs or usual_pairs(view_of(options.scorer, options.view))
     return _measure(load_scorer(options.scorer, device), options, sources, pairs, seed)
