@@ -40,8 +40,8 @@ class Cue(NamedTuple):
     aim: float = -1.0  # m along the path: it adjusts its speed to be there when the ego is at `aim_ego`
     aim_ego: float = 0.0
     insists_above: float = 3.0  # m/s; if it aims, it does not brake for an ego that is faster
-    # Unless 0, it enters when the ego comes within so many seconds of `aim_ego`; but never if the ego is there before
-    # it is due, or stops there.
+    # Unless 0, it enters when the ego comes within so many seconds of `aim_ego`; but never if the ego is well within
+    # them when it is due, or stops there.
     notice: float = 0.0
     # Unless 0, the share of the ego's speed that it keeps under: until its pause, or for a while after its release.
     pace: float = 0.0

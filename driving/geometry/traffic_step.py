@@ -51,6 +51,7 @@ from driving.support.arrays import Array
 _RESPONSE = 0.3  # of the way to a learned acceleration, in a step
 _GRIDLOCK_STEPS = 200  # a scripted actor that stands this long, for no signal, is taken off the road
 _MERCY_STEPS = 350  # streams pause while the ego has stood this long, since two of them may leave no common gap
+_CATCH_UP = 1.5  # s by which a timed vehicle may enter late; its aim makes up for them
 _WAITING_ZONE = 30.0  # m before a stream, in which an ego that stands is waiting for a gap
 
 
@@ -155,7 +156,8 @@ def _enter(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, e
     if cue[cues.NOTICE]:
         left = cue[cues.AIM_EGO] - ego[3]
         near = left <= max(ego[1], 0.0) * cue[cues.NOTICE]
-        if (near and step < driver[DUE] + 1.0) or (ego[4] > 0 and left < _WAITING_ZONE):
+        early = left <= max(ego[1], 0.0) * (cue[cues.NOTICE] - _CATCH_UP) and step < driver[DUE] + 1.0
+        if early or (ego[4] > 0 and left < _WAITING_ZONE):
             driver[PHASE] = GONE
         if driver[PHASE] == GONE or not near:
             return
