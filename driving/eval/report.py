@@ -26,6 +26,7 @@ from driving.runs.labels import (
 from driving.runs.statistics import Entry
 from driving.scenarios.loading import Loader
 from driving.scenarios.refs import SceneRef
+from driving.scene.identity import expected_hash
 from driving.scene.scene import nearest_agents_only
 from driving.support.errors import InputError
 from driving.support.files import write_atomically
@@ -114,7 +115,7 @@ def make_replays(folder: Path, config: Mapping[str, Any], scenes: Sequence[Entry
     replays: list[dict[str, Any]] = []
     for entry in scenes:
         try:
-            scene = loader.load(SceneRef(**entry["source"], expected_hash=entry["hash"]))
+            scene = loader.load(SceneRef(**entry["source"], expected_hash=expected_hash(entry)))
             if config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, config["max_agents"])
             if config["mode"] == "pseudo":

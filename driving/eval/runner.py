@@ -32,7 +32,7 @@ from driving.runs.rollouts import rollout_path
 from driving.scenarios.loading import Loader
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.camera import Camera
-from driving.scene.files import scene_hash
+from driving.scene.identity import hashes_of
 from driving.scene.scene import Scene, nearest_agents_only
 from driving.simulators.carla.server import Server, ServerFault
 from driving.simulators.vector.simulator import scene_seed
@@ -144,7 +144,7 @@ class Runner:
         source = source_of(job.ref)
         try:
             scene = self._loader.load(job.ref)
-            origin = {"log": scene.log, "source": source, "hash": scene_hash(scene)}
+            origin = {"log": scene.log, "source": source, **hashes_of(scene)}
             if self._config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, self._config["max_agents"])
             if "splat" in self._config:

@@ -64,11 +64,13 @@ class BoardMaker:
         _check_rules(name, quota, quota_days)
         with self._database.reading() as connection:
             old = find_board(connection, name=name)
+            old_pins = [] if old is None else boards.pins_of(connection, old)
         if old is not None:
             settings = {**settings, "suite_version": old.settings["suite_version"]}
         if draw_seed:
             settings = {**settings, "seed": old.settings["seed"] if old else secrets.randbits(_SEED_BITS)}
-        with self._running(_FIRST, settings, settings["limit"]) as results:
+        with self._running(_FIRST, settings, settings["limit"]) as run:
+            results = pinning.with_pinned_hashes(run, old_pins)
             values, pins = _board_values(settings, results, private, baselines), pinning.pins_from(results)
             values.update(replays=replays and not private, quota=quota, quota_days=quota_days)
             if private and not recipes.is_generated(settings):

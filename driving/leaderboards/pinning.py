@@ -12,17 +12,30 @@ from driving.leaderboards.keys import digest_of
 from driving.leaderboards.recipes import suite_mark
 from driving.leaderboards.store.boards import Board
 from driving.runs.statistics import Entry, summarise
+from driving.scene.identity import same_scene
 
 REPLAYS = 12
+_PIN = ("id", "source", "hash", "rounded_hash")
 _PINNED = ("mode", "traffic", "images", "seed")
 
 
 def pins_from(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A scene that could not be read or scored stays as it is in every entry, as it does in every `bench`."""
     return [
-        {key: scene[key] for key in ("id", "source", "hash")} if "hash" in scene else scene
+        {key: scene[key] for key in _PIN if key in scene} if "hash" in scene else scene for scene in results["scenes"]
+    ]
+
+
+def with_pinned_hashes(results: Mapping[str, Any], pins: Sequence[Entry]) -> dict[str, Any]:
+    """So that a board that is made again on another processor keeps its identity."""
+    pinned = {pin["id"]: pin for pin in pins if "hash" in pin}
+    scenes = [
+        {**scene, "hash": pin["hash"]}
+        if "hash" in scene and (pin := pinned.get(scene["id"])) and same_scene(pin, scene)
+        else scene
         for scene in results["scenes"]
     ]
+    return {**results, "scenes": scenes}
 
 
 def identity_of(settings: Mapping[str, Any], results: Mapping[str, Any], private: bool) -> str:
@@ -39,7 +52,7 @@ def keeps_to(pin: Entry, scene: Entry, images: str) -> bool:
     if "hash" not in pin:
         return "hash" not in scene and bool(scene["status"] == pin["status"])
     # Whether the log has a scene's real images depends on the cameras that a planner asks for.
-    return bool(scene.get("hash") == pin["hash"]) or (images == "real" and scene["status"] == "skipped")
+    return ("hash" in scene and same_scene(pin, scene)) or (images == "real" and scene["status"] == "skipped")
 
 
 def departure(board: Board, pins: Sequence[Entry], results: Mapping[str, Any]) -> str | None:

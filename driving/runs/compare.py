@@ -10,6 +10,7 @@ from driving.runs.folder import read_results
 from driving.runs.labels import PREFIXES
 from driving.runs.navsim_tables import SUFFIXES, TWO_STAGES, read_table, restore_tokens
 from driving.runs.statistics import Entry, interval, log_of, mean
+from driving.scene.identity import same_scene
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
@@ -144,7 +145,7 @@ def _pairs(first: _Run, second: _Run) -> tuple[list[Pair], list[str]]:
     shared = [(scene, new[key]) for key, scene in first.scored.items() if key in new]
     if not shared:
         raise InputError(f"{first.path} and {second.path} share no scene. Run both on the same SCENES and --seed.")
-    changed = {a["id"]: None for a, b in shared if "hash" in a and "hash" in b and a["hash"] != b["hash"]}
+    changed = {a["id"]: None for a, b in shared if "hash" in a and "hash" in b and not same_scene(a, b)}
     if len(changed) == len(shared):
         causes = "".join(f" ({note})" for note in _conditions(first, second))
         raise InputError(

@@ -27,6 +27,7 @@ from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.selection import Selection, tags_of, types_in
 from driving.scenarios.suites import SIZES, TYPES, UNBOUNDED, suite_id
 from driving.scene.files import load_scene
+from driving.scene.identity import expected_hash
 from driving.scene.moments import count_moments, moment_count
 from driving.scene.store import INDEX, Failure, Store
 from driving.scene.versions import SUITE_VERSION, require_suite_version
@@ -361,7 +362,7 @@ def _of_run(folder: Path, one_shot: bool) -> Iterator[Tagged]:
         ref = SceneRef(**entry["source"])
         tags = [*entry.get("hazards", types_in(ref.key)), *filter(None, [json.loads(ref.settings).get("route")])]
         if one_shot == (results["config"]["mode"] == "one-shot"):
-            yield ref._replace(expected_hash=entry.get("hash")), tags
+            yield ref._replace(expected_hash=expected_hash(entry)), tags
         elif (whole := ref._replace(moment=None)) not in seen:
             seen.add(whole)
             yield from ((one, tags) for one in _expanded([whole], one_shot))

@@ -22,7 +22,8 @@ from driving.scenarios.route_listing import RouteLoader
 from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.suites import SIZES, suite_scene
 from driving.scenarios.towns import find_town
-from driving.scene.files import load_scene, scene_hash
+from driving.scene.files import load_scene
+from driving.scene.identity import has_hash
 from driving.scene.moments import at_moment
 from driving.scene.scene import Scene
 from driving.scene.store import INDEX, Store
@@ -51,7 +52,7 @@ class Loader:
         if ref.key.startswith(DRAW) and scene.id != ref.key:
             scene = replace(scene, id=ref.key, log=ref.key if ref.kind in SIZES else scene.log)
         scene = scene if ref.moment is None or scene.token is not None else at_moment(scene, ref.moment)
-        if ref.expected_hash and ref.expected_hash != scene_hash(scene):
+        if ref.expected_hash and not has_hash(scene, ref.expected_hash):
             raise InputError(f"{ref.id} in {ref.path} has changed since that run. Name the source instead of the run.")
         return scene
 

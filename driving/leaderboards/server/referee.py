@@ -36,7 +36,7 @@ from driving.scenarios.loading import Loader
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.actions import Control, Plan
 from driving.scene.camera import Camera
-from driving.scene.files import scene_hash
+from driving.scene.identity import hashes_of, same_scene
 from driving.support.arrays import unchecked
 from driving.support.errors import InputError, one_line
 from driving.support.files import write_atomically
@@ -238,10 +238,11 @@ def _require_scenes(board: Board, course: _Course) -> None:
     """So that a board whose scenes are elsewhere costs nobody an attempt."""
     ref = course.chains[0][0].ref
     try:
-        found = scene_hash(Loader().load(ref))
+        found = hashes_of(Loader().load(ref))
     except (InputError, OSError) as error:
         raise ScenesChanged(board, one_line(error)) from error
-    if found != course.pins[ref.id]["hash"]:
+    pin = course.pins[ref.id]
+    if not same_scene(pin, {**found, "source": pin["source"]}):
         raise ScenesChanged(board, f"{ref.id}: its content has changed")
 
 
