@@ -32,7 +32,8 @@ def describe_planner(planner: Any, arguments: Mapping[str, Any], checkpoint: Pat
         raise InputError(f"--checkpoint {checkpoint} is no file. Give the weights that the planner loads.")
     named = isinstance(planner, str)
     code = fingerprint(planner) if named else None
-    own = (plans_file(planner) or weights_of(planner)) if named else None
+    has_weights = named and (planner == "learned" or planner not in BUILT_IN)
+    own = (plans_file(planner) or weights_of(planner)) if has_weights else None
     files = {key: value for key, value in arguments.items() if _is_file(value) and not SECRET_NAME.search(key)}
     files.update({"checkpoint": checkpoint or own} if checkpoint or own else {})
     file = source_file(planner) if named and planner not in BUILT_IN and own is None else None

@@ -28,8 +28,19 @@ def checkpoint_of(spec: str) -> Path | None:
     return path.absolute()
 
 
+def refuse_if_trained_here(name: str) -> None:
+    """A built-in planner must not be scored in place of the user's own run of that name."""
+    if Path(name, POLICY).is_file():
+        raise InputError(
+            f"{name} is both a built-in planner and a training run here. Write ./{name} for the run, or rename its "
+            "folder."
+        )
+
+
 def weights_of(spec: str) -> Path | None:
     """The same, but `learned` names the shipped one."""
+    if spec == "learned":
+        refuse_if_trained_here(spec)
     return SHIPPED if spec == "learned" else checkpoint_of(spec)
 
 

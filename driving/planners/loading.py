@@ -11,7 +11,7 @@ from typing import Any
 from driving.planners.builtin import BUILT_IN
 from driving.planners.leaderboard.agent import LeaderboardAgent
 from driving.planners.leaderboard.life import AgentLife
-from driving.planners.learned import Learned, checkpoint_of
+from driving.planners.learned import Learned, checkpoint_of, refuse_if_trained_here
 from driving.planners.making import CONFIG_SUFFIXES, ENTRY_POINT, find_maker, is_agent_file, make_planner
 from driving.planners.remote import RemotePlanner
 from driving.planners.saved import SavedPlans, plans_file
@@ -50,6 +50,7 @@ def _split(spec: str) -> tuple[Path | str, str]:
 def fingerprint(spec: str) -> str | None:
     """Check a planner's name without running its code. Gives a hash of its file, if that can be found."""
     if spec in BUILT_IN:
+        refuse_if_trained_here(spec)
         return None
     file = plans_file(spec) or checkpoint_of(spec) or source_file(spec)
     return file_hash(file) if file else None

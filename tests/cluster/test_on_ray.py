@@ -141,7 +141,8 @@ def test_ctrl_c_leaves_nothing_and_one_shot_resumes_within_a_scene(cluster, mark
     command = ["bench", "--limit", "4", "--mode", "one-shot", "--planner", UNLUCKY, "--ray", cluster.address]
     command += ["--planner-arg", f"marks={marks}", "--planner-arg", "mishaps={'demo-0-000@1.0': 'stall'}"]
     with subprocess.Popen([sys.executable, "-m", "driving", *command, "--out", "ray"]) as process:
-        wait_for(lambda: (marks / "stalled").exists() and Path("ray/journal.jsonl").read_text().count("\n") == 2)
+        journal = Path("ray/journal.jsonl")  # it is made for the first entry
+        wait_for(lambda: (marks / "stalled").exists() and journal.exists() and journal.read_text().count("\n") == 2)
         process.send_signal(signal.SIGINT)
     worker, scratch = (marks / "stalled").read_text().split()
     assert process.returncode == 130 and not alive(worker) and not Path(scratch).exists()
