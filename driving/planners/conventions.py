@@ -37,6 +37,7 @@ _EVERY = 10  # of a closed loop's plans, one is looked at
 _LEAST_PLANS, _LEAST_SHARE = 3, 0.2  # that must show a cause, since one odd plan is no convention
 _FASTEST = 100.0  # m/s
 _SPACING = 0.5  # s between the poses that are compared
+_FINEST = 1e-6  # s; poses that are closer in time give no speed, in any convention
 _SHORTEST = 0.25  # m; a shorter segment has no direction to speak of
 _SLIGHT, _GROSS = 0.1, 0.3  # rad between headings and segments: ordinary; and a fault even if no cause explains it
 
@@ -104,6 +105,8 @@ def likely_cause(plan: Plan, ego: Array, route: Route | None = None, at_start: b
     """The key in HINTS of what one plan looks like, or None for a plan that a car could mean."""
     times, speed = plan.times, float(ego[VX])
     interval = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else times[0]
+    if np.diff(times, prepend=-1.0).min() < _FINEST or interval < _FINEST:
+        return None
     if interval >= (20.0 if len(times) > 1 else 100.0):
         return "milliseconds"
     if times[0] > max(2.0, 4 * interval):

@@ -143,7 +143,8 @@ def test_a_killed_run_resumes_to_the_same_scores(cli, mode, stall_at, done):
     command += ["--planner-arg", f"stall_at=demo-0-{stall_at}"]
     Path("stall").touch()
     process = subprocess.Popen([sys.executable, "-m", "driving", *command, "--out", "killed"])
-    wait_for(lambda: Path("stalled").exists() and Path("killed/journal.jsonl").read_text().count("\n") == done)
+    journal = Path("killed/journal.jsonl")  # it is made for the first entry
+    wait_for(lambda: Path("stalled").exists() and journal.exists() and journal.read_text().count("\n") == done)
     assert "another process" in cli(*command, "--out", "killed").stderr
     process.send_signal(signal.SIGKILL)
     process.wait()

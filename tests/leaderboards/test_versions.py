@@ -98,3 +98,10 @@ def test_a_board_of_a_suite_is_not_confused_by_a_folder_of_that_name():
     driving.save_scene(straight_scene(steps=12), Path("demo", "other.scene.npz"))
     board = driving.Leaderboard("b.db").create_board("lab", limit=1, mode="one-shot", **QUICK)
     assert board["suite"] == "demo" and board["scenes"] == 1
+
+
+def test_a_baseline_is_no_try_of_an_entry_with_its_name():
+    driving.save_scene(straight_scene(steps=12), "free.scene.npz")
+    assert driving.submit(Idm, name="idm", suite="free.scene.npz", database="b.db", progress=False)["attempts"] == 1
+    entries = driving.Leaderboard("b.db").show()["boards"][0]["entries"]
+    assert [entry["attempts"] for entry in entries if entry["name"] == "idm"] == [1, 1]

@@ -100,3 +100,13 @@ def test_the_terminal_and_the_report_show_a_hint_once(demo, tmp_path, capsys):
 @pytest.mark.parametrize("name", ["constant-velocity", "blind", "idm", "pdm-closed", "log-replay", "expert"])
 def test_built_in_planners_get_no_hint(demo, tmp_path, name):
     assert not hint_notes(driving.bench(demo[:2], BUILT_IN[name], out=tmp_path, progress=False)["scenes"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_valid_plan_gets_a_known_cause_or_none(demo):
+    rng = np.random.default_rng(0)
+    for _ in range(3000):
+        count = rng.integers(1, 12)
+        times = np.unique(np.cumsum(rng.choice([5e-324, 1e-300, 1e-5, 0.1, 0.5, 1.0, 1e6], count)))
+        poses = rng.choice([-1e8, -3.0, 0.0, 5e-324, 0.2, 4.0, 1e8], (len(times), 3))
+        assert likely_cause(driving.Plan(poses, times), EGO, demo[0].route) in (None, *HINTS)

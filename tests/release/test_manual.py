@@ -76,7 +76,8 @@ def furnish(page, data):
     Path("terms.py").write_text("def keep_right(telemetry): return -telemetry.offset")
     Path("logs").symlink_to(data / "av2/motion-forecasting/val")
     carla_files.write_town(Path("path/to/towns"))
-    carla_files.write_routes(Path("bench2drive220.xml"), carla_files.route_xml("24206"))
+    accident = carla_files.route_xml("2534", scenarios=[carla_files.scenario_xml("Accident", distance=30)])
+    carla_files.write_routes(Path("bench2drive220.xml"), carla_files.route_xml("24206"), accident)
     Path("path/to/scenarionet").symlink_to(data / "scenarionet")
     Path("path/to/metric_cache").symlink_to(data / "pdm/metric_cache")
     quiet, ahead = {"limit": 2, "workers": 1, "progress": False}, np.arange(1, 9)[:, None] * [2.0, 0, 0]

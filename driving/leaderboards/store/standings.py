@@ -73,11 +73,14 @@ class Standings:
         """Without a token, attempts are told apart only by their names."""
         column = attempts.c
         who = column.owner.is_(None), func.coalesce(column.owner, column.name)
-        counting = select(*who, func.count()).where(self._is_here).group_by(*who)
+        counting = select(*who, func.count()).where(self._is_here, column.origin != "baseline").group_by(*who)
         if len(rows) <= _MOST_LISTED:
             counting = counting.where(who[1].in_({row.owner or row.name for row in rows}))
         tries = {(bool(nameless), name): count for nameless, name, count in self._connection.execute(counting)}
-        return [self._shown(row, tries[row.owner is None, row.owner or row.name]) for row in rows]
+        return [
+            self._shown(row, 1 if row.origin == "baseline" else tries[row.owner is None, row.owner or row.name])
+            for row in rows
+        ]
 
     def _shown(self, row: Attempt, tries: int) -> dict[str, Any]:
         """Equal scores share a `rank`. `rank_range` spans the entries whose intervals overlap this one's."""
