@@ -35,6 +35,14 @@ def demo():
 
 
 @pytest.fixture
+def without_navsim_data(tmp_path, monkeypatch):
+    """In an empty folder, and without the variables that lead to NAVSIM's data."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("OPENSCENE_DATA_ROOT", "NUPLAN_MAPS_ROOT"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
 def cli(tmp_path):
     """Runs the command in an empty folder."""
 

@@ -39,10 +39,10 @@ from driving.scene.scene import Scene
 from driving.support.cluster.connection import Cluster
 from driving.support.dependencies import ANSWERS, ChangedError, answers_differ, our_code
 from driving.support.errors import InputError
-from driving.support.files import PathLike, claim_folder, write_atomically
+from driving.support.files import PathLike, write_atomically
 from driving.support.pool import Message, run_here, run_in_workers
 from driving.support.progress import Progress
-from driving.support.replacing import remove_if_empty
+from driving.support.replacing import claim_for_new_work
 
 
 def augment_scenes(
@@ -108,12 +108,9 @@ def augment_scenes(
         raise InputError(
             "only and limit choose among named scenes. Drop them, and give just the Scene objects you want."
         )
-    is_new = not folder.exists()
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(cluster_at(ray, workers, ray_gpus, planner))
-        stack.enter_context(claim_folder(folder, files.MARKER, "a dataset"))
-        if is_new:
-            stack.callback(remove_if_empty, folder)
+        stack.enter_context(claim_for_new_work(folder, files.MARKER, "a dataset"))
         sources: Sequence[Any] = objects
         problems: list[Problem] = []
         if not objects:

@@ -24,10 +24,10 @@ from driving.scene import store
 from driving.scene.moments import at_moment, moment_count
 from driving.support.dependencies import ChangedError, changed_keys
 from driving.support.errors import InputError, UnscorableError
-from driving.support.files import PathLike, claim_folder, read_journal, read_json
+from driving.support.files import PathLike, read_journal, read_json
 from driving.support.pool import Message, run_in_workers
 from driving.support.progress import Progress
-from driving.support.replacing import Staging, remove_if_empty
+from driving.support.replacing import Staging, claim_for_new_work
 from driving.support.worker import Link
 
 
@@ -54,12 +54,10 @@ def convert(
         raise InputError(f"{folder} is among the scenes to convert. Give --out a folder outside them.")
     source = {"scenes": absolute_names(scenes), "other_egos": other_egos, "only": only, "limit": limit, "seed": seed}
     settings = {"prepared": PREPARED_VERSION, "source": source}
-    is_new, ranks = not folder.exists(), {ref.id: rank for rank, ref in enumerate(listing.refs)}
+    ranks = {ref.id: rank for rank, ref in enumerate(listing.refs)}
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(cluster_at(ray, workers))
-        stack.enter_context(claim_folder(folder, store.MARKER, "a store"))
-        if is_new:
-            stack.callback(remove_if_empty, folder)
+        stack.enter_context(claim_for_new_work(folder, store.MARKER, "a store"))
         kept = [] if overwrite else _reusable(folder, settings, {ref.id: ref.revision for ref in listing.refs})
         writer = stack.enter_context(contextlib.closing(_Writer(folder, settings, kept)))
         done = {entry["id"] for entry in kept}

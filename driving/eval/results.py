@@ -14,6 +14,7 @@ from driving.eval.tokens import results as tokens
 from driving.logs.navsim.splits import Split
 from driving.planners.saved import SavedPlans
 from driving.runs import folder as run_folder
+from driving.runs.navsim_tables import TWO_STAGE_VERSION
 from driving.runs.statistics import summarise
 from driving.scenarios.listing import Listing, nothing_to_run
 from driving.scenarios.refs import Problem
@@ -44,7 +45,7 @@ def assemble_results(
     groups = split.groups if split else ()
     if listing.refs[0].is_token:
         extras = tokens.close_tokens(entries, groups, config["traffic"] == "idm")
-        versions = dict.fromkeys(versions, tokens.TWO_STAGE_VERSION) if groups else versions
+        versions = dict.fromkeys(versions, TWO_STAGE_VERSION) if groups else versions
     if listing.refs[0].is_token or plans is not None:
         extras["tokens"] = tokens.count_tokens(entries, None if plans is None else plans.ids)
         notes = tokens.token_notes(entries, extras["tokens"], bool(groups))

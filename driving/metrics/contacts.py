@@ -17,6 +17,7 @@ from driving.support.arrays import Array, for_kernel
 # TOUCHING now, with the ego's FRONT edge; AHEAD or BEHIND the ego; touching SOON if both keep speed and heading.
 TOUCHING, FRONT, AHEAD, BEHIND, SOON = 1, 2, 4, 8, 16
 STANDING = 0.1  # m/s
+REVERSING = 0.5  # m/s; a tracker that stops may roll back more slowly
 _SOON_STEPS = 9  # nuPlan's bound is 0.95 s
 
 

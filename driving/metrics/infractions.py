@@ -11,7 +11,7 @@ from driving.geometry.boxes import corners
 from driving.geometry.polylines import arc_lengths, line_poses
 from driving.geometry.poses import LEVEL_GAP, to_local, wrap_angles
 from driving.geometry.vehicle import VX
-from driving.metrics.contacts import STANDING, TOUCHING, contacts, ego_speeds
+from driving.metrics.contacts import REVERSING, STANDING, TOUCHING, contacts, ego_speeds
 from driving.metrics.driven_lanes import corner_lanes
 from driving.metrics.fault import astray_steps, at_fault, corner_places
 from driving.metrics.outcome import Event
@@ -27,7 +27,6 @@ _SAME_ACTOR_STEPS = 50
 _SPOT_FORGOTTEN = 5.0  # m
 _NEARBY = 15.0  # m from a line, in x and in y
 _STOP_ZONE = 4.0  # m
-_REVERSING = 0.5  # m/s; a tracker that stops may roll back more slowly
 # CARLA's bicycles are vehicles.
 _COLLISION_CAUSES = {
     AgentKind.VEHICLE: "collisions_vehicle",
@@ -66,7 +65,7 @@ def _counted_contacts(scene: Scene, rollout: Rollout, rules: Rules) -> Array:
     if not (rules.logged_agents_need_fault and touching.any() and (logged.any() or scene._has_human)):
         return np.asarray(counted)
     astray = astray_steps(scene.road_map, corner_lanes(corner_places(scene, rollout)))
-    blamed = at_fault(rollout, flags, astray) | (rollout.ego[:, VX] < -_REVERSING)
+    blamed = at_fault(rollout, flags, astray) | (rollout.ego[:, VX] < -REVERSING)
     # A contact is judged where it begins: a replayed car goes on through the ego, and comes out at its front.
     begins = touching & np.diff(touching, axis=1, prepend=False)
     began_at = np.maximum.accumulate(begins * np.arange(flags.shape[1]), axis=1)

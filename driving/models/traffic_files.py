@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from driving.geometry.candidates import KNOTS, OUTLOOK_SIZE, STATE_SIZE
 from driving.models.files import SUFFIX, read_checkpoint
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.support.file_reads import file_hash
 from driving.support.plugins import require_extra
 
 TRAFFIC, IMITATION = f"traffic{SUFFIX}", f"imitation{SUFFIX}"  # in a run's folder
@@ -88,4 +88,4 @@ def traffic_config(traffic: str) -> dict[str, str]:
     if load_traffic(traffic) is None:
         return {"traffic": traffic}
     path = traffic_file(str(traffic))
-    return {"traffic": str(path), "traffic_hash": hashlib.sha256(path.read_bytes()).hexdigest()}
+    return {"traffic": str(path), "traffic_hash": file_hash(path)}

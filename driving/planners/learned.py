@@ -39,9 +39,10 @@ def refuse_if_trained_here(name: str) -> None:
 
 def weights_of(spec: str) -> Path | None:
     """The same, but `learned` names the shipped one."""
-    if spec == "learned":
-        refuse_if_trained_here(spec)
-    return SHIPPED if spec == "learned" else checkpoint_of(spec)
+    if spec != "learned":
+        return checkpoint_of(spec)
+    refuse_if_trained_here(spec)
+    return SHIPPED
 
 
 class Learned:

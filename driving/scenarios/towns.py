@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from driving.logs.opendrive.reader import has_carla_name, read_town_arrays
 from driving.logs.opendrive.town import Town
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
+from driving.support.file_reads import file_hash
 from driving.support.files import cache_folder, child, read_npz, write_npz
 
 CACHE_VERSION = 2  # raise it whenever the reader's output changes
@@ -58,7 +58,7 @@ def forget_towns() -> None:
 
 @functools.lru_cache(maxsize=2)
 def _load(path: Path, _modified: int, _size: int, version: int) -> Town:
-    cached = cache_folder() / "towns" / f"{_digest(path)}{'-carla' * has_carla_name(path)}-{CACHE_VERSION}.npz"
+    cached = cache_folder() / "towns" / f"{file_hash(path)[:32]}{'-carla' * has_carla_name(path)}-{CACHE_VERSION}.npz"
     town = _from_cache(cached, version)
     if town is not None:
         return town
@@ -70,14 +70,6 @@ def _load(path: Path, _modified: int, _size: int, version: int) -> Town:
             with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
                 write_npz(cached, {"kind": "town", "format": CACHE_VERSION}, arrays)
     return town
-
-
-def _digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()[:32]
 
 
 def _from_cache(path: Path, version: int) -> Town | None:

@@ -49,7 +49,7 @@ class Script:
         settle(self, "background", np.int64, (None,), 0)
         width = CUE_COLUMNS if np.shape(self.cues)[1:] == (CUE_COLUMNS,) else SHORT_COLUMNS
         self.__dict__["cues"] = shortest_table(settle(self, "cues", float, (None, width), 0.0))
-        widths = {"cues": self.cues.shape[1], "stops": 1 + STOP_COLUMNS, "emergencies": 3, "holds": 4, "detours": 5}
+        widths = {"stops": 1 + STOP_COLUMNS, "emergencies": 3, "holds": 4, "detours": 5}
         for name, width in {**widths, "two_way": 2, "blocking": 2, "disturbances": 2}.items():
             settle(self, name, float, (None, width), 0.0)
         if any(len(path) < 2 or not 0 < arc_lengths(path)[-1] < _LONGEST_PATH for path in self.paths):

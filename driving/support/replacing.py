@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from driving.support.files import LOCK_FILE
+from driving.support.files import LOCK_FILE, claim_folder
 
 STAGED = ".staged"
 
@@ -39,6 +39,18 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def claim_for_new_work(folder: Path, marker: str, what: str) -> Iterator[None]:
+    """As `claim_folder`. A folder that it had to make goes again if nothing was stored in it."""
+    is_new = not folder.exists()
+    with claim_folder(folder, marker, what):
+        try:
+            yield
+        finally:
+            if is_new:
+                remove_if_empty(folder)
 
 
 def remove_if_empty(folder: Path) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -22,9 +21,9 @@ from driving.scenarios.loading import as_scene_objects
 from driving.scenarios.names import absolute_names
 from driving.scene.files import scene_hash
 from driving.support.errors import InputError
-from driving.support.files import claim_folder
+from driving.support.file_reads import file_hash
 from driving.support.progress import Progress
-from driving.support.replacing import remove_if_empty
+from driving.support.replacing import claim_for_new_work
 from driving.support.secrets import without_secrets
 from driving.training.courses.policy import policy_course
 from driving.training.courses.scorer import scorer_course
@@ -45,10 +44,8 @@ def launch(job: Job) -> dict[str, Any]:
         special = {"clip": scorer_course, "traffic": traffic_course}.get(job.algorithm)
         course = special(job) if special else policy_course(job, datasets, stack)
         config = _config(job, course.model.name)
-        inputs, is_new = Inputs(job, course.model.name, course.sources, datasets), not job.folder.exists()
-        stack.enter_context(claim_folder(job.folder, MARKER, "a training run"))
-        if is_new:
-            stack.callback(remove_if_empty, job.folder)
+        inputs = Inputs(job, course.model.name, course.sources, datasets)
+        stack.enter_context(claim_for_new_work(job.folder, MARKER, "a training run"))
         folder = stack.enter_context(contextlib.closing(TrainingFolder(job.folder, config, inputs, job.overwrite)))
         run = Run(job, config, folder, course.model, course.extras, course.evaluate, course.apart)
         bar = run.bar = stack.enter_context(Progress(job.algorithm, 100, int(100 * run.done), visible=job.progress))
@@ -85,7 +82,7 @@ def _config(job: Job, network: str) -> dict[str, Any]:
         **traffic_config(job.traffic),
         **splat_config(job.splat),
         "network": network,
-        "init": job.init and hashlib.sha256(job.init.read_bytes()).hexdigest(),
+        "init": job.init and file_hash(job.init),
         "preset": job.reward.preset if rewarded else None,
         "weights": job.reward.weights if rewarded else job.style,
         "settings": asdict(job.settings),

@@ -18,12 +18,7 @@ from tests import navsim_files as files
 
 STRAIGHT = np.outer(np.arange(1, 9) / 2, [files.SPEED, 0, 0])
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("OPENSCENE_DATA_ROOT", "NUPLAN_MAPS_ROOT"):
-        monkeypatch.delenv(name, raising=False)
+pytestmark = pytest.mark.usefixtures("without_navsim_data")
 
 
 @pytest.fixture

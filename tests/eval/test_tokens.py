@@ -26,12 +26,7 @@ FIRST, SECOND, THIRD = CASES
 OFFICIAL = {"v1": ("pdms", "v1_pdms"), "v2": ("epdms", "v2_filtered_epdms_no_ec")}
 STRAIGHT = np.outer(np.arange(1, 9) / 2, [files.SPEED, 0, 0])
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("OPENSCENE_DATA_ROOT", "NUPLAN_MAPS_ROOT"):
-        monkeypatch.delenv(name, raising=False)
+pytestmark = pytest.mark.usefixtures("without_navsim_data")
 
 
 @pytest.fixture(autouse=True)

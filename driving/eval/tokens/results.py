@@ -15,7 +15,6 @@ from driving.geometry.poses import DT
 from driving.logs.navsim import submissions
 from driving.logs.navsim.splits import Pair
 from driving.metrics.pdm.scoring import METRICS
-from driving.runs import navsim_tables
 from driving.runs.folder import SUBMISSION
 from driving.runs.navsim_tables import TWO_STAGES, write_table, write_two_stage_table
 from driving.runs.rollouts import load_plan, save_all_plans
@@ -23,7 +22,6 @@ from driving.scene.actions import NAVSIM_TIMES, Plan
 from driving.scene.navsim_token import METRICS_OF, REBUILT, UNLABELLED
 from driving.support.errors import InputError
 
-TWO_STAGE_VERSION = navsim_tables.TWO_STAGE_VERSION
 _MOST_NAMED = 5
 _FOR_PAIRING = ("token", "plan")
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import sqlalchemy
 from sqlalchemy import Table, func, select
 from sqlalchemy.engine import URL, Connection, make_url
@@ -22,7 +21,7 @@ from driving.leaderboards.keys import read_secret
 from driving.leaderboards.refusals import Unavailable
 from driving.leaderboards.store.tables import REVISION, VERSION_TABLE
 from driving.support.errors import InputError
-from driving.support.files import PathLike
+from driving.support.files import PathLike, data_folder
 from driving.support.plugins import require_extra
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -35,8 +34,7 @@ _FORMS = "Give a file for SQLite, or postgresql://USER@HOST/NAME."
 def database_url(location: PathLike | None) -> URL:
     given = os.fspath(location or os.environ.get("DRIVING_DATABASE", ""))
     if not given:
-        home = os.environ.get("DRIVING_HOME")
-        given = str((Path(home) if home else platformdirs.user_data_path("driving")) / _FILE)
+        given = str(data_folder() / _FILE)
     try:
         url = make_url(given) if "://" in given else URL.create("sqlite", database=given)
     except (ArgumentError, ValueError):

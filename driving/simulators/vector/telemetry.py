@@ -16,6 +16,7 @@ from driving.geometry.grid import DRIVABLE, JUNCTION, grid_at, roles_at
 from driving.geometry.poses import DT, LEVEL_GAP, cos_sin
 from driving.geometry.traffic import RED, Traffic, agent_box, traffic_at
 from driving.geometry.vehicle import AX, HEADING, VX, YAW_ACCELERATION, YAW_RATE, X, Y
+from driving.metrics.contacts import REVERSING, STANDING
 from driving.scene.crossings import route_lights, route_signs
 from driving.scene.scene import Scene
 from driving.scene.script import Script
@@ -31,7 +32,6 @@ _TTC_STEP = 0.2  # s
 _LINE_CLEARED = 1.3  # m past a line at which the rear axle is when the tail crosses it
 _SIGN_ZONE = 4.0  # m either side of its line, within which the ego's centre must have stood
 _DETOUR_MARGIN = 25.0  # m before and after an obstacle
-_STANDING, _REVERSING = 0.1, 0.5  # m/s, as in Driving Score
 _IN_LANE = 0.6  # m from the centerline, within which a car is wholly in its lane
 _DEEP = 0.1  # m of overlap, which is more than the error of a pose that is taken a step back
 
@@ -170,12 +170,12 @@ def _caused_collision(
         if not overlap(box, other):
             continue
         if not logged[i]:
-            if abs(speed) >= _STANDING or in_junction or not in_lane:
+            if abs(speed) >= STANDING or in_junction or not in_lane:
                 return True
-        elif abs(speed) >= _STANDING and not _overlapped_before(stage, traffic, state, b, i):
-            stopped = math.hypot(agents[i, agent.VX], agents[i, agent.VY]) < _STANDING
+        elif abs(speed) >= STANDING and not _overlapped_before(stage, traffic, state, b, i):
+            stopped = math.hypot(agents[i, agent.VX], agents[i, agent.VY]) < STANDING
             behind = bearing(box, stage.centre_offset, other[0], other[1]) < 0
-            if speed < -_REVERSING or stopped or (not behind and (overlap(front_edge(box), other) or not in_lane)):
+            if speed < -REVERSING or stopped or (not behind and (overlap(front_edge(box), other) or not in_lane)):
                 return True
     return False
 
@@ -197,8 +197,8 @@ def _overlapped_before(stage: Stage, traffic: Traffic, state: State, b: int, i: 
 @inline
 def _follows(agents: Array, i: int, ego: Box, speed: float) -> bool:
     """Whether an agent comes up from behind, so that the gap is not the ego's to keep."""
-    closing = agents[i, agent.VX] * ego[2] + agents[i, agent.VY] * ego[3] > _STANDING
-    return closing and speed > -_REVERSING and bearing(ego, 0.0, agents[i, agent.X], agents[i, agent.Y]) < 0
+    closing = agents[i, agent.VX] * ego[2] + agents[i, agent.VY] * ego[3] > STANDING
+    return closing and speed > -REVERSING and bearing(ego, 0.0, agents[i, agent.X], agents[i, agent.Y]) < 0
 
 
 @inline
