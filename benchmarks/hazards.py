@@ -28,7 +28,7 @@ def blind_scores(scene, speeds, ramp, version):
     route, simulator = scene.route, driving.VectorSimulator([scene] * (1 + len(speeds)), threads=1)
     while not simulator.done.all():
         ego, progress = simulator.ego, simulator.progress
-        limit = np.nan_to_num(route.speed_limit[route._index_at(progress[:1])], nan=DEFAULT_SPEED)
+        limit = np.nan_to_num(route.speed_limit[route.index_at(progress[:1])], nan=DEFAULT_SPEED)
         now, wanted = ego[:, VX, None], np.append(limit, speeds)[:, None]
         ahead = DT * np.cumsum(np.clip(wanted, now - ramp * TIMES, now + ramp * TIMES), axis=1)[:, 4::5]
         poses = route.poses_at((progress[:, None] + ahead).ravel()).reshape(len(ego), 8, 3)

@@ -38,7 +38,7 @@ def run(scene: driving.Scene, traffic: str, parked: bool) -> driving.Rollout:
 
 def incidents(scene: driving.Scene, rollout: driving.Rollout) -> np.ndarray:
     """(vehicles, 3): it hit another agent, it hit the ego, it left the road."""
-    agents, vehicle, grid = rollout.agents, scene.vehicle, scene.road_map._grid
+    agents, vehicle, grid = rollout.agents, scene.vehicle, scene.road_map.grid
     boxes = shapely.polygons(corners(agents.states[..., :3], agents.size[:, :1], agents.size[:, 1:2]))
     ego = shapely.polygons(corners(vehicle.centres(rollout.ego), vehicle.length, vehicle.width))
     mapped = shapely.LineString(scene.human[:, :2]).buffer(60.0)

@@ -42,8 +42,8 @@ def case_of(scene: driving.Scene, plans: np.ndarray, previous: np.ndarray, versi
     kept = np.flatnonzero(frame.roles)
     junction = np.append(road.lanes.in_junction, np.zeros(len(road.areas), bool))
     layer = np.select([frame.roles & JUNCTION > 0, frame.roles & DRIVABLE > 0], [2, 4], junction)
-    rings = [road._polygons[i] for i in kept]
-    tracks = scene.tracks._padded(start + 51).select(steps=slice(start, None))
+    rings = [road.polygons[i] for i in kept]
+    tracks = scene.tracks.padded(start + 51).select(steps=slice(start, None))
     lights = np.isin(scene.signals.lane, np.intersect1d(scene.route.lanes, kept))
     forecast = prepare.forecast(scene)
     return {
@@ -66,7 +66,7 @@ def case_of(scene: driving.Scene, plans: np.ndarray, previous: np.ndarray, versi
         "polygon_on_route": np.isin(kept, scene.route.lanes),
         "centerline": scene.route.centerline,
         "red_light_polygon": np.searchsorted(kept, scene.signals.lane[lights]),
-        "red_light_active": scene.signals._during(start, 51)[lights] == driving.SignalState.RED,
+        "red_light_active": scene.signals.during(start, 51)[lights] == driving.SignalState.RED,
         "speed_limit": np.array(forecast.speed_limit(np.nan)),
     }
 

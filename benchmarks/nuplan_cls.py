@@ -52,7 +52,7 @@ PARTS = {
 
 class LaneAdapter:
     def __init__(self, road: MapAdapter, index: int) -> None:
-        self.road, self.index, self.id, self.polygon = road, index, str(index), road.map._shapes[index]
+        self.road, self.index, self.id, self.polygon = road, index, str(index), road.map.shapes[index]
         self.baseline_path = SimpleNamespace(linestring=lane_index(road.map.lanes).lines[index])
         limit = road.map.lanes.speed_limit[index]
         self.speed_limit_mps = None if np.isnan(limit) else limit
@@ -69,7 +69,7 @@ class LaneAdapter:
         return bool(shapely.contains_xy(self.polygon, point.x, point.y))
 
     def get_roadblock_id(self) -> str:
-        return str(self.road.map.lanes._blocks[self.index])
+        return str(self.road.map.lanes.blocks[self.index])
 
 
 PlainLane = Lane.register(type("PlainLane", (LaneAdapter,), {}))
@@ -80,14 +80,14 @@ class MapAdapter:
     def __init__(self, road_map: driving.RoadMap) -> None:
         self.map = road_map
         self.lanes = [(Connector if flag else PlainLane)(self, i) for i, flag in enumerate(road_map.lanes.in_junction)]
-        areas, kind = road_map._shapes[len(self.lanes) :], road_map.area_kind
+        areas, kind = road_map.shapes[len(self.lanes) :], road_map.area_kind
         self.layers = {
             Layer.DRIVABLE_AREA: areas[kind != driving.AreaKind.CROSSWALK],
             Layer.INTERSECTION: areas[kind == driving.AreaKind.JUNCTION],
         }
 
     def get_all_map_objects(self, point, layer) -> list[LaneAdapter]:
-        inside = shapely.contains_xy(self.map._shapes[: len(self.lanes)], point.x, point.y)
+        inside = shapely.contains_xy(self.map.shapes[: len(self.lanes)], point.x, point.y)
         return [self.lanes[i] for i in np.flatnonzero(inside & (self.map.lanes.in_junction == (layer != Layer.LANE)))]
 
     def get_one_map_object(self, point, layer) -> LaneAdapter | None:

@@ -60,14 +60,14 @@ def compare_map(root: Path) -> None:
         same = [
             lanes.successors[i] == sorted(index[other.id] for other in lane.outgoing_edges),
             lanes.predecessors[i] == sorted(index[other.id] for other in lane.incoming_edges),
-            np.flatnonzero(lanes._blocks == lanes._blocks[i]).tolist()
+            np.flatnonzero(lanes.blocks == lanes.blocks[i]).tolist()
             == sorted(index[other.id] for other in lane.parent.interior_edges),
             lanes.in_junction[i] or lanes.neighbours[i].tolist() == beside,
             lanes.in_junction[i] == (lane in found[Layer.LANE_CONNECTOR]),
             np.nan_to_num(lanes.speed_limit[i]) == (lane.speed_limit_mps or 0),
         ]
         note("mismatches", same, True)
-    areas = ours._shapes[len(lanes) :]
+    areas = ours.shapes[len(lanes) :]
     for chosen, layer in (
         (ours.area_kind != AreaKind.CROSSWALK, Layer.DRIVABLE_AREA),
         (ours.area_kind == AreaKind.JUNCTION, Layer.INTERSECTION),

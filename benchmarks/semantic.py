@@ -49,7 +49,7 @@ def steps_a_second(scenes, scorer, scoring, seconds, **semantic):
         if watcher:
             watcher.after(step, memory, controls, frames["semantic"])
             watcher.collect()
-        simulator.reset(simulator._state.step > 60)
+        simulator.reset(simulator.state.step > 60)
     figures = {
         "steps_a_second": steps / (time.perf_counter() - began),
         **(watcher.service.figures() if watcher else {}),

@@ -20,9 +20,9 @@ from driving.rasterizer.splats import cpu
 from driving.rasterizer.splats.gaussians import Gaussians, pinhole
 from driving.rasterizer.splats.in_torch import render
 from driving.rasterizer.splats.splat import as_motion, world_views
+from driving.reconstruction.footage import survey_log
+from driving.reconstruction.quality import psnr
 from driving.support.files import cache_folder
-from driving.training.splats.footage import survey_log
-from driving.training.splats.quality import psnr
 
 
 def milliseconds(work):

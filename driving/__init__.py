@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from driving.logs.rigs import load_rig, load_sensor_log
     from driving.rasterizer.rasterizer import Rasterizer
     from driving.rasterizer.splats.splat import Splat, load_splat
+    from driving.reconstruction.fit import fit_splat
     from driving.rewards.semantic.probe import probe
     from driving.runs.compare import compare
     from driving.scenarios.info import info
@@ -46,7 +47,6 @@ if TYPE_CHECKING:
     from driving.simulators.views import Views
     from driving.support.errors import InputError
     from driving.training.objectives import dual_clip_loss, group_advantages
-    from driving.training.splats.fit import fit_splat
     from driving.training.train import train
 
 _MODULES = {
@@ -88,7 +88,7 @@ _MODULES = {
     "doctor": "eval.doctor",
     "dual_clip_loss": "training.objectives",
     "fetch": "logs.fetch",
-    "fit_splat": "training.splats.fit",
+    "fit_splat": "reconstruction.fit",
     "group_advantages": "training.objectives",
     "info": "scenarios.info",
     "load_rig": "logs.rigs",

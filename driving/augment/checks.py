@@ -9,7 +9,6 @@ from driving.augment.drives import Drive
 from driving.compiled.jit import kernel
 from driving.geometry.grid import ON_ROUTE, PolygonGrid
 from driving.geometry.poses import DT, cos_sin, shifted, wrap_angles
-from driving.geometry.traffic import Traffic
 from driving.geometry.vehicle import AX, AY, HEADING, STEERING, VX, X, Y
 from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS, V2, make_frame
 from driving.metrics.pdm.motion import box_poses
@@ -17,8 +16,9 @@ from driving.metrics.pdm.pdm_closed import route_roles
 from driving.metrics.pdm.scoring import SCORE_ROWS, SUB_SCORES, Prepared, score
 from driving.scene.scene import Scene
 from driving.scene.tracks import SignalState, Tracks
-from driving.simulators.vector.stepping import _collision, _off_road
+from driving.simulators.vector.stepping import is_off_road, overlapped_agent
 from driving.support.arrays import Array, for_kernel
+from driving.traffic.tables import Traffic
 
 CLEAR, COLLISION, OFFROAD = range(3)
 FAULTS = (None, "collision", "offroad")
@@ -40,14 +40,14 @@ class Judge:
         self._times = DT * np.arange(stride, STATES, stride)
         self._heights = scene.route.z[drive.route_segments]
         self._arcs = scene.route.progress(scene.vehicle.centres(scene.ego))
-        tracks = self._tracks = scene.tracks._padded(len(scene.ego) + AGENT_STEPS)
+        tracks = self._tracks = scene.tracks.padded(len(scene.ego) + AGENT_STEPS)
         self._valid = tracks.valid.copy()
-        self._valid[tracks.valid] = scene.route._on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
+        self._valid[tracks.valid] = scene.route.on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
         self._near = self._valid & _within_reach(scene, tracks)
         self._roles = route_roles(scene.road_map, scene.route)
         on_route = self._roles[scene.signals.lane] & ON_ROUTE != 0
         self._lights = scene.signals.lane[on_route]
-        self._red = scene.signals._during(0, len(scene.ego) + STATES)[on_route] == SignalState.RED
+        self._red = scene.signals.during(0, len(scene.ego) + STATES)[on_route] == SignalState.RED
 
     def faults(self, steps: Array, poses: Array) -> Array:
         """(n,) the first thing that goes wrong along world poses (n, K, 3+), a step apart from `steps` on.
@@ -55,10 +55,10 @@ class Judge:
         Any contact counts, whoever is at fault.
         """
         scene, out = self._scene, np.empty(len(steps), np.int64)
-        vehicle, traffic = scene.vehicle, self._drive.simulator._staged[0].traffic
+        vehicle, traffic = scene.vehicle, self._drive.simulator.staged[0].traffic
         body = vehicle.centre_offset, vehicle.length / 2, vehicle.width / 2
         arrays = self._heights[scene.start :], steps - scene.start, for_kernel(poses)
-        _first_faults(traffic, scene.road_map._grid, body, *arrays, out)
+        _first_faults(traffic, scene.road_map.grid, body, *arrays, out)
         return out
 
     def moment(self, step: int, history: Array) -> Prepared:
@@ -85,7 +85,7 @@ class Judge:
             red_active=red[lit],
         )
         frame.reference[V2] = self._arcs[step + STEPS] - self._arcs[step]
-        return Prepared(frame, scene.road_map._grid, scene.route._path)
+        return Prepared(frame, scene.road_map.grid, scene.route.path_index)
 
     def scores(self, moment: Prepared, futures: Array) -> Array:
         """(n, SCORE_NAMES) of ego-frame poses (n, 41+, 3) from now on, of which the scorer sees a target's."""
@@ -129,9 +129,9 @@ def _first_faults(
         for k in range(min(poses.shape[1], len(heights) - steps[n])):
             cos, sin = cos_sin(poses[n, k, HEADING])
             box = poses[n, k, X] + body[0] * cos, poses[n, k, Y] + body[0] * sin, cos, sin, body[1], body[2]
-            if _collision(traffic, traffic.log[steps[n] + k], box, heights[steps[n] + k]) >= 0:
+            if overlapped_agent(traffic, traffic.log[steps[n] + k], box, heights[steps[n] + k]) >= 0:
                 out[n] = COLLISION
-            elif _off_road(grid, box):
+            elif is_off_road(grid, box):
                 out[n] = OFFROAD
             if out[n] != CLEAR:
                 break

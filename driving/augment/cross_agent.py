@@ -12,7 +12,6 @@ from driving.augment.checks import Judge
 from driving.augment.drives import LOG, Drive
 from driving.augment.samples import Sample, as_driven, spread
 from driving.augment.settings import Settings
-from driving.geometry.cues import AGENT
 from driving.geometry.poses import directions
 from driving.geometry.vehicle import HEADING, VX
 from driving.logs.log import Log, cuts, make_scene
@@ -20,6 +19,7 @@ from driving.scene.scene import HISTORY_STEPS, Scene
 from driving.scene.tracks import AgentKind, Tracks
 from driving.support.arrays import unchecked
 from driving.support.errors import UnscorableError
+from driving.traffic.cues import AGENT
 
 TRAFFIC = "traffic"  # the driver of a simulated vehicle
 _ROWS_A_VEHICLE = 25  # where there are enough vehicles; finding one's route costs as much as this many rows

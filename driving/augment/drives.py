@@ -30,7 +30,7 @@ class Drive:
 
     def __init__(self, scene: Scene, moments: int, driver: str, track: str | None = None, first: int = 0) -> None:
         steps = len(scene.ego) - 1 - scene.start
-        self.scene = replace(scene, steps=steps, tracks=scene.tracks._padded(len(scene.ego)), navsim=None)
+        self.scene = replace(scene, steps=steps, tracks=scene.tracks.padded(len(scene.ego)), navsim=None)
         self.moments, self.driver = max(moments, 0), driver
         self.track = track  # the id of the vehicle in the ego's seat, if it is not the source scene's ego
         self.first = first  # the step of the source scene that this one's step 0 is
@@ -44,18 +44,18 @@ class Drive:
     def route_segments(self) -> Array:
         """(T,) the centerline's segment under the ego at each step, as a simulator follows it from the start."""
         scene = self.scene
-        segments = np.full(len(scene.ego), self.simulator._state.route_segment[0])
-        _follow(scene.route._path, for_kernel(scene.human), segments[scene.start :])
+        segments = np.full(len(scene.ego), self.simulator.state.route_segment[0])
+        _follow(scene.route.path_index, for_kernel(scene.human), segments[scene.start :])
         return segments
 
     def sense(self, steps: Array, states: Array, targets: Array, times: Array) -> tuple[Features, Array]:
         """What the simulator shows egos in `states` (n, 11) at `steps`, and controls (n, 2) that track `targets`."""
         seats = self.simulator.fork([0] * len(steps))
-        seats._state.step[:] = steps - self.scene.start - 1
-        seats._state.route_segment[:], seats._state.ended[:] = self.route_segments[steps], False
-        stood = np.where(np.abs(self.scene.ego[:, VX]) < STOOD, self.scene.route._arcs[self.route_segments], -np.inf)
-        seats._state.stood_at[:] = [stood[self.scene.start : step].max(initial=-np.inf) for step in steps]
-        return seats._place(states), seats._as_controls(np.arange(len(steps)), targets, times)
+        seats.state.step[:] = steps - self.scene.start - 1
+        seats.state.route_segment[:], seats.state.ended[:] = self.route_segments[steps], False
+        stood = np.where(np.abs(self.scene.ego[:, VX]) < STOOD, self.scene.route.arcs[self.route_segments], -np.inf)
+        seats.state.stood_at[:] = [stood[self.scene.start : step].max(initial=-np.inf) for step in steps]
+        return seats.place(states), seats.as_controls(np.arange(len(steps)), targets, times)
 
 
 @kernel
@@ -66,9 +66,9 @@ def _follow(path: PathIndex, states: Array, segments: Array) -> None:
 
 def main_drive(scene: Scene, span: int, traffic: str, seed: int) -> Drive:
     """The log's drive. The expert's, if there is none or if the scene adds hazards that the human never met."""
-    if scene._has_human and scene.script is None:
+    if scene.has_human and scene.script is None:
         drive = Drive(scene, min(scene.steps, len(scene.ego) - scene.start - span), LOG)
-    elif scene._has_human or scene.route.goal is not None:
+    elif scene.has_human or scene.route.goal is not None:
         drive = _expert_drive(scene, span, traffic, seed)
     else:
         raise UnscorableError("no future: the log ends before the scene does, and the route has no goal")
@@ -82,7 +82,7 @@ def _expert_drive(scene: Scene, span: int, traffic: str, seed: int) -> Drive:
     while not simulator.done[0]:
         simulator.step([expert.plan_privileged(scene, simulator.rollout(copy=False))])
     # Where it ends blocked, its last wait is no example.
-    standing, blocked = int(simulator._state.standing[0]), scene.script is not None and scene.script.patience
+    standing, blocked = int(simulator.state.standing[0]), scene.script is not None and scene.script.patience
     moments = step_of(simulator) - (standing + span if blocked and standing > blocked else 0)
     for _ in range(span):
         if go_on(simulator):
@@ -91,21 +91,21 @@ def _expert_drive(scene: Scene, span: int, traffic: str, seed: int) -> Drive:
 
 
 def step_of(simulator: VectorSimulator) -> int:
-    return int(simulator._state.step[0])
+    return int(simulator.state.step[0])
 
 
 def go_on(simulator: VectorSimulator) -> bool:
     """Let a lone ego drive past its goal, so that its last rows have a future. False at the scene's last step."""
-    simulator._state.ended[0] = step_of(simulator) >= simulator.scenes[0].steps
+    simulator.state.ended[0] = step_of(simulator) >= simulator.scenes[0].steps
     return not simulator.done[0]
 
 
 def as_logged(scene: Scene, rollout: Rollout) -> Scene:
     """The scene with this rollout as its log, so that replaying it shows the same agents and signals."""
-    past = scene.tracks._padded(scene.start)
+    past = scene.tracks.padded(scene.start)
     names = ("states", "valid", "z")
     parts = {name: np.concatenate([getattr(past, name), getattr(rollout.agents, name)], axis=1) for name in names}
-    lights = np.concatenate([scene.signals._during(0, scene.start), rollout.signals.states], axis=1)
+    lights = np.concatenate([scene.signals.during(0, scene.start), rollout.signals.states], axis=1)
     return replace(
         scene,
         ego=np.concatenate([scene.ego[: scene.start], rollout.ego]),

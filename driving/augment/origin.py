@@ -31,11 +31,11 @@ def origin_of(source: SceneRef | Scene, scene: Scene, loader: Loader, cameras: S
         return origin_of(SceneRef(*settings["base"]), scene, loader, ())
     if source.kind not in READERS:
         return Origin(0, {})
-    log, _ = loader._last["log"][1]
+    log = loader.last_log
     cut = next(cut for cut in cuts(log, other_egos=source.key != log.id) if cut.id == source.key)
     images = {}
     if cameras and source.kind in _SENSORS:
-        sensors = loader._remembered("sensors", source.path, lambda: _SENSORS[source.kind](Path(source.path)))
+        sensors = loader.remembered("sensors", source.path, lambda: _SENSORS[source.kind](Path(source.path)))
         names = [name for name in cameras if sensors.images.get(name)]
         if names and (times := sensors.times_of(scene)) is not None:
             images = {name: [sensors.image_at(name, time) for time in times] for name in names}

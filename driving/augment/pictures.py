@@ -80,8 +80,8 @@ class Pictures:
         return Rasterizer(self.views, palette=self.palette, splat=self.splat, device="cpu", threads=1)
 
     def require_fit(self, scene: Scene) -> None:
-        if self.splat and self._rasterizer._splat is not None:
-            require_within(self._rasterizer._splat, scene)
+        if self.splat and self._rasterizer.splat is not None:
+            require_within(self._rasterizer.splat, scene)
 
     def columns(self, samples: Sequence[Sample], real: Mapping[str, Sequence[Path | None]]) -> dict[str, pa.Array]:
         """`real` has the log's images of these samples' drive, by camera and step."""

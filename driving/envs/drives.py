@@ -97,7 +97,7 @@ class Drives:
     @property
     def world(self) -> VectorSimulator:
         if self._carla is not None:
-            return self._carla._world
+            return self._carla.vector
         if self._fleet is None:
             raise InputError("the environment has no episode. Call reset first.")
         return self._fleet.simulator

@@ -83,8 +83,8 @@ def bench(
     batch_size: int = 32,
     plan_timeout: float = 30.0,
     progress: bool = True,
-    _files: Sequence[PathLike] = (),
-    _begun: Callable[[str], None] | None = None,
+    extra_files: Sequence[PathLike] = (),
+    on_begin: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
     """Run a planner on scenes, write a run folder, and return the content of its `results.json` with `folder` added.
 
@@ -94,7 +94,7 @@ def bench(
     `traffic` is by default "idm" in pseudo-simulation, and else "replay". `split`, `openscene` and `team` go with
     NAVSIM's tokens: see docs/navsim.md. `ray` is the address of a cluster to run the workers on: see docs/scaling.md.
     """
-    # For `submit`: `_files` are more that the planner depends on, and `_begun` hears the run's id before it goes ahead.
+    # For `submit`: the planner also depends on `extra_files`, and `on_begin` gets the run's id before it goes ahead.
     began = time.monotonic()
     traffic = usual_traffic(mode) if traffic is None else traffic
     check_options(mode, traffic, max_agents, batch_size, plan_timeout)
@@ -153,7 +153,7 @@ def bench(
         suite_version=suite_version,
         progress=progress,
     )
-    named_inputs = named_files(planner, arguments, _files) if named else {}
+    named_inputs = named_files(planner, arguments, extra_files) if named else {}
     with cluster_at(ray, workers, ray_gpus, planner) as cluster:
         pool = Workers(planner, arguments, count, devices, cluster, server, batch_size, plan_timeout)
         listing = None if objects else find(scenes)  # type: ignore[arg-type]
@@ -164,7 +164,7 @@ def bench(
                 journal.dependencies.add(named_inputs)
                 listed = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
                 results, plan_ms, plans = _drive(
-                    folder, journal, config, listed, chosen, pool, caretaker, progress, _begun
+                    folder, journal, config, listed, chosen, pool, caretaker, progress, on_begin
                 )
             except InputError:
                 journal.discard_if_empty()

@@ -70,7 +70,7 @@ class ClosedLoop:
         self._human = GuardedPlanner(LogReplay(), Link(print), 0.0)
 
     def human(self, scene: Scene, previous: str | None) -> Outcome:
-        if not scene._has_human:
+        if not scene.has_human:
             if scene.route.goal is None:
                 raise UnscorableError("no future: the log ends before the scene does, and the route has no goal")
             return Outcome({}, [])

@@ -23,7 +23,7 @@ _POINTS_INTO_JUNCTION = 8
 
 
 def judge(scene: Scene, rollout: Rollout, suite_version: int = SUITE_VERSION) -> Outcome:
-    first = closed_loop_score(scene, rollout) if scene._has_human else Outcome({}, [])
+    first = closed_loop_score(scene, rollout) if scene.has_human else Outcome({}, [])
     second = driving_score(scene, rollout, suite_version)
     events = sorted(first.events + second.events, key=_when)
     return Outcome({**first.scores, **second.scores}, events, {**failure_details(scene), **second.details})

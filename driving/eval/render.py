@@ -91,8 +91,8 @@ def render(
             if not steps:
                 end = drive.rollout.step / FRAME_RATE
                 raise InputError(f"--start {start:g} is past the end of {drive.scene.id}. Give at most {end:g}.")
-            if rasterizer._splat is not None:
-                require_within(rasterizer._splat, drive.scene)
+            if rasterizer.splat is not None:
+                require_within(rasterizer.splat, drive.scene)
             write_film(path, _frames(rasterizer, drive, steps, shift, math.radians(yaw), bar, coverage), len(steps))
         finally:
             compile_listeners[:] = listeners
@@ -172,7 +172,7 @@ def _drive_in_run(run: Path, config: dict[str, Any], ref: SceneRef, scene: Scene
 
 def _own_drive(scene: Scene, seed: int, steps: float) -> _Drive:
     """Hazards act only in a simulator, and a generated route has no logged drive."""
-    if scene.script is None and scene._has_human:
+    if scene.script is None and scene.has_human:
         return _Drive(scene, _among_log(scene, scene.human), "the log")
     simulator, expert = VectorSimulator([scene], seed=seed, threads=1), Expert()
     while (now := simulator.rollout(copy=False)).step + 1 < steps and not simulator.done[0]:
@@ -181,6 +181,6 @@ def _own_drive(scene: Scene, seed: int, steps: float) -> _Drive:
 
 
 def _among_log(scene: Scene, ego: Array) -> Rollout:
-    signals = Signals(scene.signals.lane, scene.signals._during(scene.start, len(ego)))
-    heights = scene.route.z[scene.route._index_at(scene.route.progress(ego))]
+    signals = Signals(scene.signals.lane, scene.signals.during(scene.start, len(ego)))
+    heights = scene.route.z[scene.route.index_at(scene.route.progress(ego))]
     return Rollout(ego, heights, logged_agents(scene, len(ego)), signals)

@@ -45,7 +45,7 @@ def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bo
         ego, agents, signals = scene.vehicle.centres(rollout.ego), rollout.agents, rollout.signals.states
     else:
         ego = box_poses(prepare(scene).frame, plan.poses, plan.times)
-        agents, signals = logged_agents(scene, len(ego)), scene.signals._during(scene.start, len(ego))
+        agents, signals = logged_agents(scene, len(ego)), scene.signals.during(scene.start, len(ego))
     return _drawn(scene, ego, agents, signals, entry["events"])
 
 
@@ -69,7 +69,7 @@ def two_stage_replay(folder: Path, scene: Scene, entry: Mapping[str, Any], traff
         drives.append(boxes[:count])
         casts.append((states, tracks.size, tracks.kind, valid))
     real, ego = replace(side.scenes[0], steps=2 * STEPS), np.concatenate(drives)
-    signals = real.signals._during(real.start, len(ego))
+    signals = real.signals.during(real.start, len(ego))
     data = _drawn(real, ego, Tracks(*map(np.concatenate, zip(*casts))), signals, entry["events"])
     points = np.rint(100 * (np.vstack([side.ends(plans[0]), side.poses[1:, :2]]) - ego[0, :2])).astype(int).tolist()
     return {
@@ -89,7 +89,7 @@ def _drawn(
     shown = _steps_shown(ego, events)
     arcs = follow_route(scene.route, ego)[shown]
     route = scene.route.poses_at(np.arange(arcs.min() - _MARGIN, arcs.max() + _MARGIN))
-    human = scene.vehicle.centres(scene.human[: len(ego)][shown]) if scene._has_human else np.zeros((0, 3))
+    human = scene.vehicle.centres(scene.human[: len(ego)][shown]) if scene.has_human else np.zeros((0, 3))
     ego, agents, signals = ego[shown], agents.select(steps=shown), signals[:, shown]
     stride = -(-len(ego) // _MOST_FRAMES)
     origin, road_map, lanes = np.append(ego[0, :2], 0.0), scene.road_map, scene.road_map.lanes
@@ -100,7 +100,7 @@ def _drawn(
     def line(points: Array) -> list[int]:
         return packed(shapely.get_coordinates(shapely.simplify(shapely.LineString(points[:, :2]), 0.05)))
 
-    visible = shapely.distance(shapely.multipoints(ego[::5, :2]), road_map._shapes) <= _MARGIN
+    visible = shapely.distance(shapely.multipoints(ego[::5, :2]), road_map.shapes) <= _MARGIN
     seen = agents.valid & (np.abs(agents.states[..., :2] - ego[:, :2]) < _MARGIN).all(-1)
     blamed = {event.get("agent") for event in events}
     return {

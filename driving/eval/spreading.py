@@ -110,12 +110,12 @@ class NodeLoader(Loader):
         super().__init__()
         self._link, self._node = link, socket.gethostname()
 
-    def _build(self, ref: SceneRef) -> Scene:
+    def build(self, ref: SceneRef) -> Scene:
         if ref.kind not in (*_SENT, *SIZES):
             self._link.send("source", (self._node, ref.path, _size(ref.path)))
         copy = of_task(ref.path)
         try:
-            return super()._build(ref._replace(path=str(copy)) if ref.kind in _SENT and copy.exists() else ref)
+            return super().build(ref._replace(path=str(copy)) if ref.kind in _SENT and copy.exists() else ref)
         except Exception as error:
             error.args = tuple(arg.replace(str(copy), ref.path) if isinstance(arg, str) else arg for arg in error.args)
             if not isinstance(error, UnscorableError):

@@ -77,7 +77,7 @@ def submit(
     wishes = {key: value for key, value in choice.items() if value is not None}
     running: dict[str, Any] = {"planner": planner, "planner_args": arguments, "planner_python": planner_python}
     running.update(gpus=gpus, workers=workers, batch_size=batch_size, plan_timeout=plan_timeout)
-    running.update(overwrite=overwrite, progress=progress, _files=[] if checkpoint is None else [checkpoint])
+    running.update(overwrite=overwrite, progress=progress, extra_files=[] if checkpoint is None else [checkpoint])
     if server is not None:
         if out is not None or database is not None:
             raise InputError("with --server, the server keeps the results. Drop --out and --database.")
@@ -105,7 +105,7 @@ def _submit_here(
     attempt = _LocalAttempt(database, name, about)
     try:
         scenes = as_stored(settings["scenes"])
-        results = bench(**{**settings, "scenes": scenes}, **running, _begun=functools.partial(attempt.begin, board))
+        results = bench(**{**settings, "scenes": scenes}, **running, on_begin=functools.partial(attempt.begin, board))
         kept = None
         # Unless the board was named, other scenes belong on another.
         with contextlib.suppress(*[Conflict] * (board_name is None)):

@@ -102,7 +102,7 @@ def make_scene(log: Log, road_map: RoadMap, cut: Cut) -> Scene:
         raise UnscorableError("no route: this vehicle does not follow the map's lanes")
     span = slice(first, first + len(poses))
     others = log.tracks.valid[:, span].any(1) & (np.arange(len(log.tracks)) != cut.track)
-    signals = Signals(log.signals.lane, log.signals._during(first, len(poses)))
+    signals = Signals(log.signals.lane, log.signals.during(first, len(poses)))
     steps = min(cut.steps, len(poses) - 1 - HISTORY_STEPS)
     parts = poses, road_map, route, log.tracks.select(others, span), signals, vehicle
     return Scene(cut.id, *parts, steps=steps, log=log.id, warnings=log.warnings)
@@ -122,7 +122,7 @@ def _drivable_poses(centres: Array, vehicle: Vehicle) -> Array:
 
 def _within_map(road_map: RoadMap, poses: Array, vehicle: Vehicle) -> Array:
     """A log's map is cropped around the recording vehicle. Another's drive ends where its nose last is in a lane."""
-    grid = road_map._grid
+    grid = road_map.grid
     start = corners(vehicle.centres(poses[HISTORY_STEPS]), vehicle.length, vehicle.width)
     if not all((grid.roles[polygons] & DRIVABLE).any() for polygons in holders(grid, start)):
         raise UnscorableError("no route: this vehicle starts off the map's drivable area")

@@ -134,6 +134,6 @@ def _camera(table: dict[str, Any]) -> Camera:
     matrix[0, 0] = table.get("fx", matrix[0, 0])
     matrix[1, 1] = table.get("fy", matrix[0, 0])
     matrix[:2, 2] = table.get("cx", matrix[0, 2]), table.get("cy", matrix[1, 2])
-    camera = camera._with_lens(camera.width, camera.height, matrix)
+    camera = camera.with_lens(camera.width, camera.height, matrix)
     camera = camera.cropped(*table["crop"]) if "crop" in table else camera
     return camera.resized(*table["resize"]) if "resize" in table else camera

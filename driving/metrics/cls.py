@@ -83,11 +83,11 @@ def _collisions(
 def _drivable(
     road_map: RoadMap, places: Places, of_corners: list[list[list[int]]], driven: list[list[int]], events: list[Event]
 ) -> float:
-    areas = np.flatnonzero(road_map._grid.roles & DRIVABLE).tolist()
+    areas = np.flatnonzero(road_map.grid.roles & DRIVABLE).tolist()
     for i, drivable in enumerate(places.drivable):
         step = i // 4
         if not drivable and not of_corners[step][i % 4]:
-            gaps = shapely.distance(road_map._shapes[driven[step] + areas], shapely.Point(places.poses[i, :2]))
+            gaps = shapely.distance(road_map.shapes[driven[step] + areas], shapely.Point(places.poses[i, :2]))
             if not (gaps < _OFFROAD_TOLERANCE).any():
                 events.append(Event("off road", step))
                 return 0.0

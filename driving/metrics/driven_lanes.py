@@ -21,7 +21,7 @@ class Places:
 
     def __init__(self, road_map: RoadMap, poses: Array) -> None:
         self._map, self.poses = road_map, poses
-        polygons, roles, count = holders(road_map._grid, poses), road_map._grid.roles.tolist(), len(road_map.lanes)
+        polygons, roles, count = holders(road_map.grid, poses), road_map.grid.roles.tolist(), len(road_map.lanes)
         self.lanes = [[p for p in here if p < count] for here in polygons]
         self.drivable = [any(roles[p] & DRIVABLE for p in here) for here in polygons]
         self.in_junction = [any(roles[p] & JUNCTION for p in here) for here in polygons]
@@ -60,7 +60,7 @@ def driven_lanes(road_map: RoadMap, places: Places) -> list[list[int]]:
                 and connector[before[0]]
                 and (connector[current[0]] if current else places.in_junction[i])
             ):
-                gaps = shapely.distance(road_map._shapes[before], shapely.Point(places.poses[i, :2]))
+                gaps = shapely.distance(road_map.shapes[before], shapely.Point(places.poses[i, :2]))
                 current = [lane for lane, gap in zip(before, gaps) if gap < _STICKY_DISTANCE] or current
         route.append(current)
     # With hindsight, keep the connectors that led to where the drive went.

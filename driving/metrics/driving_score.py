@@ -38,7 +38,7 @@ def rules_of(scene: Scene, suite_version: int = SUITE_VERSION) -> Rules:
     if scene.carla is not None:
         return rules_named(scene.carla.rules)
     ours = SUITE_RULES[suite_version]
-    return ours.logged if scene._has_human else ours.generated
+    return ours.logged if scene.has_human else ours.generated
 
 
 def driving_score(scene: Scene, rollout: Rollout, suite_version: int = SUITE_VERSION) -> Outcome:

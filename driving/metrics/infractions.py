@@ -62,7 +62,7 @@ def _counted_contacts(scene: Scene, rollout: Rollout, rules: Rules) -> Array:
     touching = flags & TOUCHING != 0
     counted = touching & ((ego_speeds(rollout) >= STANDING) | rules.counts_hits_when_standing)
     logged = np.isin(np.arange(len(flags)), np.flatnonzero(scene.tracks.valid.any(1)))  # a script's actors are not
-    if not (rules.logged_agents_need_fault and touching.any() and (logged.any() or scene._has_human)):
+    if not (rules.logged_agents_need_fault and touching.any() and (logged.any() or scene.has_human)):
         return np.asarray(counted)
     astray = astray_steps(scene.road_map, corner_lanes(corner_places(scene, rollout)))
     blamed = at_fault(rollout, flags, astray) | (rollout.ego[:, VX] < -REVERSING)

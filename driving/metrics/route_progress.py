@@ -18,13 +18,13 @@ def reference_lanes(lanes: Lanes, driven: list[list[int]]) -> list[int]:
             distinct.append(current)
     chain: list[int] = []
     for first, *_ in distinct:
-        if lane_index(lanes).lengths[first] and not (chain and lanes._blocks[chain[-1]] == lanes._blocks[first]):
+        if lane_index(lanes).lengths[first] and not (chain and lanes.blocks[chain[-1]] == lanes.blocks[first]):
             chain.append(first)
     return chain
 
 
 def progress_along(lanes: Lanes, chain: list[int], places: Places) -> float:
-    index, blocks = lane_index(lanes), lanes._blocks.tolist()
+    index, blocks = lane_index(lanes), lanes.blocks.tolist()
     lines = index.lines[chain]
     arcs = shapely.line_locate_point(lines[:, None], shapely.points(places.poses[:, :2]))
     ends, starts = shapely.get_point(lines, -1), shapely.get_point(lines, 0)

@@ -53,7 +53,7 @@ def route_points(scene: Scene) -> RoutePoints | None:
     if route.goal is not None:
         start, end = follow_route(route, centres[:1])[0], route.goal
     else:
-        start, end = route.progress(centres if scene._has_human else np.array([centres[0], route.centerline[-1]]))
+        start, end = route.progress(centres if scene.has_human else np.array([centres[0], route.centerline[-1]]))
     if end - start < SHORTEST_ROUTE:
         return None
     arcs = np.arange(start, end - 1e-3)  # the last is short of the end, so that the human has passed it
@@ -62,12 +62,12 @@ def route_points(scene: Scene) -> RoutePoints | None:
 
 def follow_route(route: Route, points: Array) -> Array:
     """Metres along the centerline of consecutive points (n, 2+), from where it first comes by the first of them."""
-    rows = route._path.segments[:-1]
+    rows = route.path_index.segments[:-1]
     offsets, steps = points[0, :2] - rows[:, :2], rows[:, DX : DY + 1]
     shares = np.clip((offsets * steps).sum(1) * rows[:, INVERSE_SQUARE], 0.0, 1.0)
     gaps = np.hypot(*(offsets - shares[:, None] * steps).T)
     arcs = np.empty(len(points))
-    _follow_all(route._path, int(np.argmax(gaps <= gaps.min() + 1.0)), for_kernel(points[:, :2]), arcs)
+    _follow_all(route.path_index, int(np.argmax(gaps <= gaps.min() + 1.0)), for_kernel(points[:, :2]), arcs)
     return arcs
 
 
@@ -126,7 +126,7 @@ def _deadlines(route: Route, points: RoutePoints, rules: Rules) -> Array:
     """(n,) the last step allowed, once each point has been passed."""
     if rules.name == "lb1":
         return np.full(len(points.metres), round(int(0.8 * points.metres[-1] + 5) / DT))
-    limits = np.nan_to_num(route.speed_limit[route._index_at(follow_route(route, points.poses))], nan=_DEFAULT_LIMIT)
+    limits = np.nan_to_num(route.speed_limit[route.index_at(follow_route(route, points.poses))], nan=_DEFAULT_LIMIT)
     return np.asarray(300.0 + np.cumsum(np.diff(points.metres, prepend=0.0) / (0.1 * limits))) / DT
 
 

@@ -13,7 +13,7 @@ from driving.support.files import require_format, write_atomically
 
 FORMAT = 1
 SUFFIX = ".safetensors"
-POLICY = f"policy{SUFFIX}"  # in a training run's folder
+POLICY, RESUME, METRICS = f"policy{SUFFIX}", f"resume{SUFFIX}", "metrics.json"  # in a run's folder
 
 
 def write_checkpoint(path: Path, kind: str, config: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:

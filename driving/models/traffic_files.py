@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from driving.compiled.pack import Pack, array
-from driving.geometry.candidates import KNOTS, OUTLOOK_SIZE, STATE_SIZE
 from driving.models.files import SUFFIX, read_checkpoint
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.file_reads import file_hash
 from driving.support.plugins import require_extra
+from driving.traffic.candidates import KNOTS, OUTLOOK_SIZE, STATE_SIZE
 
 TRAFFIC, IMITATION = f"traffic{SUFFIX}", f"imitation{SUFFIX}"  # in a run's folder
 RULES = ("replay", "idm")

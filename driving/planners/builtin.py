@@ -47,7 +47,7 @@ class Blind:
 
     def plan(self, observation: Observation) -> Plan:
         route, here = observation.route, observation.route_progress
-        limit = float(route.speed_limit[route._index_at(np.array([here]))[0]])
+        limit = float(route.speed_limit[route.index_at(np.array([here]))[0]])
         speed = self._speed or (DEFAULT_SPEED if math.isnan(limit) else limit)
         return Plan(observation.route_ahead(speed * NAVSIM_TIMES), NAVSIM_TIMES)
 

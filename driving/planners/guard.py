@@ -133,7 +133,7 @@ class GuardedPlanner:
         images = [
             {**seen.images, **self.photos.get(simulator.scenes[row], {})} for row, seen in zip(rows, observations)
         ]
-        world = simulator._world if isinstance(simulator, TickedSimulator) else cast(VectorSimulator, simulator)
+        world = simulator.vector if isinstance(simulator, TickedSimulator) else cast(VectorSimulator, simulator)
         for view, rasterizer in zip(self.cameras, self._rasterizers):
             lacking = [i for i, taken in enumerate(images) if view.name not in taken]
             views = Views(world, rasterizer)

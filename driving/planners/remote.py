@@ -170,9 +170,9 @@ class RemotePlanner:
 
 
 def _fields_of(value: Any) -> dict[str, Any]:
-    fields = {name: getattr(value, name) for name in value.__dataclass_fields__ if not name.startswith("_")}
+    fields = {name: getattr(value, name) for name in value.__dataclass_fields__ if name != "live"}  # kernels' tables
     if isinstance(value, Route):
-        fields["_line"] = np.vstack([value._arcs, *value._path.segments[:, :2].T, value._path.heading])
+        fields["_line"] = np.vstack([value.arcs, *value.path_index.segments[:, :2].T, value.path_index.heading])
     if isinstance(value, Lanes):
         fields.update(successors=value.successors, predecessors=value.predecessors)
     return fields

@@ -11,13 +11,13 @@ import numpy as np
 
 from driving.compiled.jit import kernel
 from driving.geometry.poses import cos_sin
-from driving.geometry.traffic import AGENT_COLUMNS, COS, HEADING, PRESENT, SIN, Z
 from driving.rasterizer.scenery import Scenery, scenery_at, scenery_of
 from driving.scene.camera import require_rigid
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.support.arrays import Array, checked, for_kernel, to_numpy
 from driving.support.errors import InputError
+from driving.traffic.tables import AGENT_COLUMNS, COS, HEADING, PRESENT, SIN, Z
 
 LAYER_TYPES = np.float32, np.uint8, np.int32  # of depth, classes and instances
 _LEAST_UPRIGHT = 0.5  # the cosine of the ego's tilt

@@ -10,7 +10,6 @@ import numpy as np
 
 from driving.compiled.jit import helper, kernel
 from driving.compiled.pack import Pack, array, number
-from driving.geometry.traffic import COS, PRESENT, SIN, VX, VY, X, Y, Z
 from driving.rasterizer.materials import CLASSES
 from driving.rasterizer.palettes import CHANNELS, PALETTES, Palette, carl_channels, colours_from_above
 from driving.rasterizer.scenery import Scenery, scenery_at
@@ -18,6 +17,7 @@ from driving.rasterizer.shapes import EGO_STATE, EYE, FLOOR, FOCAL, HEIGHT, ORIG
 from driving.scene.camera import BirdsEye, Camera, View
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, X, Y, Z
 
 _MOST_CANVAS = 64_000_000  # pixels
 _KNOTS = 129  # rays along each side of a distorted image that are solved for; those between are interpolated
@@ -102,7 +102,7 @@ def canvas_camera(camera: Camera) -> Camera:
     if not camera.distortion:
         return camera
     matrix, size, _ = _canvas(camera)
-    return replace(camera, distortion=())._with_lens(*size, matrix)
+    return replace(camera, distortion=()).with_lens(*size, matrix)
 
 
 def _canvas(camera: Camera) -> tuple[Array, tuple[int, int], Array]:
@@ -126,9 +126,9 @@ def _undistorted(camera: Camera, wanted_x: Array, wanted_y: Array) -> tuple[Arra
     x, y, step = wanted_x, wanted_y, 1e-6
     with np.errstate(all="ignore"):
         for _ in range(50):
-            at_x, at_y = camera._distorted(x, y)
+            at_x, at_y = camera.distorted(x, y)
             (xx, yx), (xy, yy) = (
-                (np.array(camera._distorted(x + dx, y + dy)) - (at_x, at_y)) / step for dx, dy in ((step, 0), (0, step))
+                (np.array(camera.distorted(x + dx, y + dy)) - (at_x, at_y)) / step for dx, dy in ((step, 0), (0, step))
             )
             miss_x, miss_y, determinant = wanted_x - at_x, wanted_y - at_y, xx * yy - xy * yx
             if np.hypot(miss_x, miss_y).max() < 1e-8 and min(determinant.min(), xx.min()) > 0:

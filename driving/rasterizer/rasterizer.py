@@ -59,8 +59,8 @@ class Rasterizer:
         if device == "cuda":
             require_gpu()
         self._device, self._threads = device, worker_count(threads, "threads")
-        self._splat = splat if splat is None or isinstance(splat, Splat) else load_splat(splat)
-        if self._splat is not None and device == "cuda":
+        self.splat = splat if splat is None or isinstance(splat, Splat) else load_splat(splat)
+        if self.splat is not None and device == "cuda":
             raise InputError("a Rasterizer draws a splat on the CPU. Drop device='cuda'.")
         self.coverage: dict[str, Coverage] = {}
         self._lenses = [lens_of(view, palette) for view in self.cameras]
@@ -86,13 +86,13 @@ class Rasterizer:
         4 x 4 matrix. A list of steps or of poses gives a batch. `out` holds arrays to draw into, by name.
         """
         frames, many = frames_of(scene, step, pose, rollout)
-        return self._images(frames, out, many)
+        return self.draw_frames(frames, out, many)
 
     def draw_layers(
         self, scene: Scene, step: Any = None, pose: Any = None, *, rollout: Rollout | None = None
     ) -> dict[str, Layers]:
         """As `draw`, with depth, class and instance beside each image."""
-        if self._splat is not None:
+        if self.splat is not None:
             raise InputError("a splat has no classes or instances. Use draw, or Splat.render for its depth.")
         if any(lens.above for lens in self._lenses):
             raise InputError("a BirdsEye has no depth. Use draw for it, with channels=True to tell classes apart.")
@@ -102,7 +102,7 @@ class Rasterizer:
             for view, lens in zip(self.cameras, self._lenses)
         }
 
-    def _images(self, frames: Frames, out: Mapping[str, Any] | None = None, many: bool = True) -> dict[str, Array]:
+    def draw_frames(self, frames: Frames, out: Mapping[str, Any] | None = None, many: bool = True) -> dict[str, Array]:
         return {
             view.name: self._pictures(view, lens, frames, many, out)[0]
             for view, lens in zip(self.cameras, self._lenses)
@@ -120,7 +120,7 @@ class Rasterizer:
         stays = self._device == "cuda" if target is None else not isinstance(target, np.ndarray)
         if stays and self._device == "cpu":
             raise InputError(f"out[{view.name!r}] is on a GPU, but the rasterizer has device='cpu'. Drop that.")
-        if self._splat is not None and isinstance(view, Camera):
+        if self.splat is not None and isinstance(view, Camera):
             if stays:
                 raise InputError(f"a Rasterizer draws a splat on the CPU, so out[{view.name!r}] must be numpy's.")
             return [self._through_splat(view, lens, frames, np.empty(shape, np.uint8) if target is None else target)]
@@ -134,7 +134,7 @@ class Rasterizer:
         return [image, *layers]
 
     def _through_splat(self, camera: Camera, lens: Lens, frames: Frames, out: Array) -> Array:
-        assert self._splat is not None
+        assert self.splat is not None
         canvas = canvas_camera(camera)
 
         def boxes(frame: Frames) -> list[Array]:
@@ -144,9 +144,7 @@ class Rasterizer:
             return [image, *layers]
 
         pixels = out.reshape(-1, camera.height * camera.width, 3)
-        self.coverage[camera.name] = draw_frames(
-            self._splat, canvas, lens.sources, frames, boxes, pixels, self._threads
-        )
+        self.coverage[camera.name] = draw_frames(self.splat, canvas, lens.sources, frames, boxes, pixels, self._threads)
         return out
 
 

@@ -69,15 +69,16 @@ def scenery_of(scene: Scene) -> Scenery:
     """Made on first use, and kept as long as the scene. Scenes on one map share most of the work."""
     scenery = _sceneries.get(scene)
     if scenery is None:
-        scenery = _sceneries[scene] = _build(scene)
+        scenery = _build(scene)
         scenery.track_ids = list(map(str, scene.tracks.ids.tolist()))
+        scenery = _sceneries.setdefault(scene, scenery)  # another thread may hold the first one's address
     return scenery
 
 
 def _build(scene: Scene) -> Scenery:
     road_map, vehicle, tracks = scene.road_map, scene.vehicle, scene.tracks
     origin = np.append(
-        np.concatenate([road_map._polygons.points[:1], road_map.stop_lines[:1, 0, :2], scene.ego[:1, :2]])[0], 0.0
+        np.concatenate([road_map.polygons.points[:1], road_map.stop_lines[:1, 0, :2], scene.ego[:1, :2]])[0], 0.0
     )
     mesh = _map_meshes.get(road_map)
     if mesh is None:
@@ -127,8 +128,8 @@ def _surfaces(road_map: RoadMap) -> Iterator[_Faces]:
     lanes, kind = road_map.lanes, road_map.area_kind
     guides = joined(joined(lanes.left, lanes.right), lanes.centre)
     # A little growth closes the cracks that simplifying would open between neighbours.
-    shapes = shapely.buffer(shapely.make_valid(road_map._shapes[len(lanes) :]), TOLERANCE, join_style="mitre")
-    parking = shapely.buffer(shapely.make_valid(road_map._shapes[: len(lanes)][lanes.kind == LaneKind.PARKING]), 0.0)
+    shapes = shapely.buffer(shapely.make_valid(road_map.shapes[len(lanes) :]), TOLERANCE, join_style="mitre")
+    parking = shapely.buffer(shapely.make_valid(road_map.shapes[: len(lanes)][lanes.kind == LaneKind.PARKING]), 0.0)
     crosswalks = shapes[kind == AreaKind.CROSSWALK]
     roads = _merged(shapes[kind <= AreaKind.JUNCTION])
     edges = shapely.get_rings(_merged(np.concatenate([roads, shapes[kind == AreaKind.CAR_PARK]])))
@@ -200,10 +201,8 @@ def _stops(road_map: RoadMap) -> Iterator[_Faces]:
 def _route(scene: Scene) -> Iterator[_Faces]:
     route, road_map = scene.route, scene.road_map
     points = np.column_stack([route.centerline[:, :2], route.z])
-    lanes = road_map._shapes[route.lanes[road_map.lanes.in_junction[route.lanes]]]
-    junctions = np.concatenate(
-        [lanes, road_map._shapes[len(road_map.lanes) :][road_map.area_kind == AreaKind.JUNCTION]]
-    )
+    lanes = road_map.shapes[route.lanes[road_map.lanes.in_junction[route.lanes]]]
+    junctions = np.concatenate([lanes, road_map.shapes[len(road_map.lanes) :][road_map.area_kind == AreaKind.JUNCTION]])
     inside = np.zeros(len(points), bool)
     inside[shapely.STRtree(junctions).query(shapely.points(points[:, :2]), "intersects")[0]] = True
     # Each stretch ends on the next one's first point.
@@ -230,7 +229,7 @@ def _signals(scene: Scene) -> Iterator[_Faces]:
 
 def _profile(scene: Scene) -> Array:
     route = scene.route
-    arcs = np.arange(route._arcs[-1] + 2.0)
-    behind, here, ahead = (np.interp(arcs + reach, route._arcs, route.z) for reach in (-_GRADE_SPAN, 0.0, _GRADE_SPAN))
+    arcs = np.arange(route.arcs[-1] + 2.0)
+    behind, here, ahead = (np.interp(arcs + reach, route.arcs, route.z) for reach in (-_GRADE_SPAN, 0.0, _GRADE_SPAN))
     grade = (ahead - behind) / (2 * _GRADE_SPAN)
     return np.column_stack([here, grade[:, None] * directions(route.poses_at(arcs)[:, 2])])

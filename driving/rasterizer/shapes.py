@@ -13,10 +13,10 @@ import numpy as np
 
 from driving.compiled.jit import helper, inline
 from driving.geometry.poses import LEVEL_GAP
-from driving.geometry.traffic import AGENT_COLUMNS, COS, PRESENT, SIN, VX, VY, X, Y, Z
 from driving.rasterizer.materials import GROUND, LAMP, SIGNAL_LINE, SPEED_LINE, is_stroke, priority
 from driving.rasterizer.palettes import CHANNEL, COLOUR, HALF_WIDTH, SHOWN, SPREAD
 from driving.support.arrays import Array
+from driving.traffic.tables import AGENT_COLUMNS, COS, PRESENT, SIN, VX, VY, X, Y, Z
 
 NEAR = 0.1  # m
 MAP_RANGE, BOX_RANGE = 150.0, 300.0  # m from a camera

@@ -35,7 +35,7 @@ def rollout_path(folder: Path, scene_id: str) -> Path:
 
 
 def logged_agents(scene: Scene, states: int) -> Tracks:
-    return scene.tracks._padded(scene.start + states).select(steps=slice(scene.start, None))
+    return scene.tracks.padded(scene.start + states).select(steps=slice(scene.start, None))
 
 
 def save_rollout(folder: Path, scene: Scene, origin: Mapping[str, Any], rollout: Rollout) -> None:

@@ -36,12 +36,12 @@ def _trigger_arc(site: Site, trigger: Array, start: float) -> float | None:
     """Where the route first passes the trigger, if it does."""
     line, (x, y, z, heading) = site.route.centerline, trigger
     gaps = np.hypot(line[:, 0] - x, line[:, 1] - y)
-    usable = (site.route._arcs >= start - 5.0) & (np.abs(site.route.z - z) < 5.0)
+    usable = (site.route.arcs >= start - 5.0) & (np.abs(site.route.z - z) < 5.0)
     gaps[~usable | (np.cos(line[:, 2] - heading) < math.cos(_TRIGGER_ANGLE))] = np.inf
     if gaps.min() > _TRIGGER_DISTANCE:
         return None
     first = int(np.argmax(gaps < gaps.min() + 1.0))
-    return float(site.route._arcs[first + np.argmin(gaps[first : first + 30])])
+    return float(site.route.arcs[first + np.argmin(gaps[first : first + 30])])
 
 
 def _hazard(site: Site, scenario: ScenarioSpec, start: float) -> tuple[Hazard | None, list[str]]:

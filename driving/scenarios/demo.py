@@ -7,13 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from driving.geometry import traffic
 from driving.geometry.boxes import corners
-from driving.geometry.cues import Stop
 from driving.geometry.polylines import arc_lengths, interpolate
 from driving.geometry.poses import DT, directions, shifted
-from driving.geometry.traffic import Course, make_traffic
-from driving.geometry.traffic_step import run_traffic
 from driving.geometry.vehicle import Vehicle
 from driving.scenarios.roads import ARM_LENGTH, Layout, random_layout
 from driving.scene.centerline import route_along
@@ -21,6 +17,10 @@ from driving.scene.route import Route
 from driving.scene.scene import HISTORY_STEPS, Scene
 from driving.scene.tracks import AgentKind, Signals, SignalState, Tracks
 from driving.support.arrays import Array
+from driving.traffic import tables as traffic
+from driving.traffic.cues import Stop
+from driving.traffic.step import run_traffic
+from driving.traffic.tables import Course, make_traffic
 
 SIZE = 16
 STEPS = 150

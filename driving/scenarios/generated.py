@@ -136,7 +136,7 @@ def generated_scene(
     before = rng.uniform(70.0, 110.0) if setting.shape == "bend" or crossed else rng.uniform(50.0, 70.0)
     start = max(ARM_LENGTH - before, 30.0)
     route = route_along(lanes, sequence)
-    route = replace(route, goal=min(start + setting.length, route._arcs[-1] - 30.0))
+    route = replace(route, goal=min(start + setting.length, route.arcs[-1] - 30.0))
     placed = [hazard._replace(arc=hazard.arc + start) for hazard in hazards]
     if crossed:
         ends = {"start_actor_flow": lanes.centre[crossed[2]][0], "end_actor_flow": lanes.centre[crossed[-1]][-1]}

@@ -99,8 +99,8 @@ def _scene_rows(name: str, kind: str, limit: int | None, seed: int, maps: PathLi
             listing.problems.append(Problem.of(ref.id, error))
             continue
         sizes = _sizes(scene)
-        if scene.route.goal is not None and not scene._has_human:
+        if scene.route.goal is not None and not scene.has_human:
             sizes |= {"seconds": None, "ego_metres": round(scene.route.goal - start_arc(scene), 1)}
-        counts = {"scenes": int(not ref.is_token), "one_shot_scenes": ref.moments * (scene._has_human or ref.is_token)}
+        counts = {"scenes": int(not ref.is_token), "one_shot_scenes": ref.moments * (scene.has_human or ref.is_token)}
         yield {"id": ref.id, "format": kind, "status": "ok", "reason": None, **sizes, **counts}
     yield from ({"format": kind, **problem._asdict()} for problem in listing.problems)

@@ -125,7 +125,7 @@ def _drive_to(town: Town, stretches: list[Stretch], places: list[_Place], lenien
     behind = [
         lane
         for lane, arc in targets.items()
-        if lanes._blocks[lane] == lanes._blocks[here.lane]
+        if lanes.blocks[lane] == lanes.blocks[here.lane]
         and _abreast(lanes, lane, arc, here.lane) < here.end - _BACKWARD_SLACK
     ]
     if behind:

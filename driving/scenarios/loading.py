@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
-from driving.logs.log import cuts, make_scene
+from driving.logs.log import Log, cuts, make_scene
 from driving.logs.navsim import metric_cache, openscene
 from driving.logs.navsim.rebuilding import rebuild
 from driving.logs.readers import READERS, open_recording
@@ -41,14 +41,19 @@ class Loader:
         self._last: dict[str, tuple[Any, Any]] = {}
         self._routes = RouteLoader()
 
-    def _remembered(self, slot: str, key: Any, make: Callable[[], T]) -> T:
+    def remembered(self, slot: str, key: Any, make: Callable[[], T]) -> T:
         last = self._last.get(slot)
         if last is None or last[0] != key:
             last = self._last[slot] = key, make()
         return last[1]
 
+    @property
+    def last_log(self) -> Log:
+        """The log that the last scene of a dataset was cut from."""
+        return self._last["log"][1][0]
+
     def load(self, ref: SceneRef) -> Scene:
-        scene = self._remembered("scene", (ref.path, ref.key, ref.settings), lambda: self._build(ref))
+        scene = self.remembered("scene", (ref.path, ref.key, ref.settings), lambda: self.build(ref))
         if ref.key.startswith(DRAW) and scene.id != ref.key:
             scene = replace(scene, id=ref.key, log=ref.key if ref.kind in SIZES else scene.log)
         scene = scene if ref.moment is None or scene.token is not None else at_moment(scene, ref.moment)
@@ -56,10 +61,10 @@ class Loader:
             raise InputError(f"{ref.id} in {ref.path} has changed since that run. Name the source instead of the run.")
         return scene
 
-    def _openscene(self, path: Path) -> openscene.Recording:
-        return self._remembered("openscene", path, lambda: openscene.read_recording(path))
+    def openscene_recording(self, path: Path) -> openscene.Recording:
+        return self.remembered("openscene", path, lambda: openscene.read_recording(path))
 
-    def _build(self, ref: SceneRef) -> Scene:
+    def build(self, ref: SceneRef) -> Scene:
         path, settings = Path(ref.path), json.loads(ref.settings)
         version = settings.get("version", 1)  # what was stored without one is of the first
         if ref.kind in SIZES:
@@ -72,17 +77,17 @@ class Loader:
         if ref.kind == metric_cache.KIND:
             return metric_cache.read_token(path)
         if ref.kind == "scenario":
-            logged = self._build(SceneRef(*settings["base"])) if settings["base"] else None
+            logged = self.build(SceneRef(*settings["base"])) if settings["base"] else None
             return read_scenario(path).build(settings["seed"], settings["draw"], logged, version)
         if ref.kind == "routes":
             return self._routes.load(ref)
         if ref.kind == "store":
-            return self._remembered("store", path, lambda: Store(path)).scene(ref.key)
+            return self.remembered("store", path, lambda: Store(path)).scene(ref.key)
         maps = Path(settings["maps"]) if settings.get("maps") else None
         if ref.kind == openscene.KIND:
-            return rebuild(path, self._openscene(path), ref.key, maps)
-        recording = self._remembered("recording", (path, maps), lambda: open_recording(ref.kind, path, maps))
-        log, road_map = self._remembered("log", (path, ref.settings), lambda: recording.read(settings.get("part", 0)))
+            return rebuild(path, self.openscene_recording(path), ref.key, maps)
+        recording = self.remembered("recording", (path, maps), lambda: open_recording(ref.kind, path, maps))
+        log, road_map = self.remembered("log", (path, ref.settings), lambda: recording.read(settings.get("part", 0)))
         for cut in cuts(log, other_egos=ref.key != log.id):
             if cut.id == ref.key:
                 return make_scene(replace(log, id=READERS[ref.kind].log_id(path)), road_map, cut)

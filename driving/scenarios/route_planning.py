@@ -61,7 +61,7 @@ def plan_route(spec: RouteSpec, maps: Path, version: int = SUITE_VERSION) -> Pla
 
     road_map, renumbered = crop_map(town.road_map, np.concatenate([points[::20], points[-1:]]), MAP_REACH)
     sequence = [lane for lane, _ in groupby(renumbered[whole.lane_ids].tolist())]
-    blocks = road_map.lanes._blocks
+    blocks = road_map.lanes.blocks
     route = route_through(line, np.flatnonzero(np.isin(blocks, blocks[sequence])))
     signalled = renumbered[town.signalled]
     return PlannedRoute(

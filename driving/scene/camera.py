@@ -62,7 +62,7 @@ class Camera:
         roll = math.atan2(body[2, 1], body[2, 2]) if level > 1e-6 else 0.0
         x, y, z = pose[:3, 3]
         placed = cls(name, width, height, 1.0, x, y, z, yaw, math.atan2(-body[2, 0], level), roll)
-        return replace(placed, distortion=distortion)._with_lens(width, height, matrix)
+        return replace(placed, distortion=distortion).with_lens(width, height, matrix)
 
     @property
     def intrinsics(self) -> Array:
@@ -89,7 +89,7 @@ class Camera:
         pose, matrix = self.extrinsics, self.intrinsics
         seen = (np.asarray(points, float) - pose[:3, 3]) @ pose[:3, :3]
         with np.errstate(all="ignore"):
-            x, y = self._distorted(seen[..., 0] / seen[..., 2], seen[..., 1] / seen[..., 2])
+            x, y = self.distorted(seen[..., 0] / seen[..., 2], seen[..., 1] / seen[..., 2])
         return np.stack([matrix[0, 0] * x + matrix[0, 2], matrix[1, 1] * y + matrix[1, 2], seen[..., 2]], axis=-1)
 
     def cropped(self, left: int, top: int, width: int, height: int) -> Camera:
@@ -101,7 +101,7 @@ class Camera:
             )
         matrix = self.intrinsics
         matrix[:2, 2] -= left, top
-        return self._with_lens(width, height, matrix)
+        return self.with_lens(width, height, matrix)
 
     def resized(self, width: int, height: int | None = None) -> Camera:
         """The same view in other pixels. Without `height` the image keeps its shape."""
@@ -111,12 +111,12 @@ class Camera:
         offset = self.offset[0] * across, self.offset[1] * down
         return replace(sized, height=height, aspect=self.aspect * down / across, offset=offset)
 
-    def _with_lens(self, width: int, height: int, matrix: Array) -> Camera:
+    def with_lens(self, width: int, height: int, matrix: Array) -> Camera:
         fov, aspect = 2 * math.atan(width / 2 / matrix[0, 0]), matrix[1, 1] / matrix[0, 0]
         offset = matrix[0, 2] - (width - 1) / 2, matrix[1, 2] - (height - 1) / 2
         return replace(self, width=width, height=height, fov=fov, aspect=aspect, offset=offset)
 
-    def _distorted(self, x: Array, y: Array) -> tuple[Array, Array]:
+    def distorted(self, x: Array, y: Array) -> tuple[Array, Array]:
         """Where the lens puts the rays (x, y, 1)."""
         k1, k2, p1, p2, k3, k4, k5, k6 = (*self.distortion, *[0.0] * 8)[:8]
         r2 = x * x + y * y

@@ -43,7 +43,7 @@ def route_along(lanes: Lanes, sequence: Sequence[int], start_arc: float = 0.0, a
     points = np.concatenate(stretches[0])
     for stretch in stretches[1:]:
         points = _change_lanes(points, np.concatenate(stretch))
-    on_route = np.flatnonzero(np.isin(lanes._blocks, lanes._blocks[[*sequence, *also]]))
+    on_route = np.flatnonzero(np.isin(lanes.blocks, lanes.blocks[[*sequence, *also]]))
     return route_through(points, on_route)
 
 

@@ -33,7 +33,7 @@ def moment_id(scene_id: str, moment: int) -> str:
 def route_from(scene: Scene, step: int) -> Route:
     """After a lane change, NAVSIM's centerline starts from the new lane."""
     route = scene.route
-    moved = project_points(route._path, scene.ego[step : step + 1])[1][0] > _OFF_CENTERLINE
+    moved = project_points(route.path_index, scene.ego[step : step + 1])[1][0] > _OFF_CENTERLINE
     if step > scene.start and moved and route.follows_lanes and len(scene.road_map.lanes.centre.points):
         fresh = derive_route(scene.road_map, scene.ego[step:])
         return fresh if fresh.follows_lanes else route

@@ -97,7 +97,7 @@ class Lanes:
         return _adjacency(self.links[:, ::-1], len(self))
 
     @cached_property
-    def _blocks(self) -> Array:
+    def blocks(self) -> Array:
         """(L,) a label shared by lanes that run side by side: nuPlan's roadblock."""
         labels = np.arange(len(self))
         lane, side = np.nonzero(self.neighbours >= 0)
@@ -133,21 +133,21 @@ class RoadMap:
         return total
 
     @cached_property
-    def _polygons(self) -> Polylines:
+    def polygons(self) -> Polylines:
         """The lanes' outlines and then the areas, so a lane's index is its polygon's."""
         lanes, areas = self.lanes.outline, self.areas
         offsets = np.concatenate([lanes.offsets, areas.offsets[1:] + lanes.offsets[-1]])
         return Polylines(np.concatenate([lanes.points, areas.points]), offsets)
 
     @cached_property
-    def _grid(self) -> PolygonGrid:
+    def grid(self) -> PolygonGrid:
         area_roles = np.array([DRIVABLE, DRIVABLE | JUNCTION, DRIVABLE, 0])[self.area_kind]
-        return make_grid(self._polygons, np.concatenate([np.full(len(self.lanes), LANE), area_roles]))
+        return make_grid(self.polygons, np.concatenate([np.full(len(self.lanes), LANE), area_roles]))
 
     @cached_property
-    def _shapes(self) -> Array:
+    def shapes(self) -> Array:
         """The polygons for shapely."""
-        polygons = self._polygons
+        polygons = self.polygons
         if not len(polygons):
             return np.empty(0, object)
         owners = np.repeat(np.arange(len(polygons)), np.diff(polygons.offsets))

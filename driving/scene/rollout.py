@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from driving.geometry.traffic import Traffic
 from driving.scene.tracks import Signals, Tracks
 from driving.support.arrays import Array
+from driving.traffic.tables import Traffic
 
 
 class Live(NamedTuple):
@@ -28,7 +28,7 @@ class Rollout:
     ego_z: Array  # (K + 1,) height of the road under the ego (m)
     agents: Tracks  # in the order of the scene's tracks
     signals: Signals
-    _live: Live | None = None
+    live: Live | None = None
 
     @property
     def step(self) -> int:

@@ -46,37 +46,37 @@ class Route:
             raise InputError("Route.speed_limit must be positive, or NaN where it is unknown")
 
     @cached_property
-    def _path(self) -> PathIndex:
+    def path_index(self) -> PathIndex:
         return make_path(self.centerline, self.z)
 
     @property
-    def _arcs(self) -> Array:
+    def arcs(self) -> Array:
         """(N,) metres along the centerline."""
-        return self._path.segments[:, ARC]
+        return self.path_index.segments[:, ARC]
 
     def progress(self, points: Array) -> Array:
         """Metres along the centerline to where it is nearest each world point (n, 2)."""
-        return project_points(self._path, np.asarray(points))[0]
+        return project_points(self.path_index, np.asarray(points))[0]
 
     def poses_at(self, progress: Array) -> Array:
         """World poses (n, 3) at these metres along the centerline, held at its ends."""
-        path = self._path
+        path = self.path_index
         poses = interpolate(progress, path.segments[:, ARC], np.column_stack([path.segments[:, :2], path.heading]))
         poses[..., 2] = wrap_angles(poses[..., 2])
         return poses
 
-    def _index_at(self, progress: Array) -> Array:
-        return np.minimum(np.searchsorted(self._arcs, progress), len(self.z) - 1)
+    def index_at(self, progress: Array) -> Array:
+        return np.minimum(np.searchsorted(self.arcs, progress), len(self.z) - 1)
 
     @cached_property
     def _height_range(self) -> tuple[float, float]:
         return float(self.z.min()), float(self.z.max())
 
-    def _on_level(self, points: Array, z: Array) -> Array:
+    def on_level(self, points: Array, z: Array) -> Array:
         """Which things at points (n, 2) and heights (n,) the ego could touch, driving the route past them."""
         low, high = self._height_range
         level = (z - low <= LEVEL_GAP) & (high - z <= LEVEL_GAP)
         if not level.all():
             unsure = ~level
-            level[unsure] = np.abs(z[unsure] - self.z[self._index_at(self.progress(points[unsure]))]) <= LEVEL_GAP
+            level[unsure] = np.abs(z[unsure] - self.z[self.index_at(self.progress(points[unsure]))]) <= LEVEL_GAP
         return level

@@ -115,17 +115,17 @@ def _match(lanes: Lanes, matches: Matches, cost: Array, count: int) -> list[int]
 
 def _fewest_changes(lanes: Lanes, driven: list[int]) -> list[int]:
     """As PDM-Closed's centerline, keep to the first lane; unlike it, change lanes where the route is lost otherwise."""
-    blocks = set(lanes._blocks[driven].tolist())
+    blocks = set(lanes.blocks[driven].tolist())
     if all(following in lanes.successors[lane] for lane, following in zip(driven, driven[1:])):
         return driven
 
     def edges(lane: int) -> Iterator[tuple[int, float]]:
         for other, change in _moves(lanes, lane):
-            if other in driven or (lanes._blocks[other] in blocks and lanes.kind[other] < LaneKind.BICYCLE):
+            if other in driven or (lanes.blocks[other] in blocks and lanes.kind[other] < LaneKind.BICYCLE):
                 yield other, (100.0 + 20.0 * lanes.in_junction[lane] if change else 1.0) + (other not in driven)
 
-    goal = lanes._blocks[driven[-1]]
-    return next((way for lane, (_, way) in _search(driven[0], edges).items() if lanes._blocks[lane] == goal), driven)
+    goal = lanes.blocks[driven[-1]]
+    return next((way for lane, (_, way) in _search(driven[0], edges).items() if lanes.blocks[lane] == goal), driven)
 
 
 def _extended(lanes: Lanes, sequence: list[int]) -> list[int]:

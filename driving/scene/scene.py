@@ -94,7 +94,7 @@ class Scene:
             raise InputError("the route has heights but the tracks have none, so nothing could collide. Give Tracks.z.")
 
     @property
-    def _has_human(self) -> bool:
+    def has_human(self) -> bool:
         """Whether the log covers the scene. One that does not needs a route with a goal."""
         return len(self.ego) > self.start + self.steps
 
@@ -109,7 +109,7 @@ def start_arc(scene: Scene) -> float:
     line, ego = scene.route.centerline, scene.ego[scene.start]
     gaps = np.hypot(line[:, 0] - ego[0], line[:, 1] - ego[1]) + 5.0 * (np.cos(line[:, 2] - ego[2]) < 0)
     first = int(np.argmax(gaps < gaps.min() + 4.0))
-    return float(scene.route._arcs[first + np.argmin(gaps[first : first + 60])])
+    return float(scene.route.arcs[first + np.argmin(gaps[first : first + 60])])
 
 
 def nearest_agents_only(scene: Scene, count: int) -> Scene:
@@ -120,7 +120,7 @@ def nearest_agents_only(scene: Scene, count: int) -> Scene:
         raise InputError("--max-agents would change NAVSIM's score of this token. Leave it out.")
     if scene.script is not None:
         raise InputError("--max-agents would break this scene's hazards. Leave it out.")
-    tracks = scene.tracks._padded(scene.start + len(scene.human)).select(steps=slice(scene.start, None))
+    tracks = scene.tracks.padded(scene.start + len(scene.human)).select(steps=slice(scene.start, None))
     gaps = np.linalg.norm(tracks.states[..., :2] - scene.vehicle.centres(scene.human)[:, :2], axis=-1)
     nearest = np.argsort(np.where(tracks.valid, gaps, np.inf).min(1), kind="stable")[:count]
     return replace(scene, tracks=scene.tracks.select(np.sort(nearest)))

@@ -7,10 +7,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from driving.geometry.cues import AGENT, CUE_COLUMNS, PATH, SHORT_COLUMNS, STOP_COLUMNS, shortest_table
 from driving.geometry.polylines import Polylines, arc_lengths
 from driving.support.arrays import AUTO, Array, require_range, settle
 from driving.support.errors import InputError
+from driving.traffic.cues import AGENT, CUE_COLUMNS, PATH, SHORT_COLUMNS, STOP_COLUMNS, shortest_table
 
 _LONGEST_PATH = 100_000.0  # m
 

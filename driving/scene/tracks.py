@@ -72,7 +72,7 @@ class Tracks:
         parts.update({name: getattr(self, name)[agents] for name in ("size", "kind", "ids")})
         return unchecked(Tracks, **parts)
 
-    def _padded(self, steps: int) -> Tracks:
+    def padded(self, steps: int) -> Tracks:
         """Over exactly this many steps; nobody is present after the tracks' own end."""
         missing = steps - self.states.shape[1]
         if missing <= 0:
@@ -95,7 +95,7 @@ class Signals:
         if len(states) and not states.shape[1]:
             raise InputError("Signals.states needs at least one step")
 
-    def _during(self, first: int, count: int) -> Array:
+    def during(self, first: int, count: int) -> Array:
         """(S, count) states from step `first` on."""
         if not len(self.lane):
             return np.zeros((0, count), np.int64)

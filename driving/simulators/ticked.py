@@ -26,11 +26,11 @@ class TickedSimulator(ABC):
     """Hazards, traffic and signals stay with the vector simulator, whatever moves the ego."""
 
     def __init__(self, scene: Scene, traffic: str, seed: int) -> None:
-        self._world = VectorSimulator([scene], traffic=traffic, seed=seed, threads=1)
+        self.vector = VectorSimulator([scene], traffic=traffic, seed=seed, threads=1)
         self.scenes: Sequence[Scene] = (scene,)
         self.ticks = 0
-        self.state: Array = self._world.ego[0]  # (11,) now, also between steps
-        self.z = float(self._world.rollout(0).ego_z[0])
+        self.state: Array = self.vector.ego[0]  # (11,) now, also between steps
+        self.z = float(self.vector.rollout(0).ego_z[0])
         self.pedals = Pedals()  # the last that were applied
         self._sensors: Sequence[Sensor] = ()
         self._seed = scene_seed(seed, scene.id)
@@ -38,7 +38,7 @@ class TickedSimulator(ABC):
 
     @property
     def done(self) -> Array:
-        return self._world.done
+        return self.vector.done
 
     @property
     def frame(self) -> int:
@@ -46,10 +46,10 @@ class TickedSimulator(ABC):
         return self.ticks + 1
 
     def observe(self, row: int = 0) -> Observation:
-        return self._world.observe(row)
+        return self.vector.observe(row)
 
     def rollout(self, row: int = 0, *, copy: bool = True) -> Rollout:
-        return self._world.rollout(row, copy=copy)
+        return self.vector.rollout(row, copy=copy)
 
     def mount(self, wanted: Sequence[Sensor], noise: bool = True) -> None:
         """Attach sensors, before the first tick."""
@@ -61,12 +61,12 @@ class TickedSimulator(ABC):
 
     def tick(self, pedals: Pedals) -> None:
         """Advance by 0.05 s."""
-        self.pedals = disturbed(pedals, *self._world._disturbance(0))
+        self.pedals = disturbed(pedals, *self.vector._disturbance(0))
         self.state = self._move(self.pedals)
         self.ticks += 1
         if self.ticks % 2 == 0:
-            self._world._place(self.state[None])
-            self._after_step(self._world.rollout(0, copy=False))
+            self.vector.place(self.state[None])
+            self._after_step(self.vector.rollout(0, copy=False))
 
     @abstractmethod
     def _move(self, pedals: Pedals) -> Array:
@@ -106,7 +106,7 @@ class PedalSimulator(TickedSimulator):
         super().mount(wanted, noise)
         cameras = [sensors.sensor_camera(s, self.scenes[0].vehicle) for s in wanted if s.type == sensors.CAMERA]
         if cameras:
-            self._views = Views(self._world, Rasterizer(cameras, palette="natural", device="cpu", threads=1))
+            self._views = Views(self.vector, Rasterizer(cameras, palette="natural", device="cpu", threads=1))
 
     def read(self) -> dict[str, Any]:
         self._images = {} if self._views is None else self._views._between_steps(self.state, TICK * (self.ticks % 2))

@@ -7,43 +7,43 @@ from typing import Any
 
 import numpy as np
 
-from driving.geometry.traffic import VX, VY, X, Y
 from driving.rasterizer.frames import Frames, on_road
 from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.scenery import Scenery, scenery_of
 from driving.scene.scene import Scene
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.support.arrays import Array
+from driving.traffic.tables import VX, VY, X, Y
 
 
 class Views:
     """What each row's ego sees now. It reads the live state, so the simulator need not record."""
 
     def __init__(self, simulator: VectorSimulator, rasterizer: Rasterizer) -> None:
-        self._simulator, self._rasterizer = simulator, rasterizer
+        self.simulator, self.rasterizer = simulator, rasterizer
         self._scenes: Sequence[Scene] = ()
         self._sceneries: list[Scenery] = []
         self._addresses = np.zeros(0, np.int64)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy's sceneries live at other addresses.
-        return Views, (self._simulator, self._rasterizer)
+        return Views, (self.simulator, self.rasterizer)
 
     def draw(self, rows: Any = None, *, out: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """Each camera's images (B, ...) by name, of all rows or of some (indices or a mask)."""
-        return self._rasterizer._images(self._frames(rows), out)
+        return self.rasterizer.draw_frames(self.frames(rows), out)
 
     def _between_steps(self, ego: Array, seconds: float) -> dict[str, Array]:
         """The one row's images, with its ego in this state (11,) and the agents coasting on for a moment."""
-        frames = self._frames([0])
+        frames = self.frames([0])
         frames.agents[..., [X, Y]] += seconds * frames.agents[..., [VX, VY]]
-        progress = self._simulator.progress + np.hypot(*(ego[:2] - self._simulator.ego[0, :2]))
-        return self._rasterizer._images(
+        progress = self.simulator.progress + np.hypot(*(ego[:2] - self.simulator.ego[0, :2]))
+        return self.rasterizer.draw_frames(
             frames._replace(poses=on_road(frames.addresses, ego[None].copy(), progress)), many=False
         )
 
-    def _frames(self, rows: Any) -> Frames:
-        simulator, state = self._simulator, self._simulator._state
+    def frames(self, rows: Any) -> Frames:
+        simulator, state = self.simulator, self.simulator.state
         if simulator.scenes is not self._scenes:
             self._scenes, self._sceneries = simulator.scenes, [scenery_of(scene) for scene in simulator.scenes]
             self._addresses = np.array([scenery.address for scenery in self._sceneries], np.int64)

@@ -31,7 +31,7 @@ def demonstrations(fleet: Fleet, policy: Policy, expert_share: float, rng: np.ra
     simulator, expert = fleet.simulator, Expert()
     sight, count = Sight(simulator, policy), len(simulator)
     heads = [driver for driver, key in ((_PLAN, "plans"), (_CONTROL, "control")) if key in policy.outputs]
-    drivers, logged = np.full(count, _TEACHER), np.array([scene._has_human for scene in simulator.scenes])
+    drivers, logged = np.full(count, _TEACHER), np.array([scene.has_human for scene in simulator.scenes])
     clock, barren = np.arange(count), 0
     while True:
         clock += 1
@@ -40,13 +40,13 @@ def demonstrations(fleet: Fleet, policy: Policy, expert_share: float, rng: np.ra
         plans, known = np.zeros((count, len(DENSE_TIMES), 3)), np.zeros(count, bool)
         plans[asked], known[asked] = expert.plan_rows(simulator, asked), True
         for row in np.flatnonzero(logged).tolist():
-            known[row] = _logged_plan(simulator.scenes[row], int(simulator._state.step[row]), plans[row])
+            known[row] = _logged_plan(simulator.scenes[row], int(simulator.state.step[row]), plans[row])
         rows, controls = np.flatnonzero(known), np.zeros((count, 2))
         barren = 0 if len(rows) else barren + 1
         if barren > 100:
             raise InputError("no scene has 4 s of logged drive to imitate. Give longer ones.")
         if len(rows):
-            controls[rows] = simulator._as_controls(rows, plans[rows], DENSE_TIMES)
+            controls[rows] = simulator.as_controls(rows, plans[rows], DENSE_TIMES)
         kept = np.flatnonzero(labelled & known)
         labels = {TARGET: plans[kept, _STRIDE::_STRIDE].astype(np.float32), CONTROL: controls[kept].astype(np.float32)}
         yield {**{name: array[kept] for name, array in inputs.items()}, **labels}
@@ -56,13 +56,13 @@ def demonstrations(fleet: Fleet, policy: Policy, expert_share: float, rng: np.ra
             if len(rows := np.flatnonzero(drivers == driver)):
                 tensors = policy.tensors({name: array[rows] for name, array in inputs.items()})
                 actions = policy.act(tensors, "plan" if driver == _PLAN else "control")
-                controls[rows] = simulator._as_controls(rows, actions) if driver == _PLAN else actions
+                controls[rows] = simulator.as_controls(rows, actions) if driver == _PLAN else actions
         _advance(simulator, controls, logged)
         astray = simulator.collision | (np.abs(simulator.features.ego[:, OFFSET_COLUMN]) > _LOST)
-        astray |= simulator._state.standing > np.where(drivers == _TEACHER, np.inf, _LONGEST_WAIT)
+        astray |= simulator.state.standing > np.where(drivers == _TEACHER, np.inf, _LONGEST_WAIT)
         ended = np.flatnonzero(simulator.done | np.where(logged, ~known, astray))
         fleet.restart(ended)
-        logged[ended] = [simulator.scenes[row]._has_human for row in ended.tolist()]
+        logged[ended] = [simulator.scenes[row].has_human for row in ended.tolist()]
         taught = logged[ended] | (rng.random(len(ended)) < expert_share)
         drivers[ended] = np.where(taught, _TEACHER, rng.choice(heads, len(ended)))
 
@@ -76,9 +76,9 @@ def _logged_plan(scene: Scene, step: int, out: Array) -> bool:
 
 def _advance(simulator: VectorSimulator, controls: Array, logged: Array) -> None:
     """A logged ego is put where it was, so that each state is the one that its label came from."""
-    states = np.zeros_like(simulator._state.ego)
+    states = np.zeros_like(simulator.state.ego)
     states[:, :2] = controls
     for row in np.flatnonzero(logged).tolist():
         scene = simulator.scenes[row]
-        states[row] = scene.ego[min(scene.start + simulator._state.step[row] + 1, len(scene.ego) - 1)]
-    simulator._place(states, logged)
+        states[row] = scene.ego[min(scene.start + simulator.state.step[row] + 1, len(scene.ego) - 1)]
+    simulator.place(states, logged)

@@ -39,7 +39,7 @@ class Episodes:
             for row in rows.tolist():
                 self.fleet.stream.note(self.simulator.scenes[row], bool(self._lost[row]))
             self._seen["episode/return"].append(self._returns[rows])
-            self._seen["episode/steps"].append(self.simulator._state.step[rows])
+            self._seen["episode/steps"].append(self.simulator.state.step[rows])
             self._seen["episode/collision_rate"].append(caused_collision(self.telemetry)[rows])
         self.memory[self.ended], self._returns[self.ended] = 0.0, 0.0
         self.fleet.restart(np.flatnonzero(self.ended & renewed))

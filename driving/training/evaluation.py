@@ -25,7 +25,7 @@ def drive(policy: Policy, scenes: Sequence[Scene], traffic: str, threads: int) -
     while len(rows := np.flatnonzero(~simulator.done)):
         actions = policy.act(policy.tensors(sight(rows)), policy.head)
         if policy.head == "plan":
-            simulator._follow(rows, actions)
+            simulator.follow(rows, actions)
         else:
             controls[rows] = actions
             simulator.step(controls)

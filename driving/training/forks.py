@@ -52,13 +52,13 @@ class Forks:
                 ledger.before(simulator, rows)
             if step < settings.exploring:
                 choices = dice.choose(policy(seen, "plans"), rows[:, None])
-                simulator._follow(rows, choices.driven()[:, 0])
+                simulator.follow(rows, choices.driven()[:, 0])
                 if step % DECISION == 0:
                     decisions.append((seen, choices, rows))
                 if step % DECISION == DECISION - 1:
                     dice.roll()
             else:
-                simulator._follow(rows, policy.act(seen, "plan"))
+                simulator.follow(rows, policy.act(seen, "plan"))
             telemetry = measure(simulator)
             earned = self._reward.earn(telemetry, memory)
             if ledger:

@@ -50,7 +50,7 @@ class Retries:
         episodes.restart(counted=~self._retrying, renewed=~again)
         if len(rows := np.flatnonzero(again)):
             starts = [self._starts[index] for index in self._rng.integers(len(self._starts), size=len(rows))]
-            episodes.simulator._adopt(rows.tolist(), [start.simulator for start in starts])
+            episodes.simulator.adopt(rows.tolist(), [start.simulator for start in starts])
             episodes.memory[rows] = [start.memory for start in starts]
         self._retrying[ended], self._ages[ended] = again[ended], 0
         if self._may_retry.any() and self._clock % _EVERY == 0:

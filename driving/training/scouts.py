@@ -55,7 +55,7 @@ class Scouts:
         parts = [(ripe[index], picks[moments == index]) for index in np.unique(moments)]
         for moment, its in parts:
             moment.trouble[its] /= 2
-        states = VectorSimulator._joined([(moment.simulator, its) for moment, its in parts])
+        states = VectorSimulator.joined([(moment.simulator, its) for moment, its in parts])
         return states, np.concatenate([moment.memory[its] for moment, its in parts]), (self._clock - began) * rows
 
     def _step(self) -> None:
@@ -67,7 +67,7 @@ class Scouts:
         if self._clock % DECISION == 0:
             self._dice.roll()
         choices = self._dice.choose(policy(policy.tensors(self._sight()), "plans"), everyone[:, None], self._boldness)
-        simulator._follow(everyone, choices.driven()[:, 0])
+        simulator.follow(everyone, choices.driven()[:, 0])
         earned = episodes.earn()
         penalty = np.maximum(-earned.total - _ORDINARY, 0.0)
         for moment in self._past[-self._unripe :]:

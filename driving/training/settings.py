@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from driving.models.scorer_names import VIEWS
-from driving.support.errors import InputError, unknown_name
+from driving.support.errors import InputError
 from driving.support.plugins import absolute_spec
+from driving.support.settings import checked_settings, setting
 from driving.support.toml_files import read_toml
 
-ENDLESS = 10**15  # steps
 MOST_SAMPLES = 1 << 21  # that an iteration holds in memory, at some kilobytes each
 _MOST_MEMBERS, _LARGEST_BATCH = 1 << 18, 1 << 17
 _WEIGHT_TABLES = ("weights", "reward", "rewards")
-
-
-def setting(default: Any, least: Any = 0.0, most: Any = 1e6) -> Any:
-    return field(default=default, metadata={"range": (least, most)})
 
 
 @dataclass(frozen=True)
@@ -196,32 +191,6 @@ IN_ONE_SHOT = {"turning_noise": 0.1}  # other defaults: there no later plan corr
 
 def make_settings(algorithm: str, values: Mapping[str, Any]) -> Any:
     return checked_settings(ALGORITHMS[algorithm], algorithm, values)
-
-
-def checked_settings(kind: Any, owner: str, values: Mapping[str, Any]) -> Any:
-    known, checked = {one.name: one for one in fields(kind)}, {}
-    for given, value in values.items():
-        key = given.lower().replace("-", "_")
-        if key not in known:
-            raise unknown_name(f"{owner} has no setting", given, known)
-        checked[key] = _checked(key, value, type(known[key].default), known[key].metadata.get("range"))
-    return kind(**checked)
-
-
-def _checked(key: str, value: Any, kind: type, limits: Any) -> Any:
-    if kind is str:
-        if str(value).lower() not in limits:
-            raise InputError(f"{key} must be {' or '.join(limits)}, not {value!r}")
-        return value.lower()
-    if kind is bool:
-        if not isinstance(value, bool):
-            raise InputError(f"{key} must be true or false, not {value!r}")
-        return value
-    number = isinstance(value, (int, float)) and not isinstance(value, bool) and limits[0] <= value <= limits[1]
-    if not number or (kind is int and value != math.floor(value)):
-        noun = "a whole number" if kind is int else "a number"
-        raise InputError(f"{key} must be {noun} from {limits[0]:g} to {limits[1]:g}, not {value!r}")
-    return kind(value)
 
 
 def read_config(path: Path) -> tuple[str | None, dict[str, Any], dict[str, Any], dict[str, Any]]:

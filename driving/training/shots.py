@@ -39,7 +39,7 @@ class Shots:
 
     def _prepared(self, scene: Scene) -> tuple[Prepared, dict[str, Array]]:
         if scene not in self._ready:
-            if not scene._has_human:
+            if not scene.has_human:
                 raise InputError(f"{self._reward.preset} needs a logged human, and {scene.id} has none. Give logs.")
             self._ready[scene] = prepare(scene), Sight(VectorSimulator([scene], record=False), self._policy)()
         return self._ready[scene]

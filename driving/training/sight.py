@@ -15,7 +15,7 @@ from driving.support.arrays import Array
 class Sight:
     def __init__(self, simulator: VectorSimulator, policy: Policy) -> None:
         self._simulator, self._policy = simulator, policy
-        rasterizer = policy.cameras and Rasterizer(policy.cameras, splat=policy.splat, threads=simulator._threads)
+        rasterizer = policy.cameras and Rasterizer(policy.cameras, splat=policy.splat, threads=simulator.threads)
         self._views = Views(simulator, rasterizer) if rasterizer else None
 
     def __call__(self, rows: Any = None) -> dict[str, Array]:

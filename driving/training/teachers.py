@@ -43,7 +43,7 @@ class PlannerTeacher:
             pieces = [rows] if self._guarded.batched else rows[:, None]
             controls = np.concatenate([self._controls(simulator, piece.tolist()) for piece in pieces])
         else:
-            controls = simulator._as_controls(rows, self._planner.plan_rows(simulator, rows), DENSE_TIMES)
+            controls = simulator.as_controls(rows, self._planner.plan_rows(simulator, rows), DENSE_TIMES)
         good = np.isfinite(controls).all(1)
         self._answers = first + rows[good], controls[good]
         return len(rows)
@@ -61,7 +61,7 @@ class PlannerTeacher:
             answers = [error] * len(rows)
         for out, row, answer in zip(controls, rows, answers):
             if isinstance(answer, Plan):
-                out[:] = simulator._as_controls(np.array([row]), answer.poses[None], answer.times)[0]
+                out[:] = simulator.as_controls(np.array([row]), answer.poses[None], answer.times)[0]
             elif isinstance(answer, Control):
                 out[:] = answer.acceleration, answer.steering
             else:

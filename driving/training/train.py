@@ -21,10 +21,10 @@ from driving.support.errors import InputError
 from driving.support.file_reads import FileReads
 from driving.support.files import PathLike, cache_folder
 from driving.support.plugins import require_extra
+from driving.support.settings import ENDLESS
 from driving.training.job import Job
 from driving.training.settings import (
     ALGORITHMS,
-    ENDLESS,
     IN_ONE_SHOT,
     WEIGHTS_IN_SAC,
     WITH_A_VLM,

@@ -30,7 +30,7 @@ def lane_at(lanes, x, y):
 
 
 def paved(road_map, points, kinds=(AreaKind.ROAD, AreaKind.JUNCTION)):
-    areas = road_map._shapes[len(road_map.lanes) :][np.isin(road_map.area_kind, kinds)]
+    areas = road_map.shapes[len(road_map.lanes) :][np.isin(road_map.area_kind, kinds)]
     return np.isin(np.arange(len(points)), shapely.STRtree(shapely.points(points)).query(areas, "intersects")[1])
 
 
@@ -272,7 +272,7 @@ def test_a_damaged_map_is_read_or_refused(read):
         for start, end in sorted(rng.sample(places, 3), reverse=True):
             damaged = damaged[:start] + rng.choice(["", "0", "-1", "2", "9", "-300", "1e7", "1e-30"]) + damaged[end:]
         try:
-            assert read(damaged).road_map._grid is not None
+            assert read(damaged).road_map.grid is not None
         except InputError as error:
             assert "map.xodr" in str(error) or "Crop it" in str(error)
             refused += 1

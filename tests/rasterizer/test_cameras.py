@@ -247,7 +247,7 @@ def test_a_tangled_map_is_drawn_where_shapely_has_it(seed):
     scene = driving.Scene("tangled", mover(0.0, vx=5.0)[:, :3], road, route, signals=signals)
     assert layers(scene).depth.min() >= 0.1
     drawn = Rasterizer(BirdsEye(width=80, height=80, scale=1, behind=0.5, channels=True)).draw(scene)["birds_eye"][0]
-    paved = shapely.union_all(shapely.make_valid(road._shapes[4:][road.area_kind <= driving.AreaKind.JUNCTION]))
+    paved = shapely.union_all(shapely.make_valid(road.shapes[4:][road.area_kind <= driving.AreaKind.JUNCTION]))
     y, x = np.meshgrid(39.5 - np.arange(80), 39.5 - np.arange(80))
     assert (shapely.distance(paved, shapely.points(x, y)[drawn > 0]) < 0.5).all()
     # From above, what is on another level is left out.

@@ -13,17 +13,28 @@ from driving.envs.drives import Drives
 from driving.leaderboards.server import api, pages
 from driving.leaderboards.server.limits import Limits
 from driving.planners.builtin import BUILT_IN
+from driving.reconstruction.settings import Fitting
 from driving.rewards.presets import PRESETS
 from driving.rewards.semantic.options import Semantics
 from driving.scenarios.suites import SIZES
 from driving.training.settings import ALGORITHMS
-from driving.training.splats.settings import Fitting
 
-# As docs/api.md says: types that users get and do not make, and fields for the package's own use.
+# As docs/api.md says: types that users get and do not make, and members for the package's own use.
 NOT_MADE = {"Observation", "Rollout", "Scores", "SensorLog", "Splat", "Telemetry"}
 OWN_FIELDS = {
-    driving.Scene: {"carla", "navsim", "script"},
-    driving.Splat: {field.name for field in dataclasses.fields(driving.Splat)} - {"log"},
+    driving.bench: {"extra_files", "on_begin"},
+    driving.Camera: {"distorted", "with_lens"},
+    driving.Lanes: {"blocks"},
+    driving.Rasterizer: {"draw_frames"},
+    driving.RoadMap: {"grid", "polygons", "shapes"},
+    driving.Rollout: {"live"},
+    driving.Route: {"arcs", "index_at", "on_level", "path_index"},
+    driving.Scene: {"carla", "has_human", "navsim", "script"},
+    driving.Signals: {"during"},
+    driving.Splat: {"along", "picture", *(field.name for field in dataclasses.fields(driving.Splat))} - {"log"},
+    driving.Tracks: {"padded"},
+    driving.VectorSimulator: {"adopt", "as_controls", "follow", "joined", "keep_history", "place"},
+    driving.Views: {"frames"},
 }
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from driving.geometry.cues import NOBODY, Cue
 from driving.rewards.reward import Reward
 from driving.scene.script import Script
+from driving.traffic.cues import NOBODY, Cue
 from tests.builders import STEPS, mover, straight_scene
 from tests.rewards.test_reward import coast
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import driving
-from driving.geometry.cues import GIVE_WAY, Cue, Stop
-from driving.geometry.traffic import PRESENT, RED, Way, X, Y, make_traffic
-from driving.geometry.traffic_step import run_traffic
 from driving.metrics.driving_score import driving_score
 from driving.planners.expert.planner import Expert
 from driving.scenarios.hazards.timing import TIMINGS
+from driving.traffic.cues import GIVE_WAY, Cue, Stop
+from driving.traffic.step import run_traffic
+from driving.traffic.tables import PRESENT, RED, Way, X, Y, make_traffic
 from tests.scenarios.test_hazards import drive
 
 FAULTS = Path(__file__).parents[1] / "faults"

@@ -143,7 +143,7 @@ def test_the_expert_takes_over_off_its_line(left, turn):
     simulator = drive(scene, Expert(), 40)
     ego = simulator.ego
     ego[0, :3] += -left * np.sin(ego[0, 2]), left * np.cos(ego[0, 2]), turn
-    simulator._place(ego)
+    simulator.place(ego)
     drive(scene, Expert(), simulator=simulator)
     assert driving.score_rollout(scene, simulator.rollout())["ds_completion"] == 100
     assert abs(simulator.features.ego[0, 6]) < 0.5

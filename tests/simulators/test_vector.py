@@ -126,7 +126,7 @@ def test_flags_and_features_against_numpy(demo):
             points = corners(vehicle.centres(now.ego), vehicle.length, vehicle.width)
             states, size = now.agents.states[:, -1], now.agents.size
             hit = shapely.intersects(shapely.Polygon(points), shapely.polygons(corners(states, *size.T[:2]))).any()
-            road = scene.road_map._shapes[len(scene.road_map.lanes) :][scene.road_map.area_kind < 3]
+            road = scene.road_map.shapes[len(scene.road_map.lanes) :][scene.road_map.area_kind < 3]
             off = not shapely.contains_xy(road[:, None], *points.T).any(0).all()
             assert (simulator.collision[row], simulator.offroad[row]) == (hit, off)
             seen.add((hit, off))

@@ -18,9 +18,9 @@ from PIL import Image
 import driving
 import driving.envs
 from driving.logs.nuplan_sensors import read_sensors
-from driving.training.splats import devices
-from driving.training.splats.loop import Fit
-from driving.training.splats.quality import ssim
+from driving.reconstruction import devices
+from driving.reconstruction.loop import Fit
+from driving.reconstruction.quality import ssim
 from tests import nuplan_files
 from tests.sensor_files import CAMERA
 from tests.splats.logs import write_kitti, write_rendered_log

@@ -10,10 +10,10 @@ from safetensors.torch import load_file
 
 import driving
 from driving.eval.pseudo.traffic import FrameTraffic
-from driving.geometry import candidates as outlook
-from driving.geometry.traffic import LEARNED
 from driving.models.traffic_files import ANCHORS
 from driving.simulators.vector.learned_traffic import ALLOWED, SCORE, split_records
+from driving.traffic import candidates as outlook
+from driving.traffic.tables import LEARNED
 from driving.training.traffic.conduct import conduct
 from driving.training.traffic.lessons import Lessons
 from driving.training.traffic.network import SCORING, Drivers
@@ -88,8 +88,8 @@ def test_a_fork_a_copy_and_pseudo_simulation_see_the_same_traffic(tmp_path, demo
     for one in (simulator, *others):
         for _ in range(27):
             one.step(controls)
-    assert simulator._state.drivers[1, :, LEARNED].any()
-    assert all((one._state.agents == simulator._state.agents).all() for one in others)
+    assert simulator.state.drivers[1, :, LEARNED].any()
+    assert all((one.state.agents == simulator.state.agents).all() for one in others)
     straight = straight_scene([mover(15, vx=10), mover(60, 3.5, -8)], steps=80)
     driven = drive(straight, COAST, traffic)
     states, _ = FrameTraffic(straight, traffic)(straight.vehicle.centres(driven.ego[:41]))

@@ -75,7 +75,7 @@ def _path(scene: Scene, poses: Array, arcs: Array) -> Array:
     """Evenly spaced poses (n, 3) along the human's drive, and then in the shape of the route."""
     route, beyond = scene.route, np.arange(0.0, _PATH_EXTENSION, _PATH_SPACING)
     wanted = route.progress(poses[-1:])[0] + beyond
-    onward = shifted(route.poses_at(wanted), np.maximum(wanted - route._arcs[-1], 0.0))
+    onward = shifted(route.poses_at(wanted), np.maximum(wanted - route.arcs[-1], 0.0))
     poses = np.vstack([poses, to_world(to_local(onward[1:], onward[0]), poses[-1])])
     poses[:, 2] = np.unwrap(poses[:, 2])
     arcs = np.append(arcs, arcs[-1] + beyond[1:])

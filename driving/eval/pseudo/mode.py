@@ -35,7 +35,7 @@ def ask(frames: VectorSimulator, planner: GuardedPlanner, batch_size: int) -> Ar
     for first in range(0, len(frames), size):
         rows = range(first, min(first + size, len(frames)))
         try:
-            planner.reset(int(frames._seeds[first]))
+            planner.reset(int(frames.seeds[first]))
             answers = planner.act(frames, rows)
         except PlannerError as error:
             raise PlannerError(f"{error}, in {frames.scenes[first].id}" if size == 1 else str(error)) from error

@@ -49,7 +49,7 @@ def later(scene: Scene) -> Scene:
         ego=scene.ego[span],
         route=route_from(scene, scene.start + scene.steps),
         tracks=scene.tracks.select(steps=span),
-        signals=Signals(scene.signals.lane, scene.signals._during(first, span.stop - first)),
+        signals=Signals(scene.signals.lane, scene.signals.during(first, span.stop - first)),
         start=HISTORY_STEPS,
         steps=STEPS,
     )

@@ -8,9 +8,6 @@ import numpy as np
 
 from driving.compiled.jit import inline, kernel
 from driving.geometry.poses import DT, cos_sin
-from driving.geometry.traffic import AGENT_COLUMNS, DRIVER_COLUMNS, PRESENT, Traffic, make_traffic
-from driving.geometry.traffic_rules import Ego
-from driving.geometry.traffic_step import advance_traffic
 from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS
 from driving.metrics.pdm.prepare import agents_in_play
 from driving.models.traffic_files import TrafficPolicy, load_traffic
@@ -18,6 +15,9 @@ from driving.scene.scene import Scene
 from driving.simulators.vector.courses import logged_courses
 from driving.simulators.vector.learned_traffic import EVERY, RECORD_SIZE, cast_of, take_turns
 from driving.support.arrays import Array
+from driving.traffic.rules import Ego
+from driving.traffic.step import advance_traffic
+from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, PRESENT, Traffic, make_traffic
 
 _COURSE_STEPS = 2 * STEPS  # so that a vehicle that outruns its log still has a path
 
@@ -30,14 +30,14 @@ class FrameTraffic:
         logged = min(scene.tracks.valid.shape[1] - scene.start, _COURSE_STEPS)
         tracks = self.tracks = agents_in_play(scene, max(logged, STATES))
         courses = logged_courses(scene, tracks) if traffic != "replay" else {}
-        signals = scene.signals._during(scene.start, STATES)
+        signals = scene.signals.during(scene.start, STATES)
         self._traffic = make_traffic(tracks.states, tracks.z, tracks.valid, tracks.size, signals, courses)
         self._policy = load_traffic(traffic)
         self._cast = self._policy and cast_of(scene, self._traffic)
 
     def __call__(self, boxes: Array) -> tuple[Array, Array]:
         traffic, route = self._traffic, self._route
-        heights = route.z[route._index_at(route.progress(boxes))]
+        heights = route.z[route.index_at(route.progress(boxes))]
         out = np.zeros((len(self.tracks), AGENT_STEPS, AGENT_COLUMNS))
         agents, drivers = np.zeros((len(out), AGENT_COLUMNS)), np.zeros((len(traffic.cues), DRIVER_COLUMNS))
         signals = np.zeros(traffic.signals.shape[1], np.uint8)

@@ -26,7 +26,7 @@ class History:
 
     def of(self, ref: SceneRef, scene: Scene) -> tuple[LogFrame, ...]:
         if ref.kind == openscene.KIND:
-            return self._loader._openscene(Path(ref.path)).history(ref.key)
+            return self._loader.openscene_recording(Path(ref.path)).history(ref.key)
         if self.dataset is None or scene.token is None:
             return ()
         return self.dataset.history(scene.log, scene.id, scene.token.synthetic)

@@ -65,7 +65,7 @@ class ReactiveTraffic:
 
     def __init__(self, scene: Scene, city: CityMap) -> None:
         assert scene.token is not None
-        self.tracks = tracks = scene.tracks.select(steps=slice(scene.start, scene.start + STATES))._padded(AGENT_STEPS)
+        self.tracks = tracks = scene.tracks.select(steps=slice(scene.start, scene.start + STATES)).padded(AGENT_STEPS)
         self._vehicle, self._ego, self._now = scene.vehicle, scene.ego[scene.start], scene.token.labelled_now
         self._ego_size = scene.vehicle.length, scene.vehicle.width
         self._rails: list[_Rail] = []

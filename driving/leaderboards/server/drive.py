@@ -112,10 +112,10 @@ class _BatchLoader(Loader):
         super().__init__()
         self._built: dict[SceneRef, Scene] = {}
 
-    def _build(self, ref: SceneRef) -> Scene:
+    def build(self, ref: SceneRef) -> Scene:
         whole = ref._replace(moment=None)
         if whole not in self._built:
-            self._built[whole] = super()._build(ref)
+            self._built[whole] = super().build(ref)
         return self._built[whole]
 
 

@@ -32,7 +32,7 @@ _side_paths: weakref.WeakKeyDictionary[Route, list[PathIndex]] = weakref.WeakKey
 
 def route_roles(road_map: RoadMap, route: Route) -> Array:
     """(M,) the roles of the map's polygons, with the route's lanes marked."""
-    roles = road_map._grid.roles.copy()
+    roles = road_map.grid.roles.copy()
     roles[route.lanes] |= ON_ROUTE
     return roles
 
@@ -46,7 +46,7 @@ class Forecast:
     def __init__(
         self, ego: Array, vehicle: Vehicle, agents: Tracks, signals: Signals, road_map: RoadMap, route: Route
     ) -> None:
-        self._ego, self._route, self._grid = ego, route, road_map._grid
+        self._ego, self._route, self._grid = ego, route, road_map.grid
         chosen = _nearest_agents(agents, vehicle.centres(ego), route)
         now, kind = agents.states[chosen, -1], agents.kind[chosen]
         facing = directions(now[:, 2])
@@ -59,7 +59,7 @@ class Forecast:
         red = signals.lane[signals.states[:, -1] == SignalState.RED] if len(signals.lane) else signals.lane
         red = red[roles[red] & ON_ROUTE != 0]
         if len(red):
-            centroids = shapely.get_coordinates(shapely.centroid(road_map._shapes[red]))
+            centroids = shapely.get_coordinates(shapely.centroid(road_map.shapes[red]))
             nearest = np.sort(np.argsort(np.hypot(*(centroids - ego[:2]).T))[: MAX_OBSTACLES - len(chosen)])
             red, leads = red[nearest], np.concatenate([leads, centroids[nearest]])
         self._leads = leads
@@ -82,13 +82,15 @@ class Forecast:
 
     def speed_limit(self, fallback: float) -> float:
         route = self._route
-        limit = float(route.speed_limit[route._index_at(route.progress(self._ego[None]))[0]])
+        limit = float(route.speed_limit[route.index_at(route.progress(self._ego[None]))[0]])
         return fallback if np.isnan(limit) else limit
 
     def follow(self, target_speed: float) -> Array:
         """World poses (41, 3) of plain IDM along the centerline."""
         poses = np.empty((1, STATES, 3))
-        propose(self._frame, self._grid, self._route._path, self._leads, np.array([target_speed], float), False, poses)
+        propose(
+            self._frame, self._grid, self._route.path_index, self._leads, np.array([target_speed], float), False, poses
+        )
         return poses[0]
 
     def proposals(self, speed_limit: float) -> Array:
@@ -97,13 +99,13 @@ class Forecast:
         if route not in _side_paths:
             _side_paths[route] = [make_path(shifted(route.centerline, 0.0, left)) for left in _OFFSETS]
         poses = np.empty((3, len(_SPEED_SHARES), STATES, 3))
-        for path, out in zip([route._path, *_side_paths[route]], poses):
+        for path, out in zip([route.path_index, *_side_paths[route]], poses):
             propose(self._frame, self._grid, path, self._leads, _SPEED_SHARES * speed_limit, True, out)
         return poses.reshape(-1, STATES, 3)
 
     def scores(self, local_proposals: Array, version: int) -> Array:
         """(15,) of proposals in the ego frame, with progress measured against the best of them."""
-        prepared = Prepared(self._frame, self._grid, self._route._path)
+        prepared = Prepared(self._frame, self._grid, self._route.path_index)
         return score([prepared], local_proposals[None], DENSE_TIMES, version, JOINT)[TOTAL, 0]
 
     def best(self, version: int, fallback_speed: float = FALLBACK_SPEED) -> Array:
@@ -116,7 +118,7 @@ def _nearest_agents(agents: Tracks, centre: Array, route: Route) -> Array:
     points = agents.states[:, -1, :2]
     gaps = np.hypot(points[:, 0] - centre[0], points[:, 1] - centre[1])
     near = np.flatnonzero(agents.valid[:, -1] & (gaps <= _RADIUS))
-    near = near[route._on_level(points[near], agents.z[near, -1])]
+    near = near[route.on_level(points[near], agents.z[near, -1])]
     near = near[np.argsort(gaps[near], kind="stable")]
     group = np.minimum(agents.kind[near], FIRST_STATIC_KIND)
     return np.concatenate([near[group == index][:most] for index, most in enumerate(_MOST_OF_KIND)])

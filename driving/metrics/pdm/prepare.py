@@ -39,29 +39,29 @@ def human_plan(scene: Scene) -> Array:
 
 def forecast(scene: Scene) -> Forecast:
     """What PDM-Closed expects at the scene's start."""
-    agents = scene.tracks._padded(scene.start + 1)
-    signals = Signals(scene.signals.lane, scene.signals._during(scene.start, 1))
+    agents = scene.tracks.padded(scene.start + 1)
+    signals = Signals(scene.signals.lane, scene.signals.during(scene.start, 1))
     return Forecast(_state(scene, scene.start), scene.vehicle, agents, signals, scene.road_map, scene.route)
 
 
 def agents_in_play(scene: Scene, steps: int = AGENT_STEPS) -> Tracks:
     """From the scene's start on, those that the scorer could meet. One is absent while it is on another level."""
-    tracks = scene.tracks.select(steps=slice(scene.start, None))._padded(steps)
+    tracks = scene.tracks.select(steps=slice(scene.start, None)).padded(steps)
     valid = tracks.valid.copy()
-    valid[tracks.valid] = scene.route._on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
+    valid[tracks.valid] = scene.route.on_level(tracks.states[tracks.valid], tracks.z[tracks.valid])
     return unchecked(Tracks, **{**vars(tracks), "valid": valid}).select(valid[:, :AGENT_STEPS].any(1))
 
 
 def lay_out(scene: Scene, tracks: Tracks) -> Prepared:
     """With `agents_in_play`, but as yet with no reference plan and no human filter."""
-    start, route, ego, tracks = scene.start, scene.route, _state(scene, scene.start), tracks._padded(AGENT_STEPS)
+    start, route, ego, tracks = scene.start, scene.route, _state(scene, scene.start), tracks.padded(AGENT_STEPS)
     roles = route_roles(scene.road_map, route)
-    red = scene.signals._during(start, STATES) == SignalState.RED
+    red = scene.signals.during(start, STATES) == SignalState.RED
     lights = red.any(1) & (roles[scene.signals.lane] & ON_ROUTE != 0)
     if scene.navsim is None:
         x, y, _ = scene.vehicle.centres(ego)
         patch = shapely.box(x - MAP_RADIUS, y - MAP_RADIUS, x + MAP_RADIUS, y + MAP_RADIUS)
-        roles[~shapely.intersects(patch, scene.road_map._shapes)] = 0
+        roles[~shapely.intersects(patch, scene.road_map.shapes)] = 0
     frame = make_frame(
         ego,
         scene.vehicle,
@@ -76,7 +76,7 @@ def lay_out(scene: Scene, tracks: Tracks) -> Prepared:
         red_polygons=scene.signals.lane[lights],
         red_active=red[lights],
     )
-    return Prepared(frame, scene.road_map._grid, route._path)
+    return Prepared(frame, scene.road_map.grid, route.path_index)
 
 
 def prepare(scene: Scene) -> Prepared:

@@ -11,7 +11,6 @@ from driving.compiled.wide import scratch, scratch_table, sqrt
 from driving.geometry import vehicle
 from driving.geometry.boxes import Box, distance, overlap, segment_box
 from driving.geometry.grid import LANE, PolygonGrid, polygons_at
-from driving.geometry.idm import idm_acceleration
 from driving.geometry.path import (
     ARC,
     DX,
@@ -31,6 +30,7 @@ from driving.geometry.path import (
 from driving.geometry.poses import DT, cos_sin
 from driving.metrics.pdm.frame import OVERLAPS_AT_START, STATES, Frame, agent_box
 from driving.support.arrays import Array
+from driving.traffic.idm import idm_acceleration
 
 MAX_OBSTACLES = 192  # the forecast's 135 objects, and red lights
 MAX_SPEEDS = 8

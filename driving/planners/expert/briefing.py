@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from driving.compiled.pack import Pack, array, number
-from driving.geometry.traffic import bend_speeds
 from driving.scenarios.hazards.site import DEFAULT_SPEED, TOP_SPEED
 from driving.scene.crossings import route_lights, route_signs
 from driving.scene.scene import Scene
 from driving.scene.script import Script
+from driving.traffic.tables import bend_speeds
 
 _CORNERING = 1.5  # m/s², sideways; the tracker swings wide at more
 _PACE = 0.97  # of the speed limit
@@ -32,8 +32,8 @@ class Briefing(Pack):
 
 def brief(scene: Scene) -> Briefing:
     route, vehicle = scene.route, scene.vehicle
-    arcs = np.arange(0.0, max(route._arcs[-1], 2.0))
-    poses, index = route.poses_at(arcs), route._index_at(arcs)
+    arcs = np.arange(0.0, max(route.arcs[-1], 2.0))
+    poses, index = route.poses_at(arcs), route.index_at(arcs)
     heading = np.unwrap(poses[:, 2])
     limit = _PACE * np.minimum(np.nan_to_num(route.speed_limit[index], nan=DEFAULT_SPEED), TOP_SPEED)
     if route.goal is None:  # otherwise the scene ends at the goal, which may be the road's very end

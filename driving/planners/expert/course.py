@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 from driving.compiled.jit import helper, inline
-from driving.geometry import cues
 from driving.geometry.poses import cos_sin, wrap
-from driving.geometry.traffic import ARC, COS, DRIVING, PHASE, SIN, SPEED, WAKE, Traffic
 from driving.planners.expert import briefing as road
 from driving.planners.expert.briefing import Briefing
 from driving.scene.script import Detour
 from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.tables import ARC, COS, DRIVING, PHASE, SIN, SPEED, WAKE, Traffic
 
 POINTS = 160  # a metre apart along the route, from the ego's place on it
 RAMP = 14.0  # m in which it changes lane

@@ -6,11 +6,9 @@ import math
 
 from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.wide import scratch_table, sqrt
-from driving.geometry import cues
 from driving.geometry.boxes import overlap
 from driving.geometry.poses import DT, cos_sin
 from driving.geometry.tracker import LOOK_AHEAD
-from driving.geometry.traffic import DRIVING, NEVER, PHASE, RED, WAKE, Traffic, signal_at
 from driving.geometry.vehicle import AX, HEADING, STEERING, VX, X, Y, move, tangent
 from driving.planners.expert import briefing as road
 from driving.planners.expert.briefing import Briefing
@@ -18,6 +16,8 @@ from driving.planners.expert.course import POINTS, RAMP, detour_span, lateral_of
 from driving.planners.expert.forecast import FORECAST_SIZE, MOST_AGENTS, TICK, TICKS, box_at, forecast
 from driving.scene.script import Detour
 from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.tables import DRIVING, NEVER, PHASE, RED, WAKE, Traffic, signal_at
 
 _SHARES = (1.0, 0.8, 0.6, 0.45, 0.3, 0.18, 0.09)  # of the road's speed
 _HORIZON = 30  # ticks

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 
 from driving.compiled.jit import helper, inline
-from driving.geometry import cues
 from driving.geometry.boxes import Box, overlap
 from driving.geometry.poses import DT, LEVEL_GAP
-from driving.geometry.traffic import (
+from driving.planners.expert.briefing import Briefing
+from driving.scene.tracks import AgentKind
+from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.rules import paced_speed, wanted_speed
+from driving.traffic.tables import (
     ARC,
     COS,
     DRIVING,
@@ -27,10 +31,6 @@ from driving.geometry.traffic import (
     length_of,
     sample_at,
 )
-from driving.geometry.traffic_rules import paced_speed, wanted_speed
-from driving.planners.expert.briefing import Briefing
-from driving.scene.tracks import AgentKind
-from driving.support.arrays import Array
 
 TICK = 0.2  # s between samples
 TICKS = 60

@@ -28,18 +28,18 @@ class Expert:
         self._briefings: weakref.WeakKeyDictionary[Scene, Briefing] = weakref.WeakKeyDictionary()
 
     def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
-        if state._live is None:
+        if state.live is None:
             raise InputError("the expert needs the rollout of a running simulator")
         ego, poses = state.ego[-1].copy(), np.empty((len(DENSE_TIMES), 3))
-        self._decide(scene, state._live, ego, state.step, poses)
+        self._decide(scene, state.live, ego, state.step, poses)
         return unchecked(Plan, poses=to_local(poses, ego), times=DENSE_TIMES)
 
     def plan_rows(self, simulator: VectorSimulator, rows: Array) -> Array:
         """Poses (n, 41, 3) at DENSE_TIMES, in the ego frame, from a simulator that need not record."""
-        state, poses = simulator._state, np.empty((len(rows), len(DENSE_TIMES), 3))
+        state, poses = simulator.state, np.empty((len(rows), len(DENSE_TIMES), 3))
         steps, arcs, stood = state.step.tolist(), state.progress.tolist(), state.stood_at.tolist()
         for out, row in zip(poses, rows.tolist()):
-            live = Live(simulator._staged[row].traffic, state.agents[row], state.drivers[row], arcs[row], stood[row])
+            live = Live(simulator.staged[row].traffic, state.agents[row], state.drivers[row], arcs[row], stood[row])
             self._decide(simulator.scenes[row], live, state.ego[row], steps[row], out)
         poses -= state.ego[rows, None, :3]
         cos, sin = np.cos(state.ego[rows, None, 2]), np.sin(state.ego[rows, None, 2])

@@ -31,11 +31,11 @@ def _along_centerline(scene: Scene) -> tuple[Array, Array]:
     end = route.progress(route.centerline[-1:])[0] if route.goal is None else route.goal
     progress = np.linspace(start, end, max(math.ceil(end - start), 1) + 1)
     poses = route.poses_at(progress)
-    junctions = shapely.STRtree(road_map._shapes[route.lanes[road_map.lanes.in_junction[route.lanes]]])
+    junctions = shapely.STRtree(road_map.shapes[route.lanes[road_map.lanes.in_junction[route.lanes]]])
     inside = np.isin(np.arange(len(poses)), junctions.query(shapely.points(poses[:, :2]), "intersects")[0])
     options = np.full(len(poses), int(RoadOption.LANEFOLLOW))
     for first, after in np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2):
         turn = wrap_angles(poses[after - 1, 2] - poses[first, 2])
         side = RoadOption.LEFT if turn > 0 else RoadOption.RIGHT
         options[first:after] = side if abs(turn) > _STRAIGHT_ON else RoadOption.STRAIGHT
-    return np.column_stack([poses[:, :2], route.z[route._index_at(progress)], poses[:, 2]]), options
+    return np.column_stack([poses[:, :2], route.z[route.index_at(progress)], poses[:, 2]]), options

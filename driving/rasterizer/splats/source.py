@@ -6,13 +6,13 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
-from driving.geometry.traffic import HEADING, PRESENT, X, Y, Z
 from driving.rasterizer.frames import Frames
 from driving.rasterizer.splats.splat import FIRST_OBJECT, Splat, world_views
 from driving.scene.camera import Camera
 from driving.scene.scene import Scene
 from driving.support.arrays import Array
 from driving.support.errors import UnscorableError
+from driving.traffic.tables import HEADING, PRESENT, X, Y, Z
 
 LEAST_COVERED, FURTHEST = 0.8, 4.0  # of a frame's pixels; m from the fitted path
 _ELSEWHERE = 30.0  # m from the path
@@ -80,7 +80,7 @@ def draw_frames(
         logged = refined = pose
         if len(splat.path):  # the ego takes its height and tilt from the drive that was fitted
             place, figures[1, i] = _nearest(splat, pose[:2, 3])
-            on_path, correction, exposure = splat._along(place, camera.name)
+            on_path, correction, exposure = splat.along(place, camera.name)
             aside = np.linalg.inv(_flattened(on_path)) @ _flattened(pose)
             logged, refined = on_path @ aside, on_path @ correction @ aside
         views = world_views(camera, refined, len(splat.objects))
@@ -90,7 +90,7 @@ def draw_frames(
             if name in rows and (agent := agents[rows[name]])[PRESENT]:
                 x, y, z = agent[[X, Y, Z]] - splat.origin
                 views[part] = from_world @ planar_motion(x, y, agent[HEADING], z + lift)
-        picture = splat._picture(camera, views, exposure, threads)
+        picture = splat.picture(camera, views, exposure, threads)
         figures[0, i], others = (picture.alpha.ravel()[shown] > 0.5).mean(), agents.copy()
         others[: len(ids), PRESENT] *= [name not in known for name in ids]
         if others[: len(ids), PRESENT].any():

@@ -63,11 +63,11 @@ class Splat:
         pose = checked("pose", pose, float, (4, 4)).copy()
         require_rigid("pose", pose)
         pose[:3, 3] -= self.origin
-        return self._picture(
+        return self.picture(
             camera, world_views(camera, pose, len(self.objects)), None, worker_count(threads, "threads")
         )
 
-    def _picture(self, camera: Camera, views: Array, exposure: Array | None, threads: int) -> Picture:
+    def picture(self, camera: Camera, views: Array, exposure: Array | None, threads: int) -> Picture:
         picture = cpu.draw(self.gaussians, self.parts, views, pinhole(camera), threads).picture
         gains, offsets = (np.repeat([1.0, 0.0], 3) if exposure is None else exposure).reshape(2, 3, 1, 1)
         colours = picture[:DEPTH] * np.float32(255 * gains) + np.float32(255 * offsets + 0.5)
@@ -75,7 +75,7 @@ class Splat:
         depth = np.divide(picture[DEPTH], picture[ALPHA], np.full_like(picture[0], np.inf), where=picture[ALPHA] > 0)
         return Picture(image, depth, picture[ALPHA])
 
-    def _along(self, place: float, camera: str) -> tuple[Array, Array, Array]:
+    def along(self, place: float, camera: str) -> tuple[Array, Array, Array]:
         """At a fractional index of the path: the logged pose, its correction (4, 4), and a camera's exposure."""
         exposures = self.exposures.get(camera, next(iter(self.exposures.values())))
         table = np.column_stack([self.path.reshape(-1, 16), self.corrections, exposures])

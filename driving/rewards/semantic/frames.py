@@ -46,7 +46,7 @@ def _drives(
     simulator, expert, everyone = fleet.simulator, Expert(), np.arange(rows)
     views = Views(simulator, painter(view, threads))
     for step in itertools.count(1):
-        controls = simulator._as_controls(everyone, expert.plan_rows(simulator, everyone), DENSE_TIMES)
+        controls = simulator.as_controls(everyone, expert.plan_rows(simulator, everyone), DENSE_TIMES)
         if step % stride == 0:
             yield views, controls
         simulator.step(controls)
@@ -72,7 +72,7 @@ def captioned(
         count = len(chosen)
         yaw = np.where(rng.random(count) < 0.6, rng.normal(0, 0.2, count), rng.uniform(-np.pi, np.pi, count))
         moments.place(chosen, agents, rng.triangular(-9, 0, 24, count), rng.normal(0, 2.8, count), yaw)
-        ego = views._simulator.features.ego
+        ego = views.simulator.features.ego
         condition = alignment.conditions(ego[:, COMMAND_COLUMN], ego[:, 0])
         yield Captioned(
             moments.draw(), *moments.danger(), condition, np.where(changed, -1, alignment.choices(controls))

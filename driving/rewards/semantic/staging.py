@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from driving.geometry.poses import LEVEL_GAP, shifted
-from driving.geometry.traffic import COS, HEADING, PRESENT, SIN, VX, VY, X, Y, Z
 from driving.geometry.vehicle import VX as SPEED
 from driving.rasterizer.frames import on_road
 from driving.scene.tracks import FIRST_STATIC_KIND, AgentKind
 from driving.simulators.views import Views
 from driving.support.arrays import Array
+from driving.traffic.tables import COS, HEADING, PRESENT, SIN, VX, VY, X, Y, Z
 
 COLLISION = FIRST_STATIC_KIND + 1  # the last of the causes
 _NEAR, _FAR = 3.0, 14.0  # m ahead of the bumper, between which the danger fades
@@ -23,9 +23,9 @@ class Moments:
     """Copies of some rows (n,). Each method that rearranges them changes the copies alone."""
 
     def __init__(self, views: Views, rows: Array) -> None:
-        simulator = views._simulator
-        self._views, self._frames = views, views._frames(rows)
-        self._ego, self._progress = simulator._state.ego[rows], simulator._state.progress[rows]
+        simulator = views.simulator
+        self._views, self._frames = views, views.frames(rows)
+        self._ego, self._progress = simulator.state.ego[rows], simulator.state.progress[rows]
         self._agents, scenes = self._frames.agents, [simulator.scenes[row] for row in rows]
         self._halves = np.zeros((*self._agents.shape[:2], 2))
         self.kinds = np.full(self._agents.shape[:2], -1)  # (n, A); -1 pads
@@ -36,7 +36,7 @@ class Moments:
     def draw(self) -> Array:
         """(n, H, W, 3) through the one view."""
         poses = on_road(self._frames.addresses, self._ego, self._progress)
-        (images,) = self._views._rasterizer._images(self._frames._replace(poses=poses)).values()
+        (images,) = self._views.rasterizer.draw_frames(self._frames._replace(poses=poses)).values()
         return images
 
     def shift_ego(self, left: Array, yaw: Array) -> None:

@@ -89,7 +89,7 @@ class Watcher:
 
     def before(self, simulator: VectorSimulator, rows: Array | None = None, frames: Array | None = None) -> int:
         """Of all rows, or of some (n,)."""
-        if self._views is None or self._views._simulator is not simulator:
+        if self._views is None or self._views.simulator is not simulator:
             self._views = Views(simulator, self._painter)
         among = np.arange(len(simulator)) if rows is None else rows
         self._rows, self._questions = among[self.service.admit(len(among))], {}
@@ -103,7 +103,7 @@ class Watcher:
     def after(self, step: Telemetry, memory: Array, controls: Array | None = None, frames: Array | None = None) -> None:
         """`memory` is the reward's. Without `controls` (B, 2), the action is what the car did."""
         assert self._views is not None
-        simulator, rows, questions = self._views._simulator, self._rows, self._questions
+        simulator, rows, questions = self._views.simulator, self._rows, self._questions
         keeping = lane_factors(step, memory[:, -1])
         if not len(rows):
             return
@@ -117,7 +117,7 @@ class Watcher:
                 moments.rewind(0.5)
                 questions["recent"] = np.stack([moments.draw(), now], axis=1)
         if "action" in self._fields:
-            controls = simulator._state.ego[:, [AX, STEERING]] if controls is None else controls
+            controls = simulator.state.ego[:, [AX, STEERING]] if controls is None else controls
             questions["action"] = np.column_stack([self._conditions, alignment.choices(controls[rows])])
         self.service.submit(self._first + rows, questions)
 

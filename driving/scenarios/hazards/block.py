@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from driving.geometry.cues import IN_ITS_WAY, NOBODY
 from driving.scenarios.hazards.director import BARRIER, CAR, CONE, CYCLIST, DOOR, VAN, Director, NoRoomError
 from driving.scenarios.hazards.flow import stream
 from driving.scenarios.hazards.hazard import Hazard
 from driving.scenarios.hazards.junctions import enter_junction
 from driving.scenarios.hazards.site import Meeting, Side
 from driving.scene.script import Detour
+from driving.traffic.cues import IN_ITS_WAY, NOBODY
 
 _NEXT_LANE = 5.5  # m; the furthest that a lane can be and still be the next one
 _ONCOMING_OPENING = 22.0  # s: the pass takes 9 s from rest, and the next car must not reach its end by then

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from driving.geometry.cues import NOBODY
 from driving.scenarios.hazards.director import CYCLIST, KIOSK, PEDESTRIAN, VAN, Body, Director, length_of
 from driving.scenarios.hazards.hazard import Hazard
 from driving.scenarios.hazards.junctions import enter_junction
+from driving.traffic.cues import NOBODY
 
 _WIDTH = 11.0  # m that a crosser covers before it leaves the scene
 

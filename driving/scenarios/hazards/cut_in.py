@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from driving.geometry.cues import NOBODY
 from driving.geometry.polylines import arc_lengths
 from driving.scenarios.hazards.block import passing_lane
 from driving.scenarios.hazards.director import CAR, VAN, Director, NoRoomError
@@ -13,6 +12,7 @@ from driving.scenarios.hazards.hazard import Hazard
 from driving.scenarios.hazards.site import Site
 from driving.scene.script import Detour
 from driving.support.arrays import Array
+from driving.traffic.cues import NOBODY
 
 _SWERVE = 11.0  # m in which a standing car changes lane
 _FOLLOWING = 10.0  # s that the ego loses behind it, or beside oncoming cars

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 
-from driving.geometry.cues import FAR, GIVE_WAY, NOBODY, Cue, Stop
 from driving.geometry.polylines import arc_lengths
 from driving.geometry.vehicle import Vehicle
 from driving.scenarios.hazards.site import Site
@@ -19,6 +18,7 @@ from driving.scene.crossings import crossings, lane_starts
 from driving.scene.script import Detour, Script
 from driving.scene.tracks import AgentKind, Tracks
 from driving.support.arrays import Array
+from driving.traffic.cues import FAR, GIVE_WAY, NOBODY, Cue, Stop
 
 
 class Body(NamedTuple):

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from driving.geometry.cues import IN_ITS_WAY, NOBODY
 from driving.geometry.polylines import arc_lengths, interpolate
 from driving.geometry.poses import DT
 from driving.scenarios.hazards.director import CAR, CYCLIST, VAN, Body, Director, NoRoomError, length_of
@@ -15,6 +14,7 @@ from driving.scenarios.hazards.junctions import enter_junction, hold_green
 from driving.scenarios.hazards.site import Meeting, Site
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.traffic.cues import IN_ITS_WAY, NOBODY
 
 _PLATOON = 14.0  # s of close traffic, after which a stream has an opening
 _MERGED = 4.0  # m from where two lanes first touch to where a merging car is in the way

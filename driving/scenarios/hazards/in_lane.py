@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from driving.geometry.cues import IN_ITS_WAY
 from driving.scenarios.hazards.block import passing_lane
 from driving.scenarios.hazards.director import CAR, EMERGENCY_VEHICLE, Director
 from driving.scenarios.hazards.hazard import Hazard
 from driving.scene.script import Detour
+from driving.traffic.cues import IN_ITS_WAY
 
 
 def hard_brake(director: Director, hazard: Hazard) -> None:

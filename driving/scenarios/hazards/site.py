@@ -49,7 +49,7 @@ class Meeting(NamedTuple):
 class Site:
     def __init__(self, road_map: RoadMap, route: Route) -> None:
         self.road_map, self.route, self.lanes, self.index = road_map, route, road_map.lanes, lane_index(road_map.lanes)
-        self.length = float(route._arcs[-1])
+        self.length = float(route.arcs[-1])
         self._through: dict[Passage, list[tuple[int, Array]]] = {}
 
     def pose(self, arc: float, left: float = 0.0) -> Array:
@@ -60,7 +60,7 @@ class Site:
         return shifted(self.route.poses_at(arcs), arcs - np.clip(arcs, 0.0, self.length), left)
 
     def height(self, arc: Array | float) -> Array:
-        return np.asarray(np.interp(arc, self.route._arcs, self.route.z))
+        return np.asarray(np.interp(arc, self.route.arcs, self.route.z))
 
     def along(self, begin: float, end: float, offsets: tuple[list[float], list[float]] | float = 0.0) -> Array:
         """A path (n, 3) beside the route. `offsets` is metres to the left, or arcs and the offsets to ease between."""
@@ -80,14 +80,14 @@ class Site:
         return np.column_stack([ends, np.full(2, self.height(arc))])
 
     def speed(self, arc: float) -> float:
-        limit = self.route.speed_limit[self.route._index_at(np.array([arc]))[0]]
+        limit = self.route.speed_limit[self.route.index_at(np.array([arc]))[0]]
         return DEFAULT_SPEED if np.isnan(limit) else float(min(limit, TOP_SPEED))
 
     def arc_of(self, point: Array, begin: float, end: float) -> tuple[float, float]:
         """The nearest place on a stretch of the route, and the distance to it."""
-        first, last = self.route._index_at(np.array([begin, end]))
+        first, last = self.route.index_at(np.array([begin, end]))
         gaps = np.hypot(*(self.route.centerline[first : last + 1, :2] - point[:2]).T)
-        return float(self.route._arcs[first + np.argmin(gaps)]), float(gaps.min())
+        return float(self.route.arcs[first + np.argmin(gaps)]), float(gaps.min())
 
     def sides(self, arc: float) -> list[Side]:
         """The driving lanes within 8 m, nearest first; not the route's own."""
@@ -165,7 +165,7 @@ class Site:
 
     @cached_property
     def passages(self) -> list[Passage]:
-        grid, arcs = self.road_map._grid, np.arange(0.0, self.length, 1.0)
+        grid, arcs = self.road_map.grid, np.arange(0.0, self.length, 1.0)
         inside = np.array([(grid.roles[found] & JUNCTION).any() for found in holders(grid, self.route.poses_at(arcs))])
         edges = np.flatnonzero(np.diff(inside, prepend=False, append=False)).tolist()
         passages: list[Passage] = []
@@ -190,8 +190,8 @@ class Site:
             return node
 
         for before, after in lanes.links[inside[lanes.links].any(1)].tolist():
-            first = ("lane", before) if inside[before] else ("mouth in", int(lanes._blocks[before]))
-            second = ("lane", after) if inside[after] else ("mouth out", int(lanes._blocks[after]))
+            first = ("lane", before) if inside[before] else ("mouth in", int(lanes.blocks[before]))
+            second = ("lane", after) if inside[after] else ("mouth out", int(lanes.blocks[after]))
             parents[root(first)] = root(second)
         labels: dict[tuple[str, int], int] = {}
         return np.array(

@@ -67,7 +67,7 @@ class CarlaSimulator(TickedSimulator):
         self._controller = Controller(scene.vehicle.wheelbase, self.state)
         self._span = scene.route.progress(scene.carla.points[[0, -1], :2])
         if scene.route.goal is not None:
-            self._span = np.array([self._world.progress[0], scene.route.goal])
+            self._span = np.array([self.vector.progress[0], scene.route.goal])
         self._devices: dict[str, Device] = {}
         self._cameras: list[tuple[Camera, Camera, Sensor]] = []  # a planner's, and what CARLA takes for it
         self._listeners: list[Any] = []
@@ -98,7 +98,7 @@ class CarlaSimulator(TickedSimulator):
                 release_world(self.client)
 
     def _populate(self) -> None:
-        carla, scene, now = import_carla(), self.scenes[0], self._world.rollout(0, copy=False)
+        carla, scene, now = import_carla(), self.scenes[0], self.vector.rollout(0, copy=False)
         self._library = self.world.get_blueprint_library()
         x, y, heading = scene.vehicle.centres(self.state)
         blueprint = find_blueprint(self._library, EGO_BLUEPRINT, HERO_ROLE)
@@ -164,12 +164,12 @@ class CarlaSimulator(TickedSimulator):
         """Advance by 0.1 s under the one row's Plan or Control."""
         if actions[0] is None or self.done[0]:
             return
-        action, state, reverse = as_action(actions[0]), self._world.ego[0], False
+        action, state, reverse = as_action(actions[0]), self.vector.ego[0], False
         if isinstance(action, Control):
             steering = clip(action.steering, -ego.MAX_STEERING, ego.MAX_STEERING)
             acceleration, steering_rate = action.acceleration, (steering - state[ego.STEERING]) / DT
         else:
-            acceleration, steering_rate = self._world._commands(0, action)
+            acceleration, steering_rate = self.vector._commands(0, action)
             reverse = bool(action.poses[-1, 0] < -_BACKING and state[ego.VX] < STANDING)
         pedals = self._controller.pedals(state, acceleration, steering_rate, reverse)
         self.tick(pedals)
@@ -198,7 +198,7 @@ class CarlaSimulator(TickedSimulator):
         self._mirror.follow(now)
         with as_faults("setting lights and weather"):
             self._lights.show(now.signals.states[:, -1])
-            self._weather.show(self.world, 100 * (self._world.progress[0] - start) / max(end - start, 1.0))
+            self._weather.show(self.world, 100 * (self.vector.progress[0] - start) / max(end - start, 1.0))
 
     def _move(self, pedals: Pedals) -> Array:
         with as_faults("ticking"):
@@ -227,7 +227,7 @@ class CarlaSimulator(TickedSimulator):
         """(11,) from CARLA's box centre. Rates are differences since the last step, as CARLA's own are noisy."""
         offset, velocity = self.scenes[0].vehicle.centre_offset, body.get_velocity()
         x, y, self.z, heading = from_transform(body.get_transform())
-        state, before, elapsed = np.zeros(ego.STATE_SIZE), self._world.ego[0], TICK * (1 + self.ticks % 2)
+        state, before, elapsed = np.zeros(ego.STATE_SIZE), self.vector.ego[0], TICK * (1 + self.ticks % 2)
         state[:3] = shifted(np.array([x, y, wrap_angles(heading)]), -offset)
         state[ego.YAW_RATE] = -math.radians(body.get_angular_velocity().z)
         state[[ego.VX, ego.VY]] = to_local([velocity.x, -velocity.y], np.array([0.0, 0.0, heading]))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from driving.geometry.cues import Stop
 from driving.geometry.polylines import interpolate, line_poses
 from driving.geometry.poses import DT, directions, wrap_angles
-from driving.geometry.traffic import Course
 from driving.scene.lane_index import lane_index
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind, Tracks
 from driving.support.arrays import Array
+from driving.traffic.cues import Stop
+from driving.traffic.tables import Course
 
 _LEAST_TRAVEL = 3.0  # m; a vehicle that moves less replays its log
 _MOST_REVERSING = 1.5  # m; so does one that reverses further

@@ -20,7 +20,7 @@ class Fleet:
         scenes = [stream.draw(fresh=True) for _ in range(rows)]
         self.simulator = VectorSimulator(scenes, traffic=traffic, threads=threads, record=record)
         self._staged: weakref.WeakKeyDictionary[Scene, Staged] = weakref.WeakKeyDictionary(
-            zip(scenes, self.simulator._staged)
+            zip(scenes, self.simulator.staged)
         )
 
     def restart(self, rows: Array) -> None:

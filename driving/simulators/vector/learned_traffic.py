@@ -9,10 +9,17 @@ import numpy as np
 from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.pack import Pack, array
 from driving.compiled.wide import scratch, scratch_table
-from driving.geometry import cues
-from driving.geometry.candidates import FORECAST_ROWS, KNOTS, OUTLOOK_SIZE, STATE_SIZE, describe, forecast, foresee
 from driving.geometry.grid import DRIVABLE, PolygonGrid, roles_at
-from driving.geometry.traffic import (
+from driving.models.traffic_files import LATER, MODES, SCORING_WIDTH, WIDTH, TrafficPolicy
+from driving.scene.scene import Scene
+from driving.scene.tracks import AgentKind
+from driving.simulators.vector.state import STAGE, TRAFFIC, State, stage_at
+from driving.simulators.vector.stepping import TRACK, ego_as_seen
+from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.candidates import FORECAST_ROWS, KNOTS, OUTLOOK_SIZE, STATE_SIZE, describe, forecast, foresee
+from driving.traffic.rules import Ego
+from driving.traffic.tables import (
     AIM_LEFT,
     ARC,
     COS,
@@ -29,13 +36,6 @@ from driving.geometry.traffic import (
     sample_at,
     traffic_at,
 )
-from driving.geometry.traffic_rules import Ego
-from driving.models.traffic_files import LATER, MODES, SCORING_WIDTH, WIDTH, TrafficPolicy
-from driving.scene.scene import Scene
-from driving.scene.tracks import AgentKind
-from driving.simulators.vector.state import STAGE, TRAFFIC, State, stage_at
-from driving.simulators.vector.stepping import TRACK, ego_as_seen
-from driving.support.arrays import Array
 
 EVERY = 5  # steps between decisions
 REACH = 50.0  # m from the ego
@@ -62,13 +62,13 @@ def cast_of(scene: Scene, traffic: Traffic, everyone: bool = False) -> Cast:
     if scene.script is not None:
         ordinary = np.isin(agents[:scripted], scene.script.background) & (table[:scripted, cues.CRUISE] > 0)
         playing[:scripted] = ordinary & (scene.tracks.kind[agents[:scripted]] == AgentKind.VEHICLE)
-    route = scene.route.poses_at(np.arange(0.0, scene.route._arcs[-1], 5.0))[:, :2]
+    route = scene.route.poses_at(np.arange(0.0, scene.route.arcs[-1], 5.0))[:, :2]
     for d in np.flatnonzero(playing) if not everyone else ():
         first, last = traffic.paths[int(table[d, cues.PATH]), [FIRST_SAMPLE, LAST_SAMPLE]]
         gaps = np.square(traffic.samples[first : last + 1 : 4, None, :2] - route).sum(-1)
         playing[d] = gaps.min(initial=np.inf) < _BY_THE_ROUTE**2
     room = np.zeros((len(traffic.samples), 2), np.uint8)
-    _find_room(traffic, scene.road_map._grid, room)
+    _find_room(traffic, scene.road_map.grid, room)
     return Cast.build(playing=playing, room=room)
 
 

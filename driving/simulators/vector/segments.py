@@ -47,7 +47,7 @@ def segments_of(road_map: RoadMap) -> Segments:
 
 def _make(road_map: RoadMap) -> Segments:
     lanes = road_map.lanes
-    areas, crossing = road_map._shapes[len(lanes) :], road_map.area_kind == AreaKind.CROSSWALK
+    areas, crossing = road_map.shapes[len(lanes) :], road_map.area_kind == AreaKind.CROSSWALK
     # A small buffer mends bad rings, and closes the cracks between polygons that should meet.
     road = shapely.union_all(shapely.buffer(areas[~crossing], 0.02, quad_segs=1))
     edges, crosswalks = shapely.get_rings(shapely.get_parts(road)), shapely.get_exterior_ring(areas[crossing])

@@ -9,12 +9,12 @@ from driving.compiled.wide import floor, sqrt
 from driving.geometry import vehicle
 from driving.geometry.path import PathIndex, pose_on
 from driving.geometry.poses import LEVEL_GAP, cos_sin, wrap
-from driving.geometry.traffic import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z
 from driving.scene.crossings import SIGN_ZONE
 from driving.scene.segment_kinds import STOP_SIGN_LINE
 from driving.scene.tracks import SignalState
 from driving.simulators.vector.segments import Segments, choose_segments
 from driving.simulators.vector.state import NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS, FeatureBuffers, Stage, State
+from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z
 
 SIGHT = 100.0  # m
 LIMIT_COLUMN, COMMAND_COLUMN, OFFSET_COLUMN, HEADING_ERROR_COLUMN = range(4, 8)

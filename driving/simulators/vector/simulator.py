@@ -13,7 +13,6 @@ from driving.compiled.threads import run_ranges, worker_count
 from driving.compiled.wide import WIDTH
 from driving.geometry.poses import DT
 from driving.geometry.tracker import speed_fit
-from driving.geometry.traffic import PRESENT
 from driving.geometry.vehicle import STATE_SIZE, STEERING, VX
 from driving.models.traffic_files import load_traffic
 from driving.scene.actions import NAVSIM_TIMES, Control, Plan, as_action
@@ -37,6 +36,7 @@ from driving.simulators.vector.stepping import (
 )
 from driving.support.arrays import Array, checked, for_kernel, to_numpy, unchecked
 from driving.support.errors import InputError
+from driving.traffic.tables import PRESENT
 
 _ROWS_PER_PIECE = 32
 
@@ -61,34 +61,34 @@ class VectorSimulator:
         threads: int | None = None,
         record: bool = True,
     ) -> None:
-        self._reactive, self._policy = traffic != "replay", load_traffic(traffic)
-        self._keeps_records = False  # of the learned drivers' decisions in the last step, as `_records`
+        self._reactive, self.traffic_policy = traffic != "replay", load_traffic(traffic)
+        self.keeps_records = False  # of the learned drivers' decisions in the last step, as `_records`
         if not isinstance(scenes, Sequence) or not scenes or not all(isinstance(scene, Scene) for scene in scenes):
             raise InputError("VectorSimulator takes a list of one or more Scene objects, as from load_scenes")
-        self._seed, self._threads, self._record = seed, worker_count(threads, "threads"), record
+        self._seed, self.threads, self._record = seed, worker_count(threads, "threads"), record
         staged = {scene: self._stage(scene) for scene in dict.fromkeys(scenes)}
         self._seat(list(scenes), [staged[scene] for scene in scenes])
-        self._state = empty_state(self._staged, record)
+        self.state = empty_state(self.staged, record)
         self.reset()
 
     def _stage(self, scene: Scene) -> Staged:
         staged = Staged(scene, self._reactive)
-        if self._policy is not None:
+        if self.traffic_policy is not None:
             staged.packs += (cast_of(scene, staged.traffic),)
         return staged
 
     def _seat(self, scenes: list[Scene], staged: list[Staged]) -> None:
         self.scenes: Sequence[Scene] = tuple(scenes)
-        self._staged = staged
+        self.staged = staged
         self._addresses = np.array([[pack.address for pack in row.packs] for row in staged], np.int64)
         self._wheelbases = np.array([scene.vehicle.wheelbase for scene in scenes])
-        self._seeds = np.array([scene_seed(self._seed, scene.id) for scene in scenes])
+        self.seeds = np.array([scene_seed(self._seed, scene.id) for scene in scenes])
         self._features = empty_features(len(scenes))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A copy's packs live at other addresses.
         self.__dict__.update(state)
-        self._addresses = np.array([[pack.address for pack in row.packs] for row in self._staged], np.int64)
+        self._addresses = np.array([[pack.address for pack in row.packs] for row in self.staged], np.int64)
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -96,27 +96,27 @@ class VectorSimulator:
     @property
     def ego(self) -> Array:
         """(B, 11) states."""
-        return self._state.ego.copy()
+        return self.state.ego.copy()
 
     @property
     def done(self) -> Array:
         """(B,) the row has reached its scene's end or its route's, and no longer moves. A collision ends nothing."""
-        return self._state.ended > 0
+        return self.state.ended > 0
 
     @property
     def collision(self) -> Array:
         """(B,) the ego overlaps an agent now, whoever is at fault."""
-        return self._state.collision >= 0
+        return self.state.collision >= 0
 
     @property
     def offroad(self) -> Array:
         """(B,) a corner of the ego is outside the drivable area now."""
-        return self._state.offroad > 0
+        return self.state.offroad > 0
 
     @property
     def progress(self) -> Array:
         """(B,) metres along the route's centerline."""
-        return self._state.progress.copy()
+        return self.state.progress.copy()
 
     @property
     def features(self) -> Features:
@@ -156,7 +156,7 @@ class VectorSimulator:
             commands[rows] = self._track(rows, np.array([poses for _, poses in members]), np.frombuffer(times))
         return self._advance(orders, commands)
 
-    def _place(self, states: Array, placed: Any = True) -> Features:
+    def place(self, states: Array, placed: Any = True) -> Features:
         """Advance by 0.1 s with egos that something else has moved to these states (B, 11).
 
         A row that is not `placed` (B,) takes its first two columns as a control.
@@ -173,44 +173,50 @@ class VectorSimulator:
 
         `step` adds it itself; a caller of `_place` must.
         """
-        return self._state.disturbance[row].copy()
+        return self.state.disturbance[row].copy()
 
     def _track(self, rows: Any, plans: Array, times: Array) -> Array:
         egos = np.empty((len(plans), 3))
         egos[:, 0], egos[:, 1], egos[:, 2] = (
-            self._state.ego[rows, VX],
-            self._state.ego[rows, STEERING],
+            self.state.ego[rows, VX],
+            self.state.ego[rows, STEERING],
             self._wheelbases[rows],
         )
         factors = speed_fit(min(max(int(times[-1] / DT + 1e-6), 1), MAX_PLAN_STEPS), navsim=False)
         commands = np.empty((len(plans), 2))
         arguments = for_kernel(plans).reshape(len(plans), -1), np.array(times), factors, egos, commands
-        run_ranges(track_plans, -(-len(plans) // WIDTH), self._threads, _ROWS_PER_PIECE, *arguments)
+        run_ranges(track_plans, -(-len(plans) // WIDTH), self.threads, _ROWS_PER_PIECE, *arguments)
         return commands
 
     def _advance(self, orders: Array, commands: Array) -> Features:
-        if self._policy is not None:
-            self._records = np.empty(
-                (len(self), self._state.drivers.shape[1] if self._keeps_records else 1, RECORD_SIZE)
-            )
+        if self.traffic_policy is not None:
+            self.records = np.empty((len(self), self.state.drivers.shape[1] if self.keeps_records else 1, RECORD_SIZE))
             run_ranges(
-                decide, len(self), self._threads, 4, self._policy, self._addresses, orders, self._state, self._records
+                decide,
+                len(self),
+                self.threads,
+                4,
+                self.traffic_policy,
+                self._addresses,
+                orders,
+                self.state,
+                self.records,
             )
-        arguments = self._addresses, orders, commands, self._state, self._features
-        run_ranges(advance, len(self), self._threads, _ROWS_PER_PIECE, *arguments)
+        arguments = self._addresses, orders, commands, self.state, self._features
+        run_ranges(advance, len(self), self.threads, _ROWS_PER_PIECE, *arguments)
         return self.features
 
     def snapshot(self) -> dict[str, Array]:
         """A copy of the whole state, as plain arrays, for `restore` in this version of the package."""
-        return {"scene": self._seeds.copy(), **{f.name: getattr(self._state, f.name).copy() for f in State.fields}}
+        return {"scene": self.seeds.copy(), **{f.name: getattr(self.state, f.name).copy() for f in State.fields}}
 
     def restore(self, snapshot: Mapping[str, Array]) -> Features:
         """Return to a snapshot of this simulator, or of one made with the same arguments."""
-        fits = all(np.shape(snapshot.get(f.name, ())) == getattr(self._state, f.name).shape for f in State.fields)
-        if not fits or not np.array_equal(snapshot.get("scene", ()), self._seeds):
+        fits = all(np.shape(snapshot.get(f.name, ())) == getattr(self.state, f.name).shape for f in State.fields)
+        if not fits or not np.array_equal(snapshot.get("scene", ()), self.seeds):
             raise InputError("this snapshot is of other scenes or settings. Restore it in the simulator that made it.")
         for field in State.fields:
-            getattr(self._state, field.name)[...] = snapshot[field.name]
+            getattr(self.state, field.name)[...] = snapshot[field.name]
         return self._advance(np.full(len(self), SENSE), np.zeros((len(self), 2)))
 
     def fork(self, rows: Any = slice(None)) -> VectorSimulator:
@@ -219,8 +225,8 @@ class VectorSimulator:
         if not len(chosen):
             raise InputError("fork needs at least one row")
         child = copy.copy(self)
-        child._seat([self.scenes[row] for row in chosen], [self._staged[row] for row in chosen])
-        child._state = State.build(**{f.name: getattr(self._state, f.name)[chosen] for f in State.fields})
+        child._seat([self.scenes[row] for row in chosen], [self.staged[row] for row in chosen])
+        child.state = State.build(**{f.name: getattr(self.state, f.name)[chosen] for f in State.fields})
         child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
@@ -229,56 +235,56 @@ class VectorSimulator:
         self._reseat(rows, scenes, staged)
         return self.reset(list(rows))
 
-    def _adopt(self, rows: Sequence[int], forks: Sequence[VectorSimulator]) -> Features:
+    def adopt(self, rows: Sequence[int], forks: Sequence[VectorSimulator]) -> Features:
         """Give each of these rows the scene and the state of a fork that has one row."""
-        self._reseat(rows, [fork.scenes[0] for fork in forks], [fork._staged[0] for fork in forks])
+        self._reseat(rows, [fork.scenes[0] for fork in forks], [fork.staged[0] for fork in forks])
         orders = np.full(len(self), SKIP)
         for row, fork in zip(rows, forks):
-            copy_rows(fork._state, slice(None), self._state, slice(row, row + 1))
+            copy_rows(fork.state, slice(None), self.state, slice(row, row + 1))
             orders[row] = SENSE
         return self._advance(orders, np.zeros((len(self), 2)))
 
     def _reseat(self, rows: Sequence[int], scenes: Sequence[Scene], staged: Sequence[Staged]) -> None:
         seated = list(self.scenes)
         for row, scene, its in zip(rows, scenes, staged):
-            seated[row], self._staged[row], self._seeds[row] = scene, its, scene_seed(self._seed, scene.id)
+            seated[row], self.staged[row], self.seeds[row] = scene, its, scene_seed(self._seed, scene.id)
             self._addresses[row] = [pack.address for pack in its.packs]
             self._wheelbases[row] = scene.vehicle.wheelbase
         self.scenes = tuple(seated)
-        if not all(has_room(self._state, its) for its in staged):
-            smaller, self._state = self._state, empty_state(self._staged, self._record)
-            copy_rows(smaller, slice(None), self._state, slice(None))
+        if not all(has_room(self.state, its) for its in staged):
+            smaller, self.state = self.state, empty_state(self.staged, self._record)
+            copy_rows(smaller, slice(None), self.state, slice(None))
         for name in ("agents", "drivers", "signals"):  # so that nothing of the last scene shows in the padding
-            getattr(self._state, name)[list(rows)] = 0
+            getattr(self.state, name)[list(rows)] = 0
 
     @staticmethod
-    def _joined(parts: Sequence[tuple[VectorSimulator, Array]]) -> VectorSimulator:
+    def joined(parts: Sequence[tuple[VectorSimulator, Array]]) -> VectorSimulator:
         """One fork of these rows of several simulators, which were made with the same settings."""
         child = copy.copy(parts[0][0])
         chosen = [(simulator, row) for simulator, rows in parts for row in rows]
-        child._seat([one.scenes[row] for one, row in chosen], [one._staged[row] for one, row in chosen])
-        child._state, first = empty_state(child._staged, child._record), 0
+        child._seat([one.scenes[row] for one, row in chosen], [one.staged[row] for one, row in chosen])
+        child.state, first = empty_state(child.staged, child._record), 0
         for simulator, rows in parts:
-            copy_rows(simulator._state, rows, child._state, slice(first, first + len(rows)))
+            copy_rows(simulator.state, rows, child.state, slice(first, first + len(rows)))
             first += len(rows)
         child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
-    def _follow(self, rows: Array, plans: Array) -> Features:
+    def follow(self, rows: Array, plans: Array) -> Features:
         """Step some rows by unchecked plans (n, 8, 3). The others stay."""
         orders, commands = np.full(len(self), SKIP), np.zeros((len(self), 2))
         orders[rows], commands[rows] = TRACK, self._track(rows, plans, NAVSIM_TIMES)
         return self._advance(orders, commands)
 
-    def _as_controls(self, rows: Array, plans: Array, times: Array = NAVSIM_TIMES) -> Array:
+    def as_controls(self, rows: Array, plans: Array, times: Array = NAVSIM_TIMES) -> Array:
         """(n, 2) the accelerations and steering angles that do what tracking these plans would."""
         commands = self._track(rows, plans, times)
-        commands[:, 1] = self._state.ego[rows, STEERING] + DT * commands[:, 1]
+        commands[:, 1] = self.state.ego[rows, STEERING] + DT * commands[:, 1]
         return commands
 
     def rollout(self, row: int = 0, *, copy: bool = True) -> Rollout:
         """A row's steps so far. Without `copy` it is quick, but only good until the next step."""
-        scene, state, steps = self.scenes[row], self._recorded(), int(self._state.step[row]) + 1
+        scene, state, steps = self.scenes[row], self._recorded(), int(self.state.step[row]) + 1
         count, tracks = len(scene.tracks), scene.tracks
         parts = [
             state.ego_trace[row, :steps],
@@ -289,12 +295,12 @@ class VectorSimulator:
         ego, trace, valid, states = [part.copy() for part in parts] if copy else parts
         agents = unchecked(Tracks, **{**vars(tracks), "states": trace[..., :5], "z": trace[..., 5], "valid": valid})
         arcs = float(state.progress[row]), float(state.stood_at[row])
-        live = Live(self._staged[row].traffic, state.agents[row].copy(), state.drivers[row].copy(), *arcs)
+        live = Live(self.staged[row].traffic, state.agents[row].copy(), state.drivers[row].copy(), *arcs)
         signals = unchecked(Signals, lane=scene.signals.lane, states=states)
         return Rollout(ego[:, :STATE_SIZE], ego[:, STATE_SIZE], agents, signals, live)
 
     def observe(self, row: int = 0) -> Observation:
-        scene, state, step = self.scenes[row], self._recorded(), int(self._state.step[row])
+        scene, state, step = self.scenes[row], self._recorded(), int(self.state.step[row])
         first = max(step - HISTORY_STEPS, -scene.start)
         ego = state.ego_trace[row, max(first, 0) : step + 1, :STATE_SIZE]
         agents = state.agents[row, : len(scene.tracks)]
@@ -303,7 +309,7 @@ class VectorSimulator:
         features = Features(*(part[row].copy() for part in self.features))
         return Observation(
             scene_id=scene.id,
-            seed=int(self._seeds[row]),
+            seed=int(self.seeds[row]),
             time=step / 10,
             ego_history=np.concatenate([scene.ego[scene.start + min(first, 0) : scene.start], ego]),
             vehicle=scene.vehicle,
@@ -319,20 +325,20 @@ class VectorSimulator:
     def _recorded(self) -> State:
         if not self._record:
             raise InputError("observe and rollout need the past. Make the simulator with record=True.")
-        return self._state
+        return self.state
 
     def _tracks(self, row: int, agents: Array, first: int) -> Tracks:
         """Some agents from step `first` to now. Steps before 0 come from the log."""
         scene = self.scenes[row]
-        steps = slice(max(first, 0), self._state.step[row] + 1)
-        trace = self._state.agent_trace[row, steps].transpose(1, 0, 2)[agents]
+        steps = slice(max(first, 0), self.state.step[row] + 1)
+        trace = self.state.agent_trace[row, steps].transpose(1, 0, 2)[agents]
         parts = {
             "states": trace[..., :5],
             "z": trace[..., 5],
-            "valid": self._state.presence_trace[row, steps].T[agents] > 0,
+            "valid": self.state.presence_trace[row, steps].T[agents] > 0,
         }
         if first < 0:
-            past = scene.tracks._padded(scene.start).select(agents, slice(scene.start + first, None))
+            past = scene.tracks.padded(scene.start).select(agents, slice(scene.start + first, None))
             parts = {name: np.concatenate([getattr(past, name), part], axis=1) for name, part in parts.items()}
         tracks = scene.tracks
         return unchecked(Tracks, size=tracks.size[agents], kind=tracks.kind[agents], ids=tracks.ids[agents], **parts)

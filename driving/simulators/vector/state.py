@@ -9,13 +9,13 @@ import numpy as np
 from driving.compiled.pack import Pack, array, number
 from driving.geometry.path import ARC
 from driving.geometry.polylines import arc_lengths, line_poses
-from driving.geometry.traffic import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, Way, make_traffic
 from driving.geometry.vehicle import STATE_SIZE
 from driving.scene.observation import FEATURE_SHAPES
 from driving.scene.scene import Scene, start_arc
 from driving.scene.script import Script
 from driving.simulators.vector.courses import logged_courses
 from driving.simulators.vector.segments import segments_of
+from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, Way, make_traffic
 
 NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS = (FEATURE_SHAPES[name][0] for name in ("agents", "segments", "route"))
 # Columns of a row's table of addresses.
@@ -61,9 +61,9 @@ class Staged:
             half_width=vehicle.width / 2,
             centre_offset=vehicle.centre_offset,
             wheelbase=vehicle.wheelbase,
-            first_segment=max(int(route._index_at(np.array([start]))[0]) - 1, 0),
+            first_segment=max(int(route.index_at(np.array([start]))[0]) - 1, 0),
             goal=np.inf if route.goal is None else route.goal,
-            route_length=max((route.goal or route._arcs[-1]) - start, 1.0),
+            route_length=max((route.goal or route.arcs[-1]) - start, 1.0),
             patience=script.patience,
             seed=script.seed,
             disturbances=script.disturbances,
@@ -72,13 +72,13 @@ class Staged:
             on_route=np.isin(lanes, route.lanes),
             signal_of=signal_of,
             speed_limit=np.nan_to_num(route.speed_limit),
-            waypoints=route.poses_at(np.arange(route._path.segments[-1, ARC] + 2.0))[:, :2],
+            waypoints=route.poses_at(np.arange(route.path_index.segments[-1, ARC] + 2.0))[:, :2],
         )
         self.packs: tuple[Pack, ...] = (
             stage,
             self.traffic,
-            scene.road_map._grid,
-            route._path,
+            scene.road_map.grid,
+            route.path_index,
             segments_of(scene.road_map),
         )
 
@@ -86,7 +86,7 @@ class Staged:
 def _traffic(scene: Scene, reactive: bool) -> Traffic:
     # A log that ends before the scene gets one more step, with nobody in it.
     steps = min(max(scene.tracks.valid.shape[1] - scene.start, 0), scene.steps) + 1
-    tracks = scene.tracks._padded(scene.start + steps).select(steps=slice(scene.start, None))
+    tracks = scene.tracks.padded(scene.start + steps).select(steps=slice(scene.start, None))
     script = scene.script or Script()
     ways = [
         Way(
@@ -96,7 +96,7 @@ def _traffic(scene: Scene, reactive: bool) -> Traffic:
         )
         for i, path in enumerate(script.paths)
     ]
-    signals = scene.signals._during(
+    signals = scene.signals.during(
         scene.start, max(min(scene.signals.states.shape[1] - scene.start, scene.steps + 1), 1)
     )
     courses = logged_courses(scene, tracks) if reactive else {}

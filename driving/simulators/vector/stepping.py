@@ -6,15 +6,11 @@ import math
 
 from driving.compiled.jit import inline, kernel
 from driving.compiled.wide import WIDTH, element, scratch_table, splat
-from driving.geometry import traffic as agent
 from driving.geometry.boxes import Box, corner, overlap
 from driving.geometry.grid import DRIVABLE, PolygonGrid, grid_at, is_paved, roles_at
 from driving.geometry.path import PathIndex, follow, nearest_on, path_at
 from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, wrap
 from driving.geometry.tracker import PLAN_ROWS, densify, fit_profiles, gather, track
-from driving.geometry.traffic import Traffic, agent_box, traffic_at
-from driving.geometry.traffic_rules import Ego
-from driving.geometry.traffic_step import advance_traffic
 from driving.geometry.vehicle import (
     AX,
     AY,
@@ -38,6 +34,10 @@ from driving.simulators.vector.segments import segments_at
 from driving.simulators.vector.sensing import sense
 from driving.simulators.vector.state import GRID, PATH, SEGMENTS, STAGE, TRAFFIC, FeatureBuffers, Stage, State, stage_at
 from driving.support.arrays import Array
+from driving.traffic import tables as agent
+from driving.traffic.rules import Ego
+from driving.traffic.step import advance_traffic
+from driving.traffic.tables import Traffic, agent_box, traffic_at
 
 # What to do with a row. TRACK's commands are an acceleration and a steering rate; CONTROL's, a steering angle.
 # PLACE takes the ego's next state from the commands, because another simulator has moved it.
@@ -100,8 +100,8 @@ def advance(
                 box = ego_box(stage, ego)
             state.route_segment[b], state.progress[b] = follow(path, state.route_segment[b], ego[X], ego[Y])
             state.ego_z[b] = path.z[state.route_segment[b]]
-            state.collision[b] = _collision(traffic, state.agents[b], box, state.ego_z[b])
-            state.offroad[b] = _off_road(grid_at(addresses[b, GRID]), box)
+            state.collision[b] = overlapped_agent(traffic, state.agents[b], box, state.ego_z[b])
+            state.offroad[b] = is_off_road(grid_at(addresses[b, GRID]), box)
             if abs(ego[VX]) < STOOD:
                 state.stood_at[b] = state.progress[b]
             state.ended[b] = _has_ended(stage, path, state, b)
@@ -177,7 +177,7 @@ def _drive(stage: Stage, ego: Array, box: Box, push: float, turn: float, direct:
 
 
 @inline
-def _collision(traffic: Traffic, agents: Array, ego: Box, z: float) -> int:
+def overlapped_agent(traffic: Traffic, agents: Array, ego: Box, z: float) -> int:
     for i in range(len(traffic.halves)):
         dx, dy = agents[i, agent.X] - ego[0], agents[i, agent.Y] - ego[1]
         reach = ego[4] + ego[5] + traffic.halves[i, 0] + traffic.halves[i, 1]
@@ -188,7 +188,7 @@ def _collision(traffic: Traffic, agents: Array, ego: Box, z: float) -> int:
 
 
 @inline
-def _off_road(grid: PolygonGrid, ego: Box) -> bool:
+def is_off_road(grid: PolygonGrid, ego: Box) -> bool:
     for index in range(4):
         x, y = corner(ego, index)
         if not is_paved(grid, x, y) and not roles_at(grid, grid.roles, DRIVABLE, x, y):

@@ -10,11 +10,9 @@ import numpy as np
 
 from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.pack import Pack, array
-from driving.geometry import traffic as agent
 from driving.geometry.boxes import Box, bearing, distance, front_edge, overlap
 from driving.geometry.grid import DRIVABLE, JUNCTION, grid_at, roles_at
 from driving.geometry.poses import DT, LEVEL_GAP, cos_sin
-from driving.geometry.traffic import RED, Traffic, agent_box, traffic_at
 from driving.geometry.vehicle import AX, HEADING, VX, YAW_ACCELERATION, YAW_RATE, X, Y
 from driving.metrics.contacts import REVERSING, STANDING
 from driving.scene.crossings import route_lights, route_signs
@@ -25,6 +23,8 @@ from driving.simulators.vector.simulator import VectorSimulator
 from driving.simulators.vector.state import GRID, STAGE, TRAFFIC, FeatureBuffers, Stage, State, stage_at
 from driving.simulators.vector.stepping import ego_box
 from driving.support.arrays import Array
+from driving.traffic import tables as agent
+from driving.traffic.tables import RED, Traffic, agent_box, traffic_at
 
 LONGEST_TTC = 2.0  # s
 _WIDEST_CLEARANCE = 2.0  # m
@@ -102,7 +102,7 @@ def measure(simulator: VectorSimulator) -> Telemetry:
         rules = np.array([_rules_of(scene).address for scene in simulator.scenes], np.int64)
         _seated[simulator] = simulator.scenes, rules
     out = np.empty((_COLUMNS, len(simulator)))
-    _measure(simulator._addresses, rules, simulator._state, simulator._features, out)
+    _measure(simulator._addresses, rules, simulator.state, simulator._features, out)
     return Telemetry(*out)
 
 

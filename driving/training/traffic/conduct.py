@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from driving.compiled.jit import kernel
-from driving.geometry import cues
 from driving.geometry.boxes import overlap
 from driving.geometry.grid import DRIVABLE, PolygonGrid, roles_at
 from driving.geometry.poses import DT, LEVEL_GAP, directions
-from driving.geometry.traffic import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z, agent_box
 from driving.planners.expert.planner import Expert
 from driving.scene.scene import Scene
 from driving.simulators.vector.learned_traffic import REACH, cast_of
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z, agent_box
 from driving.training.traffic.lessons import drive_as_expert
 
 _BRUSH = 0.3  # m of overlap that labelled boxes have by mistake
@@ -33,7 +33,7 @@ def conduct(scenes: Sequence[Scene], traffic: Any) -> dict[str, Array]:
     simulator, expert = VectorSimulator(scenes, traffic=traffic, threads=1), Expert()
     while not simulator.done.all():
         drive_as_expert(simulator, expert)
-    for row, (scene, staged) in enumerate(zip(scenes, VectorSimulator(scenes, traffic="idm", threads=1)._staged)):
+    for row, (scene, staged) in enumerate(zip(scenes, VectorSimulator(scenes, traffic="idm", threads=1).staged)):
         rollout, table = simulator.rollout(row, copy=False), staged.traffic
         watched = np.unique(table.cues[cast_of(scene, table).playing > 0, cues.AGENT]).astype(np.int64)
         tracks, centres = rollout.agents, scene.vehicle.centres(rollout.ego)
@@ -42,7 +42,7 @@ def conduct(scenes: Sequence[Scene], traffic: Any) -> dict[str, Array]:
         halves = np.tile([scene.vehicle.length / 2, scene.vehicle.width / 2], (len(centres), 1))
         egos = np.column_stack([centres[:, :2], directions(centres[:, 2]), halves, rollout.ego_z])
         touching, off = np.zeros((2, len(agents), len(watched)), np.uint8)
-        _inspect(table, scene.road_map._grid, watched, agents, egos, touching, off)
+        _inspect(table, scene.road_map.grid, watched, agents, egos, touching, off)
         near = tracks.valid[watched].T & (np.linalg.norm(agents[:, watched, :2] - egos[:, None, :2], axis=-1) < REACH)
         for step, column in np.argwhere(off):
             path = table.samples[

@@ -5,12 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from driving.compiled.jit import kernel
-from driving.geometry import cues
-from driving.geometry import traffic as columns
-from driving.geometry.candidates import KNOTS
 from driving.geometry.poses import DT, directions
 from driving.geometry.savgol import smooth
-from driving.geometry.traffic import Traffic
 from driving.geometry.vehicle import VX
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.models.traffic_files import TrafficPolicy
@@ -19,6 +15,10 @@ from driving.scene.scene import Scene
 from driving.simulators.vector.learned_traffic import RECORD_SIZE, Cast, cast_of, consider
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic import tables as columns
+from driving.traffic.candidates import KNOTS
+from driving.traffic.tables import Traffic
 
 _SECOND = 10  # steps
 _STRIDE = 3  # steps between samples
@@ -27,7 +27,7 @@ _STRIDE = 3  # steps between samples
 def drive_as_expert(simulator: VectorSimulator, expert: Expert) -> None:
     """One step of every row."""
     rows = np.arange(len(simulator))
-    simulator.step(simulator._as_controls(rows, expert.plan_rows(simulator, rows), DENSE_TIMES))
+    simulator.step(simulator.as_controls(rows, expert.plan_rows(simulator, rows), DENSE_TIMES))
 
 
 class Lessons:
@@ -35,7 +35,7 @@ class Lessons:
 
     def __init__(self, scene: Scene) -> None:
         simulator = VectorSimulator([scene], traffic="idm", threads=1, record=False)
-        self._traffic = simulator._staged[0].traffic
+        self._traffic = simulator.staged[0].traffic
         self._cast = cast_of(scene, self._traffic, everyone=True)
         self._trace = _logged(scene, self._traffic) if scene.script is None else _played(simulator)
         drivers = self._trace[1]
@@ -84,12 +84,12 @@ def _logged(scene: Scene, traffic: Traffic) -> tuple[Array, Array, Array, Array]
         agents,
         drivers,
         signals,
-        _egos(scene, human, scene.route.z[scene.route._index_at(scene.route.progress(human))]),
+        _egos(scene, human, scene.route.z[scene.route.index_at(scene.route.progress(human))]),
     )
 
 
 def _played(simulator: VectorSimulator) -> tuple[Array, Array, Array, Array]:
-    state, expert = simulator._state, Expert()
+    state, expert = simulator.state, Expert()
     steps: list[list[Array]] = []
     while not simulator.done[0] and len(steps) < 600:
         steps.append([part[0].copy() for part in (state.agents, state.drivers, state.signals, state.ego, state.ego_z)])

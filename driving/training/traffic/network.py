@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from driving.geometry.candidates import KNOTS, OUTLOOK_SIZE
 from driving.models.files import write_checkpoint
 from driving.models.traffic_files import (
     ANCHORS,
@@ -22,6 +21,7 @@ from driving.models.traffic_files import (
     traffic_policy,
 )
 from driving.simulators.vector.learned_traffic import ALLOWED
+from driving.traffic.candidates import KNOTS, OUTLOOK_SIZE
 
 SCORING = ("context", "outlook", "score")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from driving.geometry import candidates as outlook
 from driving.rewards.reward import checked_weight
 from driving.support.errors import InputError, unknown_name
+from driving.traffic import candidates as outlook
 
 WEIGHTS = {
     **dict.fromkeys(("collision", "ttc", "red_light", "progress", "speed_limit", "comfort", "lane_keeping"), 1.0),

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from driving.geometry.candidates import JOLT
-from driving.geometry.traffic import LEARNED
 from driving.models.traffic_files import ANCHORS
 from driving.planners.expert.planner import Expert
 from driving.scenarios.stream import SceneStream
 from driving.simulators.vector.fleet import Fleet
 from driving.simulators.vector.learned_traffic import ALLOWED, EVERY, split_records
 from driving.support.errors import InputError
+from driving.traffic.candidates import JOLT
+from driving.traffic.tables import LEARNED
 from driving.training.objectives import dual_clip_loss
 from driving.training.run import Run
 from driving.training.settings import Rift
@@ -87,11 +87,11 @@ def tune(run: Run[Drivers], settings: Rift, sources: Sequence[Any], first: Drive
     fleet = Fleet(SceneStream(sources, run.rng), rows, traffic=drivers.packed(), threads=torch.get_num_threads())
     simulator = fleet.simulator
     for _ in run:
-        simulator._policy, simulator._keeps_records, records = drivers.packed(), True, []
+        simulator.traffic_policy, simulator.keeps_records, records = drivers.packed(), True, []
         for _ in range(_LONGEST_ROUND):
-            deciding = simulator._state.step % EVERY == 0
+            deciding = simulator.state.step % EVERY == 0
             drive_as_expert(simulator, expert)
-            records.append(simulator._records[deciding[:, None] & (simulator._state.drivers[..., LEARNED] > 0)])
+            records.append(simulator.records[deciding[:, None] & (simulator.state.drivers[..., LEARNED] > 0)])
             fleet.restart(np.flatnonzero(simulator.done | simulator.collision))
             run.steps += rows
             if sum(map(len, records)) >= settings.decisions or run.steps_left <= 0:

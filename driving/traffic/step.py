@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from driving.compiled.jit import helper, inline, kernel
-from driving.geometry import cues
 from driving.geometry.boxes import overlap
 from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, wrap
-from driving.geometry.traffic import (
+from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.rules import HARDEST_BRAKING, Ego, acceleration_of, drift_towards
+from driving.traffic.tables import (
     ACCELERATION,
     AGENT_COLUMNS,
     AIM_LEFT,
@@ -45,8 +47,6 @@ from driving.geometry.traffic import (
     length_of,
     sample_at,
 )
-from driving.geometry.traffic_rules import HARDEST_BRAKING, Ego, acceleration_of, drift_towards
-from driving.support.arrays import Array
 
 _RESPONSE = 0.3  # of the way to a learned acceleration, in a step
 _GRIDLOCK_STEPS = 200  # a scripted actor that stands this long, for no signal, is taken off the road

@@ -12,9 +12,9 @@ from torch import Tensor
 from driving.rasterizer.splats.gaussians import Gaussians
 from driving.rasterizer.splats.in_torch import rotation_matrices
 from driving.rasterizer.splats.splat import FIRST_OBJECT, SKY, STATIC
-from driving.training.splats.footage import Survey
-from driving.training.splats.seeding import SKY_RADIUS
-from driving.training.splats.settings import Fitting
+from driving.reconstruction.footage import Survey
+from driving.reconstruction.seeding import SKY_RADIUS
+from driving.reconstruction.settings import Fitting
 
 _RATES = Gaussians(1.0, 6e-3, 2e-3, 4e-2, 8e-3)
 _LAST_MOVE_RATE = 0.03  # of the first

@@ -12,18 +12,18 @@ from typing import Any
 
 from driving.compiled.threads import worker_count
 from driving.logs.rigs import WITH_SENSORS
+from driving.models.files import FORMAT, METRICS, RESUME
 from driving.rasterizer.splats.splat import write_splat
+from driving.reconstruction.folder import CONTENT, MARKER, FitFolder
+from driving.reconstruction.footage import Survey, load_footage, survey_log
+from driving.reconstruction.settings import Fitting
 from driving.scenarios.discovery import discover
 from driving.support.errors import InputError
 from driving.support.files import PathLike, claim_folder, write_json
 from driving.support.memory import free_memory
 from driving.support.plugins import require_extra
 from driving.support.progress import Progress
-from driving.training.job import FORMAT, METRICS, RESUME
-from driving.training.settings import ENDLESS, checked_settings
-from driving.training.splats.folder import CONTENT, MARKER, FitFolder
-from driving.training.splats.footage import Survey, load_footage, survey_log
-from driving.training.splats.settings import Fitting
+from driving.support.settings import ENDLESS, checked_settings
 
 _NARROWEST = 32  # pixels
 
@@ -64,9 +64,9 @@ def fit_splat(
     _require_room(survey, chosen)
     require_extra("splat", "fitting a splat", "torch", "safetensors")
     from driving.models.devices import torch_threads
-    from driving.training.splats.devices import fitting_device
-    from driving.training.splats.loop import Fit
-    from driving.training.splats.views import write_views
+    from driving.reconstruction.devices import fitting_device
+    from driving.reconstruction.loop import Fit
+    from driving.reconstruction.views import write_views
 
     config = {**asdict(chosen), "log": path.name, "seed": seed, "width": survey.shots[0].camera.width}
     config |= {"images": [f"{shot.camera.name}/{shot.file.name}" for shot in survey.shots], "frames": len(survey.path)}

@@ -15,12 +15,12 @@ from PIL import Image
 from driving.eval.film import write_film
 from driving.rasterizer.splats.source import planar_motion
 from driving.rasterizer.splats.splat import FIRST_OBJECT, Picture, Splat, as_motion, world_views
+from driving.reconstruction.folder import PAGE, VIEWS
+from driving.reconstruction.footage import Footage, Shot
+from driving.reconstruction.quality import psnr, ssim
+from driving.reconstruction.seeding import shot_views
 from driving.support.arrays import Array
 from driving.support.files import write_atomically
-from driving.training.splats.folder import PAGE, VIEWS
-from driving.training.splats.footage import Footage, Shot
-from driving.training.splats.quality import psnr, ssim
-from driving.training.splats.seeding import shot_views
 
 _SIDES = (2.0, 1.0, -1.0, -2.0)  # m to the left
 _SHOWN = 12  # of each kind
@@ -30,7 +30,7 @@ def draw_shot(splat: Splat, footage: Footage, shot: Shot, threads: int, left: fl
     aside = planar_motion(0.0, left, 0.0)
     views = world_views(shot.camera, shot.pose @ as_motion(splat.corrections[shot.frame]) @ aside, len(splat.objects))
     views[FIRST_OBJECT:] = shot_views(footage, shot._replace(pose=shot.pose @ aside))[FIRST_OBJECT:]
-    return splat._picture(shot.camera, views, splat._along(shot.frame, shot.camera.name)[2], threads)
+    return splat.picture(shot.camera, views, splat.along(shot.frame, shot.camera.name)[2], threads)
 
 
 def _save(path: Path, image: Array) -> None:
@@ -62,7 +62,7 @@ def write_views(folder: Path, splat: Splat, footage: Footage, about: dict[str, A
         _save(folder / VIEWS / f"aside/{left:+g}.png", draw_shot(splat, footage, middle, threads, left).image)
     lefts = max(_SIDES) * np.sin(np.linspace(0, 2 * np.pi, 40, endpoint=False))
     write_film(folder / VIEWS / "sweep.gif", (draw_shot(splat, footage, middle, threads, x).image for x in lefts), 40)
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("driving.training"), autoescape=True, trim_blocks=True)
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("driving.reconstruction"), autoescape=True, trim_blocks=True)
     page = pages.get_template("splat.html").render(about=about, figures=figures, sides=_SIDES, shown=_SHOWN)
     write_atomically(folder / PAGE, page.encode(errors="replace"))
     return figures

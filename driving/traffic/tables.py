@@ -11,9 +11,9 @@ import numpy as np
 from driving.compiled.jit import inline
 from driving.compiled.pack import Pack, array
 from driving.geometry.boxes import Box
-from driving.geometry.cues import AGENT, STOP_COLUMNS, Cue, Stop, full_table
 from driving.geometry.polylines import interpolate
 from driving.support.arrays import Array
+from driving.traffic.cues import AGENT, STOP_COLUMNS, Cue, Stop, full_table
 
 # Columns of a live agent, in the world frame.
 X, Y, HEADING, VX, VY, Z, COS, SIN, PRESENT = range(9)

@@ -16,10 +16,10 @@ from driving.rasterizer.splats import cpu
 from driving.rasterizer.splats.gaussians import ALPHA, DEPTH, Gaussians, pinhole
 from driving.rasterizer.splats.harmonics import CONSTANT
 from driving.rasterizer.splats.splat import FIRST_OBJECT, SKY, STATIC, world_views
+from driving.reconstruction.footage import Footage, Shot
 from driving.scene.camera import Camera
 from driving.support.arrays import Array
 from driving.support.progress import Progress
-from driving.training.splats.footage import Footage, Shot
 
 SKY_RADIUS = 400.0  # m
 _STRIDE = 3  # pixels between seeds

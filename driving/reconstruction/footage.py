@@ -14,12 +14,12 @@ from driving.logs import kitti
 from driving.logs.lidar import read_sweep
 from driving.logs.rigs import is_kitti, load_sensor_log, named_cameras
 from driving.rasterizer.photos import read_photo, retaken
+from driving.reconstruction.movers import Movers, read_movers
 from driving.scene.camera import Camera
 from driving.scene.sensor_log import MOST_DELAY, SensorLog
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.progress import Progress
-from driving.training.splats.movers import Movers, read_movers
 
 LONGEST = 300  # frames; a longer drive wants several splats
 _USUAL_SIDE = 800  # pixels; an image is halved until it is no larger

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from driving.training.settings import setting
+from driving.support.settings import setting
 
 
 @dataclass(frozen=True)

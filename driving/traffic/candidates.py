@@ -6,10 +6,12 @@ import math
 
 from driving.compiled.jit import helper, inline
 from driving.compiled.wide import scratch_table, sqrt
-from driving.geometry import cues
 from driving.geometry.boxes import overlap
 from driving.geometry.poses import DT, LEVEL_GAP
-from driving.geometry.traffic import (
+from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.rules import Ego, busy, drift_towards, in_the_way, wanted_speed
+from driving.traffic.tables import (
     ACCELERATION,
     ARC,
     COS,
@@ -33,8 +35,6 @@ from driving.geometry.traffic import (
     length_of,
     sample_at,
 )
-from driving.geometry.traffic_rules import Ego, busy, drift_towards, in_the_way, wanted_speed
-from driving.support.arrays import Array
 
 STATE_SIZE, KNOTS = 12, 4  # a plan is an acceleration for each second, and then an offset from the path
 # Columns of a candidate's outlook. Those from HIT on are 0 if it never happens, and else near 1 the sooner it does.

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Callable
 
+from driving.models.files import FORMAT, METRICS, RESUME
 from driving.rasterizer.splats.splat import ABOUT, OBJECTS, WORLD
+from driving.reconstruction.footage import Survey
 from driving.support.dependencies import ChangedError, changed_keys
 from driving.support.files import read_json, require_format, write_json
 from driving.support.replacing import Staging
-from driving.training.job import FORMAT, METRICS, RESUME
-from driving.training.splats.footage import Survey
 
 MARKER, VIEWS, PAGE = "driving-splat.json", "views", "report.html"
 CONTENT = "log_content"  # in the config: a hash of the footage

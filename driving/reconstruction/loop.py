@@ -17,12 +17,12 @@ from driving.models.files import read_checkpoint, write_checkpoint
 from driving.rasterizer.splats.gaussians import ALPHA, DEPTH, Gaussians, pinhole
 from driving.rasterizer.splats.in_torch import render
 from driving.rasterizer.splats.splat import FIRST_OBJECT, Splat
+from driving.reconstruction.cloud import Cloud
+from driving.reconstruction.footage import Footage
+from driving.reconstruction.quality import psnr, ssim
+from driving.reconstruction.seeding import Lidar, hidden_by_movers, seed, shot_views
+from driving.reconstruction.settings import Fitting
 from driving.support.progress import Progress
-from driving.training.splats.cloud import Cloud
-from driving.training.splats.footage import Footage
-from driving.training.splats.quality import psnr, ssim
-from driving.training.splats.seeding import Lidar, hidden_by_movers, seed, shot_views
-from driving.training.splats.settings import Fitting
 
 _KIND = "splat fit"  # of its checkpoint
 _SHRINKING = ((0.05, 4), (0.25, 2), (1.0, 1))  # until this share of the fit, images are so many times smaller

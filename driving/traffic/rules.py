@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 from driving.compiled.jit import helper, inline
-from driving.geometry import cues
 from driving.geometry.boxes import Box
-from driving.geometry.idm import idm_acceleration
 from driving.geometry.poses import DT, LEVEL_GAP
-from driving.geometry.traffic import (
+from driving.support.arrays import Array
+from driving.traffic import cues
+from driving.traffic.idm import idm_acceleration
+from driving.traffic.tables import (
     ARC,
     BEND_SPEED,
     COS,
@@ -39,7 +40,6 @@ from driving.geometry.traffic import (
     length_of,
     sample_at,
 )
-from driving.support.arrays import Array
 
 HARDEST_BRAKING = 8.0  # m/s²
 _MIN_GAP, _HEADWAY, _ACCELERATION, _BRAKING = 1.5, 1.0, 2.0, 3.0  # m, s, m/s², m/s²

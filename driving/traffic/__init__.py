@@ -1,0 +1,1 @@
+"""How other road users move: IDM, giving way, and the cues that hazards are played from."""
