@@ -34,8 +34,8 @@ from driving.metrics.pdm.two_stage import COLUMNS
 from driving.planners.builtin import ConstantVelocity, Idm, PdmClosed
 from driving.planners.guard import GuardedPlanner
 from driving.planners.learned import SHIPPED, Learned
+from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes
-from driving.scenarios.loading import Loader
 from driving.scene.actions import NAVSIM_TIMES
 from driving.scene.files import scene_hash
 from driving.scene.moments import STRIDE

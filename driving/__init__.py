@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from driving.leaderboards.submitting import submit
     from driving.logs.fetch import fetch
     from driving.logs.rigs import load_rig, load_sensor_log
+    from driving.planners.loading import load_planner
     from driving.rasterizer.rasterizer import Rasterizer
     from driving.rasterizer.splats.splat import Splat, load_splat
     from driving.reconstruction.fit import fit_splat
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from driving.scene.camera import BirdsEye, Camera
     from driving.scene.files import save_scene
     from driving.scene.observation import Command, Features, Observation
+    from driving.scene.observation_spec import ObservationSpec
     from driving.scene.road_map import AreaKind, LaneKind, LaneMark, Lanes, RoadMap
     from driving.scene.rollout import Rollout
     from driving.scene.route import Route
@@ -63,6 +65,7 @@ _MODULES = {
     "Lanes": "scene.road_map",
     "Leaderboard": "leaderboards.leaderboard",
     "Observation": "scene.observation",
+    "ObservationSpec": "scene.observation_spec",
     "Plan": "scene.actions",
     "Rasterizer": "rasterizer.rasterizer",
     "RoadMap": "scene.road_map",
@@ -91,6 +94,7 @@ _MODULES = {
     "fit_splat": "reconstruction.fit",
     "group_advantages": "training.objectives",
     "info": "scenarios.info",
+    "load_planner": "planners.loading",
     "load_rig": "logs.rigs",
     "load_scenes": "scenarios.loading",
     "load_sensor_log": "logs.rigs",
@@ -118,6 +122,7 @@ __all__ = [
     "Lanes",
     "Leaderboard",
     "Observation",
+    "ObservationSpec",
     "Plan",
     "Rasterizer",
     "RoadMap",
@@ -146,6 +151,7 @@ __all__ = [
     "fit_splat",
     "group_advantages",
     "info",
+    "load_planner",
     "load_rig",
     "load_scenes",
     "load_sensor_log",

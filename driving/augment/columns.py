@@ -14,7 +14,9 @@ from driving.augment.samples import Sample
 from driving.augment.settings import Settings
 from driving.geometry.poses import DT, to_local
 from driving.geometry.vehicle import Vehicle
+from driving.scene.observation_spec import ObservationSpec
 from driving.scene.perturbation import Perturbation
+from driving.scene.polyline_features import polylines_at
 from driving.simulators.vector.sensing import COMMAND_COLUMN
 from driving.support.arrays import Array
 
@@ -63,6 +65,15 @@ def sample_columns(samples: Sequence[Sample], settings: Settings, log_step: int)
         ),
         "rejected_scores": pa.array([f and dict(zip(SCORE_NAMES, f.scores.tolist())) for f in failures], scores.type),
     }
+
+
+def polyline_columns(samples: Sequence[Sample], spec: ObservationSpec) -> dict[str, pa.Array]:
+    """Of samples from one drive."""
+    drive, scene, rows = samples[0].drive, samples[0].drive.scene, []
+    for sample in samples:
+        ego = *sample.history[-1, :3], scene.route.z[drive.route_segments[sample.step]], scene.vehicle.centre_offset
+        rows.append(polylines_at(spec, scene.road_map, scene.route, scene.tracks, scene.signals, sample.step, ego))
+    return {name: tensors(values, values[0].dtype) for name, values in zip(spec.shapes, zip(*rows))}
 
 
 def _from_last(history: Array) -> Array:

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from driving.scene.subsets import subset_of
 from driving.support.dependencies import ChangedError, Dependencies, changed_keys
 from driving.support.errors import InputError
 from driving.support.files import (
@@ -38,8 +39,7 @@ _OURS = re.compile(r"[0-9a-f]{20}-\d{4,}\.parquet|\.[0-9a-f]{32}\.tmp")  # a sha
 
 def split_of(log: str, validation: float) -> str:
     """By the log's id alone, so that datasets made with other seeds or scenes can be mixed."""
-    draw = int.from_bytes(hashlib.sha256(log.encode()).digest()[:4], "little") / 2**32
-    return VALIDATION if draw < validation else TRAIN
+    return VALIDATION if subset_of(log, validation) == "val" else TRAIN
 
 
 def read_header(folder: Path) -> dict[str, Any]:

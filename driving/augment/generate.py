@@ -35,7 +35,9 @@ from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import Problem
 from driving.scene.camera import View, checked_views
 from driving.scene.files import scene_hash
+from driving.scene.observation_spec import ObservationSpec
 from driving.scene.scene import Scene
+from driving.scene.subsets import checked_subset
 from driving.support.cluster.connection import Cluster
 from driving.support.dependencies import ANSWERS, ChangedError, answers_differ, our_code
 from driving.support.errors import InputError
@@ -58,6 +60,7 @@ def augment_scenes(
     max_speed_change: float = 0.2,
     max_steering: float = 5.0,
     cameras: Sequence[View] | PathLike = (),
+    observation: ObservationSpec | None = None,
     image_history: int = 1,
     palette: str = "rap",
     splat: PathLike | None = None,
@@ -69,6 +72,7 @@ def augment_scenes(
     traffic: str = "replay",
     maps: PathLike | None = None,
     only: str | None = None,
+    subset: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     workers: int | None = None,
@@ -82,6 +86,8 @@ def augment_scenes(
     A planner given as an object, class or factory runs in this process, without a time limit, and is never resumed.
     `ray` is the address of a cluster to run the workers on: see docs/scaling.md.
     """
+    if observation is not None and not isinstance(observation, ObservationSpec):
+        raise InputError(f"observation must be a driving.ObservationSpec, not {observation!r}")
     ranges = max_offset, max_yaw, max_speed_change, max_steering
     settings = Settings(shares(mix, planner is not None), density, horizon, rate, *ranges, validation, traffic, seed)
     views = load_rig(cameras) if isinstance(cameras, (str, os.PathLike)) else cameras
@@ -89,16 +95,18 @@ def augment_scenes(
         checked_views(views, "the cameras"), image_history, settings.stride, palette, splat_config(splat).get("splat")
     )
     python = None if planner_python is None else find_python(planner_python)
-    recipe = Recipe(settings, pictures, planner, dict(planner_args or {}), python, plan_timeout)
-    count, folder, objects = worker_count(workers), Path(out).expanduser(), as_scene_objects(scenes)
+    recipe = Recipe(settings, pictures, planner, dict(planner_args or {}), python, plan_timeout, observation)
+    count, folder, objects = worker_count(workers), Path(out).expanduser(), as_scene_objects(scenes, subset)
     config = {
         "version": __version__,
         "driving_code": our_code(),
         "scenes": [scene.id for scene in objects] or absolute_names(scenes),  # type: ignore[arg-type]
         "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
         "only": only,
+        **({"subset": checked_subset(subset)} if subset else {}),
         "limit": limit,
         **asdict(settings),
+        **({} if observation is None else {"observation": asdict(observation)}),
         **traffic_config(traffic),
         **pictures.describe(),
         **_describe_planner(recipe),
@@ -114,7 +122,8 @@ def augment_scenes(
         sources: Sequence[Any] = objects
         problems: list[Problem] = []
         if not objects:
-            listing = list_scenes(scenes, only=only, limit=limit, seed=seed, maps=maps, progress=progress)  # type: ignore[arg-type]
+            selection = {"only": only, "subset": subset, "limit": limit, "seed": seed, "maps": maps}
+            listing = list_scenes(scenes, **selection, progress=progress)  # type: ignore[arg-type]
             sources, problems = listing.refs, listing.problems
         stamps = {source.id: scene_hash(source) if objects else source.revision for source in sources}
         writer = stack.enter_context(contextlib.closing(files.DatasetWriter(folder, config, stamps, overwrite)))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from driving.augment.checks import Judge
-from driving.augment.columns import sample_columns, tensors
+from driving.augment.columns import polyline_columns, sample_columns, tensors
 from driving.augment.cross_agent import cross_agent_rows
 from driving.augment.drives import LOG, main_drive
 from driving.augment.folder import FORMAT, split_of
@@ -27,8 +27,9 @@ from driving.eval.spreading import NodeLoader
 from driving.geometry.poses import DT
 from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.planners.tracked import TrackedPlanner
-from driving.scenarios.loading import Loader
+from driving.scenarios.building import Loader
 from driving.scenarios.refs import Problem, SceneRef
+from driving.scene.observation_spec import ObservationSpec
 from driving.scene.scene import Scene
 from driving.simulators.vector.simulator import scene_seed
 from driving.support.errors import InputError
@@ -48,6 +49,7 @@ class Recipe(NamedTuple):
     planner_args: Mapping[str, Any]
     planner_python: str | None
     plan_timeout: float
+    observation: ObservationSpec | None
 
 
 class SceneRows:
@@ -99,6 +101,7 @@ class Augmenter:
     def __init__(self, link: Link, recipe: Recipe, on_node: bool = False) -> None:
         self._link, self._settings, self._pictures = link, recipe.settings, recipe.pictures
         self._loader = NodeLoader(link) if on_node else Loader()
+        self._observation = recipe.observation
         report_compiling(link)
         self._planner = None
         if recipe.planner is not None:
@@ -139,6 +142,7 @@ class Augmenter:
                 columns = {name: pa.array([text] * len(samples)) for name, text in {**labels, "kind": kind}.items()}
                 columns["row"] = tensors(done + np.arange(len(samples)), np.int32)
                 columns.update(sample_columns(samples, self._settings, origin.log_step))
+                columns.update(polyline_columns(samples, self._observation) if self._observation else {})
                 columns.update(self._pictures.columns(samples, origin.images if kind == LOGGED else {}))
                 done += len(samples)
                 yield pa.RecordBatch.from_pydict(columns)

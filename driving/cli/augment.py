@@ -7,7 +7,7 @@ from typer import Option
 
 import driving
 from driving.cli import options, printing
-from driving.support.errors import InputError
+from driving.support.errors import InputError, unknown_name
 from driving.support.imports import importing
 
 
@@ -42,6 +42,13 @@ def augment(
     width: Annotated[Optional[int], Option(min=1, help="Resize each camera to this width.", metavar="PIXELS")] = None,
     image_history: Annotated[int, Option(help="Frames from each camera, the present among them.", metavar="N")] = 1,
     palette: Annotated[str, Option(help="The images' colours.", metavar="rap|natural")] = "rap",
+    observation: Annotated[
+        Optional[list[str]],
+        Option(
+            help="Add agents' history and lane polylines, with these sizes of an ObservationSpec, as in radius=90.",
+            metavar="KEY=VALUE",
+        ),
+    ] = None,
     validation: Annotated[float, Option(help="Of the logs, for the validation split.", metavar="SHARE")] = 0.1,
     planner: Annotated[
         Optional[str], Option(help="The planner to take over from, named as for bench.", metavar="NAME")
@@ -59,6 +66,7 @@ def augment(
     maps: options.Maps = None,
     overwrite: options.Overwrite = False,
     only: options.Only = None,
+    subset: options.Subset = None,
     limit: options.Limit = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
@@ -82,6 +90,7 @@ def augment(
         cameras=_cameras(rig, camera or [], width),
         image_history=image_history,
         palette=palette,
+        observation=_observation(observation) if observation else None,
         validation=validation,
         planner=planner,
         planner_args=options.planner_arguments(planner_arg),
@@ -91,6 +100,7 @@ def augment(
         splat=splat,
         maps=maps,
         only=only,
+        subset=subset,
         limit=limit,
         seed=seed,
         workers=workers,
@@ -112,6 +122,15 @@ def _mix(pairs: list[str]) -> dict[str, Any]:
             raise InputError(f"--mix names {kind} twice. Give each kind once.")
         mix[kind] = share
     return mix
+
+
+def _observation(pairs: list[str]) -> Any:
+    sizes = options.pairs("--observation", [part for text in pairs for part in text.split(",")], "radius=90")
+    known = vars(driving.ObservationSpec())
+    for key in sizes:
+        if key.lower() not in known:
+            raise unknown_name("--observation has no size", key, known)
+    return driving.ObservationSpec(**{key.lower(): value for key, value in sizes.items()})
 
 
 def _cameras(rig: Optional[str], names: list[str], width: Optional[int]) -> list[Any]:

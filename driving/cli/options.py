@@ -40,6 +40,17 @@ Limit = Annotated[Optional[int], Option(min=1, help="Take the first N scenes. de
 Only = Annotated[
     Optional[str], Option(help="Take the scenes whose id, route id or scenario type matches this.", metavar="PATTERN")
 ]
+Subset = Annotated[
+    Optional[str],
+    Option(help="Take the training logs, or the tenth that is held out, by a hash of each log.", metavar="train|val"),
+]
+Perturb = Annotated[
+    float,
+    Option(
+        help="Start the ego off its logged state: at 1, by up to 1.5 m, 15 degrees and 20% of its speed.",
+        metavar="SCALE",
+    ),
+]
 Workers = Annotated[Optional[int], Option(min=1, help="Processes.", show_default="one a core", metavar="N")]
 Ray = Annotated[
     Optional[str],

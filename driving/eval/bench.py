@@ -39,8 +39,10 @@ from driving.scenarios.loading import as_scene_objects
 from driving.scenarios.names import Sources, absolute_names
 from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
+from driving.scene.subsets import checked_subset
 from driving.scene.versions import SUITE_VERSION
 from driving.simulators.carla.caretaker import Caretaker
+from driving.simulators.vector.starts import checked_scale
 from driving.support.dependencies import ANSWERS, ChangedError, our_code
 from driving.support.errors import InputError
 from driving.support.files import PathLike, claim_folder, text_hash
@@ -73,9 +75,11 @@ def bench(
     out: PathLike | None = None,
     overwrite: bool = False,
     only: str | None = None,
+    subset: str | None = None,
     limit: int | None = None,
     other_egos: bool = False,
     max_agents: int | None = None,
+    perturb: float = 0.0,
     seed: int = 0,
     workers: int | None = None,
     ray: str | None = None,
@@ -99,6 +103,10 @@ def bench(
     traffic = usual_traffic(mode) if traffic is None else traffic
     check_options(mode, traffic, max_agents, batch_size, plan_timeout)
     check_images(images, mode, simulator, splat)
+    if checked_scale(perturb) and (mode, simulator) != ("closed-loop", "vector"):
+        raise InputError(
+            "--perturb is for closed loop in the vector simulator. Drop it; --mode pseudo has its own starts."
+        )
     check_ray_options(ray, gpus, simulator)
     check_navsim_options(openscene, team or {})
     planner = os.fspath(planner) if isinstance(planner, os.PathLike) else planner
@@ -109,7 +117,7 @@ def bench(
     if not named and (devices or planner_python is not None):
         raise InputError("planner_python and gpus need a process for the planner, so name it, as in 'file.py:NAME'.")
     server = carla_server(simulator, host, port, server_timeout, mode, named)
-    objects = as_scene_objects(scenes)
+    objects = as_scene_objects(scenes, subset)
     config = {
         "version": __version__,
         "driving_code": our_code(),
@@ -134,6 +142,8 @@ def bench(
         "other_egos": other_egos,
         "max_agents": max_agents,
         "seed": seed,
+        **({"subset": checked_subset(subset)} if subset else {}),
+        **({"perturb": float(perturb)} if perturb else {}),
     }
     caretaker = None if server is None else Caretaker(server)
     if caretaker is not None:
@@ -144,6 +154,7 @@ def bench(
         one_shot=mode == "one-shot",
         other_egos=other_egos,
         only=only,
+        subset=subset,
         limit=None if chosen and chosen.groups else limit,
         seed=seed,
         maps=maps,
@@ -242,4 +253,6 @@ def _run_name(config: Mapping[str, Any]) -> str:
     parts += [f"{'learned' if 'traffic_hash' in config else config['traffic']}-traffic"] * (
         config["traffic"] != usual_traffic(config["mode"])
     )
+    parts += [config["subset"]] if "subset" in config else []
+    parts += ["perturbed"] * ("perturb" in config)
     return re.sub(r"[^\w.-]", "_", "-".join(parts))

@@ -14,7 +14,7 @@ from typing import Any
 from driving.eval.closed_loop import ClosedLoop, drive, drive_agent
 from driving.metrics.outcome import Outcome
 from driving.planners.guard import GuardedPlanner, PlannerError
-from driving.scenarios.loading import Loader
+from driving.scenarios.building import Loader
 from driving.scenarios.refs import SceneRef
 from driving.scene.camera import Camera
 from driving.scene.rollout import Rollout

@@ -21,6 +21,7 @@ from driving.simulators.pedals import TICK
 from driving.simulators.protocol import Simulator
 from driving.simulators.ticked import PedalSimulator, TickedSimulator
 from driving.simulators.vector.simulator import VectorSimulator
+from driving.simulators.vector.starts import perturbed_scene
 from driving.support.errors import UnscorableError
 from driving.support.worker import Link
 
@@ -65,8 +66,9 @@ class ClosedLoop:
     HEADLINE = ("cls", "driving_score")
     VERSIONS = (cls.VERSION, driving_score.VERSION)
 
-    def __init__(self, folder: Path, traffic: str, seed: int, version: int) -> None:
+    def __init__(self, folder: Path, traffic: str, seed: int, version: int, perturb: float = 0.0) -> None:
         self._folder, self._traffic, self._seed, self._version = folder, traffic, seed, version
+        self._perturb = perturb
         self._human = GuardedPlanner(LogReplay(), Link(print), 0.0)
 
     def human(self, scene: Scene, previous: str | None) -> Outcome:
@@ -88,6 +90,10 @@ class ClosedLoop:
         return VectorSimulator(scenes, traffic=self._traffic, seed=self._seed, threads=1)
 
     def act(self, scenes: Sequence[Scene], planner: GuardedPlanner) -> list[Rollout | PlannerError]:
+        if self._perturb:
+            moved = [perturbed_scene(scene, self._perturb, self._seed) for scene in scenes]
+            planner.source_paths.update({new: planner.source_paths[old] for old, new in zip(scenes, moved)})
+            scenes = moved
         if not planner.is_agent:
             return drive(self._simulator(scenes), planner)
         return [drive_agent(PedalSimulator(scene, traffic=self._traffic, seed=self._seed), planner) for scene in scenes]

@@ -15,13 +15,14 @@ from driving.eval.runner import report_compiling
 from driving.eval.spreading import NodeLoader, cluster_at, pack_work, run_scenes
 from driving.eval.tokens.scoring import facts_of, prepare_any
 from driving.metrics.pdm.prepare import PREPARED_VERSION
+from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes, nothing_to_run
-from driving.scenarios.loading import Loader
 from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.selection import tags_of
 from driving.scene import store
 from driving.scene.moments import at_moment, moment_count
+from driving.scene.subsets import checked_subset
 from driving.support.dependencies import ChangedError, changed_keys
 from driving.support.errors import InputError, UnscorableError
 from driving.support.files import PathLike, read_journal, read_json
@@ -37,6 +38,7 @@ def convert(
     *,
     other_egos: bool = False,
     only: str | None = None,
+    subset: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
@@ -48,11 +50,12 @@ def convert(
     """Resumes an interrupted store. Returns the counts `scenes` and `one_shot_scenes`, and the `problems`."""
     count, folder = worker_count(workers), Path(out).expanduser()
     listing = list_scenes(
-        scenes, other_egos=other_egos, only=only, limit=limit, seed=seed, maps=maps, progress=progress
+        scenes, other_egos=other_egos, only=only, subset=subset, limit=limit, seed=seed, maps=maps, progress=progress
     )
     if any(Path(ref.path) == folder.absolute() for ref in listing.refs):
         raise InputError(f"{folder} is among the scenes to convert. Give --out a folder outside them.")
     source = {"scenes": absolute_names(scenes), "other_egos": other_egos, "only": only, "limit": limit, "seed": seed}
+    source.update({"subset": checked_subset(subset)} if subset else {})
     settings = {"prepared": PREPARED_VERSION, "source": source}
     ranks = {ref.id: rank for rank, ref in enumerate(listing.refs)}
     with contextlib.ExitStack() as stack:

@@ -20,8 +20,8 @@ from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.runs.folder import MARKER, read_results
 from driving.runs.rollouts import load_plan, load_rollout, logged_agents, rollout_path
+from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes, nothing_to_run
-from driving.scenarios.loading import Loader
 from driving.scenarios.names import Sources, source_names
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.camera import MAX_SIDE, BirdsEye, Camera, View

@@ -24,7 +24,7 @@ from driving.runs.labels import (
     number,
 )
 from driving.runs.statistics import Entry
-from driving.scenarios.loading import Loader
+from driving.scenarios.building import Loader
 from driving.scenarios.refs import SceneRef
 from driving.scene.identity import expected_hash
 from driving.scene.scene import nearest_agents_only

@@ -29,7 +29,7 @@ from driving.planners.tracked import TrackedPlanner
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.rasterizer.splats.splat import load_splat
 from driving.runs.rollouts import rollout_path
-from driving.scenarios.loading import Loader
+from driving.scenarios.building import Loader
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.camera import Camera
 from driving.scene.identity import hashes_of
@@ -120,7 +120,7 @@ class Runner:
         pseudo = config["mode"] == "pseudo" and not token_kinds  # there a batch is made of one scene's frames
         mode = functools.partial(Pseudo, batch_size=batch_size) if pseudo else MODES[config["mode"]]
         if config["mode"] == "closed-loop":
-            mode = functools.partial(ClosedLoop, version=version)
+            mode = functools.partial(ClosedLoop, version=version, perturb=config.get("perturb", 0.0))
         if token_kinds:
             mode = functools.partial(TokenShot, maps=config["maps"] and Path(config["maps"]))
         self._has_lens = any(isinstance(view, Camera) for view in self._planner.cameras)

@@ -19,8 +19,9 @@ from driving.geometry.path import PathIndex
 from driving.metrics.pdm.frame import Frame
 from driving.metrics.pdm.prepare import PREPARED_VERSION
 from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, SUB_SCORES, TOTAL, VALID, Prepared, score
+from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes
-from driving.scenarios.loading import Loader, as_scene_objects, warn_of
+from driving.scenarios.loading import as_scene_objects, warn_of
 from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import SceneRef
 from driving.scene import store

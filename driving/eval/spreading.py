@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from driving.compiled.threads import worker_count
 from driving.eval.planner_parcel import pack_planner
-from driving.scenarios.loading import Loader
+from driving.scenarios.building import Loader
 from driving.scenarios.refs import SceneRef
 from driving.scenarios.suites import SIZES
 from driving.scene import store

@@ -21,6 +21,8 @@ from driving.scene.actions import Control, Plan, as_action
 from driving.scene.camera import checked_views
 from driving.scene.navsim_token import LogFrame
 from driving.scene.observation import Observation
+from driving.scene.observation_spec import spec_of
+from driving.scene.polyline_features import with_polylines
 from driving.scene.scene import Scene
 from driving.simulators.pedals import Pedals
 from driving.simulators.protocol import Simulator
@@ -53,6 +55,7 @@ class GuardedPlanner:
         self.saved = planner if isinstance(planner, SavedPlans) else None  # looked up, with nothing to observe
         self.cameras = checked_views(getattr(planner, "cameras", None) or (), "the planner's cameras")
         self.cameras = () if self.privileged else self.cameras  # it gets no Observation
+        self._spec = spec_of(planner)
         self.palette = palette = getattr(planner, "palette", "rap") if self.cameras else "rap"
         # Made now, so that a lens which cannot be drawn is refused before any scene.
         self._rasterizers = [
@@ -108,7 +111,7 @@ class GuardedPlanner:
 
     def answer(self, observations: list[Observation]) -> list[Plan | Control | PlannerError]:
         """As `act`, for observations that were made elsewhere."""
-        count = len(observations)
+        count, observations = len(observations), [with_polylines(seen, self._spec) for seen in observations]
         if self.batched:
             answers = self._call("plan_batch", observations, finish=list)
             if len(answers) != count:

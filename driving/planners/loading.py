@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from driving.planners.leaderboard.agent import LeaderboardAgent
 from driving.planners.leaderboard.life import AgentLife
 from driving.planners.learned import Learned, checkpoint_of, refuse_if_trained_here
 from driving.planners.making import CONFIG_SUFFIXES, ENTRY_POINT, find_maker, is_agent_file, make_planner
-from driving.planners.remote import RemotePlanner
+from driving.planners.remote import RemotePlanner, find_python
 from driving.planners.saved import SavedPlans, plans_file
 from driving.support.errors import InputError
 from driving.support.file_reads import file_hash
+from driving.support.files import PathLike
 from driving.support.plugins import is_module_name, source_of
 
 _FORMS = (
@@ -62,15 +64,18 @@ def source_file(spec: str) -> Path | None:
     return where if isinstance(where, Path) else source_of(spec)
 
 
-def load_planner(spec: Any, arguments: Mapping[str, Any], python: str | None = None) -> Any:
-    """`spec` is a name as on the command line, a class, a factory, or a planner.
+def load_planner(
+    planner: Any, planner_args: Mapping[str, Any] | None = None, planner_python: PathLike | None = None
+) -> Any:
+    """The object that `bench` drives with. `planner` is a name as on the command line, a class, a factory or a planner.
 
-    With `python`, the user's named code runs in that interpreter. What is ours runs here in any case.
+    With `planner_python`, the user's named code runs in that interpreter. What is ours runs here in any case.
     """
+    spec, arguments = os.fspath(planner) if isinstance(planner, os.PathLike) else planner, planner_args or {}
     label = spec if isinstance(spec, str) else getattr(spec, "__name__", type(spec).__name__)
     maker = _ours(spec) if isinstance(spec, str) else spec
-    if maker is None and python is not None:
-        remote = RemotePlanner(python, *_split(spec), label, arguments)
+    if maker is None and planner_python is not None:
+        remote = RemotePlanner(find_python(planner_python), *_split(spec), label, arguments)
         return LeaderboardAgent(remote) if remote.is_agent else remote
     planner = make_planner(find_maker(*_split(spec)) if maker is None else maker, label, arguments)
     return LeaderboardAgent(planner) if isinstance(planner, AgentLife) else planner

@@ -24,6 +24,7 @@ from driving.planners import runner
 from driving.scene.actions import Control, Plan
 from driving.scene.camera import BirdsEye, Camera
 from driving.scene.observation import Command
+from driving.scene.observation_spec import ObservationSpec
 from driving.scene.road_map import AreaKind, LaneKind, LaneMark, Lanes, RoadMap
 from driving.scene.route import Route
 from driving.scene.scene import Scene
@@ -34,12 +35,19 @@ from driving.support.files import PathLike
 
 PORTABLE = (
     *(f"support.{name}" for name in ("arrays", "errors", "file_reads", "gpus", "plugins")),
-    *("scene.actions", "scene.camera", "scene.tracks", "simulators.carla.client", "planners.making"),
+    *(
+        "scene.actions",
+        "scene.camera",
+        "scene.observation_spec",
+        "scene.tracks",
+        "simulators.carla.client",
+        "planners.making",
+    ),
     *(f"planners.adapters.{name}" for name in ("navsim_agent", "nuplan_map", "nuplan_planner")),
     *(f"planners.leaderboard.{name}" for name in ("hero", "life", "navigation", "scenario_runner", "variables")),
 )
 _ENUMS = (AreaKind, Command, LaneKind, LaneMark)
-_ANSWERS = {kind.__name__: kind for kind in (BirdsEye, Camera, Control, Plan)}
+_ANSWERS = {kind.__name__: kind for kind in (BirdsEye, Camera, Control, ObservationSpec, Plan)}
 _PIPE_BYTES, _F_SETPIPE_SZ = 1 << 20, 1031
 _FAREWELL = 2.0  # s for the runner's exit handlers
 

@@ -32,6 +32,7 @@ _EXPORTS = {
     **dict.fromkeys(("Control", "Plan"), "scene.actions"),
     **dict.fromkeys(("BirdsEye", "Camera"), "scene.camera"),
     **dict.fromkeys(("AgentKind", "SignalState", "Signals", "Tracks"), "scene.tracks"),
+    "ObservationSpec": "scene.observation_spec",
     "InputError": "support.errors",
 }
 
@@ -222,7 +223,7 @@ class _Session:
         name = type(value).__name__
         if isinstance(value, (self._package.export("Plan"), self._package.export("Control"))):
             name = "Plan" if hasattr(value, "poses") else "Control"
-        elif name not in ("Camera", "BirdsEye"):
+        elif name not in ("Camera", "BirdsEye", "ObservationSpec"):
             return repr(value)
         return "record", name, pack(vars(value), self.encode)
 
@@ -230,7 +231,8 @@ class _Session:
         making = import_module("driving.planners.making")
         maker = making.find_maker(making.Path(where) if is_file else where, name)
         self._planner = planner = making.make_planner(maker, label, arguments)
-        traits = ("cameras", "palette", "noise", "_logged_sensors")
+        traits = ["cameras", "palette", "noise", "_logged_sensors"]
+        traits += ["observation"] * bool(import_module("driving.scene.observation_spec").spec_of(planner))
         methods = [method for method in (*making.METHODS, "reset") if callable(getattr(planner, method, None))]
         return {
             "methods": methods,

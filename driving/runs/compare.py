@@ -14,7 +14,14 @@ from driving.scene.identity import same_scene
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
-_CONDITIONS = {"traffic": None, "max_agents": None, "seed": None, "simulator": "vector", "suite_version": 1}
+_CONDITIONS = {
+    "traffic": None,
+    "max_agents": None,
+    "seed": None,
+    "simulator": "vector",
+    "suite_version": 1,
+    "perturb": 0,
+}
 _ROUNDING = 1e-6  # how closely our scores follow NAVSIM's
 _DS_MERITS = ("ds_completion", "ds_penalty", "ds_success", "ds_efficiency", "ds_comfort")  # the others count faults
 

@@ -20,8 +20,9 @@ from driving.runs.folder import read_results
 from driving.scenarios import demo
 from driving.scenarios.discovery import TOKEN_KINDS, Source, discover
 from driving.scenarios.hard_cases import SIZE, HardCases, hard_cases, worst_of
+from driving.scenarios.log_ids import LogIds
 from driving.scenarios.names import Sources, check_limit, is_unbounded, source_names
-from driving.scenarios.refs import STORED_TOKEN, Problem, SceneRef, Tagged, stamp_of
+from driving.scenarios.refs import DRAW, STORED_TOKEN, Problem, SceneRef, Tagged, stamp_of
 from driving.scenarios.route_listing import list_routes, under_one_rule_set
 from driving.scenarios.scenario_files import read_scenario
 from driving.scenarios.selection import Selection, tags_of, types_in
@@ -30,12 +31,12 @@ from driving.scene.files import load_scene
 from driving.scene.identity import expected_hash
 from driving.scene.moments import count_moments, moment_count
 from driving.scene.store import INDEX, Failure, Store
+from driving.scene.subsets import EmptySubsetError, checked_subset, subset_of
 from driving.scene.versions import SUITE_VERSION, require_suite_version
 from driving.support.errors import InputError, UnscorableError
 from driving.support.files import PathLike
 from driving.support.progress import Progress
 
-DRAW = "draw-"  # begins the id of a hard case that was drawn anew
 _SAMPLES = 10
 _MOST_PASSED = 20_000  # of an endless suite's scenes in a row, after which --only is taken to match no more
 _ANY_SCENES: Sequence[str] = []  # the tags of a file that cannot be read, and may hold what --only asks for
@@ -63,6 +64,7 @@ def list_scenes(
     one_shot: bool = False,
     other_egos: bool = False,
     only: str | None = None,
+    subset: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
@@ -76,7 +78,9 @@ def list_scenes(
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
     require_suite_version(suite_version)
-    listing, names = Listing(), source_names(scenes)
+    listing, names, subset = Listing(), source_names(scenes), checked_subset(subset)
+    if subset and split is not None:
+        raise InputError("--split chooses NAVSIM's own tokens, and --subset would leave some out. Drop one of them.")
     origins: dict[str, str] = {}
     expected = None if split is None or split.tokens is None else dict.fromkeys(split.tokens)
     limit = split.max_scenes if limit is None and split else limit
@@ -92,6 +96,7 @@ def list_scenes(
             split or Split(),
             suite_version,
             set(),
+            subset,
         )
         for item, _ in _chosen(names, wishes, selection, listing):
             if expected is not None and item.id not in expected:
@@ -122,6 +127,8 @@ def list_scenes(
         listing.problems += [Problem(log, "skipped", "--split has this log, and SCENES lacks it") for log in lacking]
     if not listing.refs and listing.problems:
         raise nothing_to_run(listing.problems)
+    if not listing.refs and subset and not (selection and selection.unmatched):
+        raise EmptySubsetError.of(subset)
     if not listing.refs or (selection and selection.unmatched):
         patterns = ",".join(selection.unmatched) if selection and selection.unmatched else only
         raise InputError(
@@ -154,15 +161,18 @@ class _Wishes(NamedTuple):
     split: Split
     version: int
     logs_found: set[str]  # filled while NAVSIM's tokens are listed
+    subset: str | None
 
 
 def _chosen(names: list[str], wishes: _Wishes, selection: Selection | None, listing: Listing) -> Iterator[Tagged]:
     """Until the listing is full, and on from there until each pattern has matched."""
     routes: dict[str, int] = {}
+    log_of = LogIds()
     for name in names:
         passed = 0  # scenes in a row that were of no use
         for item, tags in _items(name, wishes, routes):
             wanted = selection is None or selection.selects(item.id, tags) or tags is _ANY_SCENES
+            wanted = wanted and (wishes.subset is None or subset_of(log_of(item)) == wishes.subset)
             if wanted and len(listing.refs) != wishes.limit:
                 count = len(listing.refs)
                 yield item, tags

@@ -1,4 +1,4 @@
-"""Build the scenes that a listing names."""
+"""From SCENES to Scene objects."""
 
 from __future__ import annotations
 
@@ -7,91 +7,22 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Callable, TypeVar
+from typing import Any
 
-from driving.logs.log import Log, cuts, make_scene
-from driving.logs.navsim import metric_cache, openscene
-from driving.logs.navsim.rebuilding import rebuild
 from driving.logs.readers import READERS, open_recording
-from driving.scenarios.listing import DRAW, list_scenes, nothing_to_run
+from driving.scenarios.building import Loader
+from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
-from driving.scenarios.route_listing import RouteLoader
-from driving.scenarios.scenario_files import read_scenario
-from driving.scenarios.suites import SIZES, suite_scene
+from driving.scenarios.suites import SIZES
 from driving.scenarios.towns import find_town
-from driving.scene.files import load_scene
-from driving.scene.identity import has_hash
-from driving.scene.moments import at_moment
 from driving.scene.scene import Scene
-from driving.scene.store import INDEX, Store
+from driving.scene.store import INDEX
+from driving.scene.subsets import EmptySubsetError, checked_subset, subset_of
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
 from driving.support.files import PathLike
-
-T = TypeVar("T")
-
-
-class Loader:
-    """Remembers the last log, store and scene, since neighbours in a listing mostly share them."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, tuple[Any, Any]] = {}
-        self._routes = RouteLoader()
-
-    def remembered(self, slot: str, key: Any, make: Callable[[], T]) -> T:
-        last = self._last.get(slot)
-        if last is None or last[0] != key:
-            last = self._last[slot] = key, make()
-        return last[1]
-
-    @property
-    def last_log(self) -> Log:
-        """The log that the last scene of a dataset was cut from."""
-        return self._last["log"][1][0]
-
-    def load(self, ref: SceneRef) -> Scene:
-        scene = self.remembered("scene", (ref.path, ref.key, ref.settings), lambda: self.build(ref))
-        if ref.key.startswith(DRAW) and scene.id != ref.key:
-            scene = replace(scene, id=ref.key, log=ref.key if ref.kind in SIZES else scene.log)
-        scene = scene if ref.moment is None or scene.token is not None else at_moment(scene, ref.moment)
-        if ref.expected_hash and not has_hash(scene, ref.expected_hash):
-            raise InputError(f"{ref.id} in {ref.path} has changed since that run. Name the source instead of the run.")
-        return scene
-
-    def openscene_recording(self, path: Path) -> openscene.Recording:
-        return self.remembered("openscene", path, lambda: openscene.read_recording(path))
-
-    def build(self, ref: SceneRef) -> Scene:
-        path, settings = Path(ref.path), json.loads(ref.settings)
-        version = settings.get("version", 1)  # what was stored without one is of the first
-        if ref.kind in SIZES:
-            seed, number = ref.path.split("/")
-            return suite_scene(ref.kind, int(seed), int(number), settings.get("draw", ()), version)
-        if not path.exists():
-            raise InputError(f"{path} no longer exists. Put it back, or name the scenes where they are now.")
-        if ref.kind == "file":
-            return load_scene(path)
-        if ref.kind == metric_cache.KIND:
-            return metric_cache.read_token(path)
-        if ref.kind == "scenario":
-            logged = self.build(SceneRef(*settings["base"])) if settings["base"] else None
-            return read_scenario(path).build(settings["seed"], settings["draw"], logged, version)
-        if ref.kind == "routes":
-            return self._routes.load(ref)
-        if ref.kind == "store":
-            return self.remembered("store", path, lambda: Store(path)).scene(ref.key)
-        maps = Path(settings["maps"]) if settings.get("maps") else None
-        if ref.kind == openscene.KIND:
-            return rebuild(path, self.openscene_recording(path), ref.key, maps)
-        recording = self.remembered("recording", (path, maps), lambda: open_recording(ref.kind, path, maps))
-        log, road_map = self.remembered("log", (path, ref.settings), lambda: recording.read(settings.get("part", 0)))
-        for cut in cuts(log, other_egos=ref.key != log.id):
-            if cut.id == ref.key:
-                return make_scene(replace(log, id=READERS[ref.kind].log_id(path)), road_map, cut)
-        raise InputError(f"{path} no longer holds the scene {ref.key}. Name the log instead of the run.")
 
 
 def files_behind(refs: Iterable[SceneRef]) -> Iterator[Path]:
@@ -109,14 +40,18 @@ def files_behind(refs: Iterable[SceneRef]) -> Iterator[Path]:
         yield from files_behind([SceneRef(*settings["base"])] if settings.get("base") else [])
 
 
-def as_scene_objects(scenes: Any) -> list[Scene]:
+def as_scene_objects(scenes: Any, subset: str | None = None) -> list[Scene]:
     """The scenes, if they were given as objects; nothing, if they were named."""
     scenes = [scenes] if isinstance(scenes, Scene) else scenes
     if isinstance(scenes, (str, os.PathLike)) or not all(isinstance(scene, Scene) for scene in scenes):
         return []
     if len({scene.id for scene in scenes}) < len(scenes):
         raise InputError("two scenes have the same id. Give each its own.")
-    return list(scenes)
+    subset = checked_subset(subset)
+    kept = [scene for scene in scenes if subset is None or subset_of(scene.log) == subset]
+    if subset and scenes and not kept:
+        raise EmptySubsetError.of(subset)
+    return kept
 
 
 def warn_of(problems: Sequence[Problem]) -> None:
@@ -129,6 +64,7 @@ def load_scenes(
     *,
     other_egos: bool = False,
     only: str | None = None,
+    subset: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
@@ -140,6 +76,7 @@ def load_scenes(
         scenes,
         other_egos=other_egos,
         only=only,
+        subset=subset,
         limit=limit,
         seed=seed,
         maps=maps,

@@ -12,6 +12,7 @@ from driving.scenarios.discovery import TOKEN_KINDS
 from driving.scene.moments import moment_id
 from driving.support.errors import InputError, UnscorableError, one_line
 
+DRAW = "draw-"  # begins the id of a hard case that was drawn anew
 STORED_TOKEN = '{"token": true}'
 
 

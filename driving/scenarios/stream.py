@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes, nothing_to_run
-from driving.scenarios.loading import Loader, as_scene_objects, warn_of
+from driving.scenarios.loading import as_scene_objects, warn_of
 from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.suites import SIZES
@@ -26,7 +27,7 @@ _ENOUGH = 20  # failures, to trust their rates
 
 def scene_sources(scenes: Sources | Sequence[Scene], **selection: Any) -> Sequence[Scene | SceneRef]:
     """Scenes that were given as objects, or else references to them. `selection` is as for `list_scenes`."""
-    if objects := as_scene_objects(scenes):
+    if objects := as_scene_objects(scenes, selection.get("subset")):
         return objects
     listing = list_scenes(scenes, **selection)  # type: ignore[arg-type]
     warn_of(listing.problems)

@@ -38,6 +38,21 @@ class Features(NamedTuple):
     route: Array  # (16, 2) centerline points 0, 5, ... 75 m ahead
 
 
+class PolylineFeatures(NamedTuple):
+    """Features, and what an ObservationSpec adds. A mask is True where there is a value, and the rest is zero."""
+
+    ego: Array
+    agents: Array
+    segments: Array
+    route: Array
+    agent_history: Array  # (agents, history, 9) nearest first, and oldest step first
+    agent_history_mask: Array  # (agents, history) bool
+    lanes: Array  # (lanes, lane_points, 10) in the direction of travel
+    lanes_mask: Array  # (lanes, lane_points) bool
+
+
+SIGHT = 100.0  # m, within which agents are observed
+STEEPEST = 0.1  # a road's slope, which puts far agents at other heights
 FEATURE_SHAPES = {"ego": (8,), "agents": (32, 10), "segments": (128, 8), "route": (16, 2)}
 
 
@@ -81,5 +96,5 @@ class Observation:
 
 def stacked(observations: Sequence[Observation]) -> tuple[Features, dict[str, Array]]:
     """The features and the images of a batch, each with a leading batch axis."""
-    features = Features(*map(np.stack, zip(*(seen.features for seen in observations))))
+    features = type(observations[0].features)(*map(np.stack, zip(*(seen.features for seen in observations))))
     return features, {name: np.stack([seen.images[name] for seen in observations]) for name in observations[0].images}

@@ -33,7 +33,7 @@ OWN_FIELDS = {
     driving.Signals: {"during"},
     driving.Splat: {"along", "picture", *(field.name for field in dataclasses.fields(driving.Splat))} - {"log"},
     driving.Tracks: {"padded"},
-    driving.VectorSimulator: {"adopt", "as_controls", "follow", "joined", "keep_history", "place"},
+    driving.VectorSimulator: {"adopt", "as_controls", "follow", "joined", "keep_history", "place", "start_from"},
     driving.Views: {"frames"},
 }
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from driving import InputError, bench, load_scenes
+from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes
-from driving.scenarios.loading import Loader
 from driving.scenarios.route_listing import under_one_rule_set
 from driving.scene.files import scene_hash
 from driving.scene.scene import start_arc

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from driving.logs.navsim import openscene
 from driving.rasterizer.photos import read_photo, retaken, same_mount
-from driving.scenarios.loading import Loader
+from driving.scenarios.building import Loader
 from driving.scenarios.refs import SceneRef
 from driving.scene.camera import Camera, View
 from driving.scene.navsim_token import LogFrame

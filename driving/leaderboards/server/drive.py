@@ -27,7 +27,7 @@ from driving.leaderboards.store.boards import Board
 from driving.leaderboards.wire import Question, QuestionWriter
 from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.runs.statistics import Entry
-from driving.scenarios.loading import Loader
+from driving.scenarios.building import Loader
 from driving.scenarios.refs import SceneRef
 from driving.scene.actions import Control, Plan
 from driving.scene.camera import BirdsEye, Camera, View

@@ -31,8 +31,8 @@ from driving.leaderboards.store.tokens import Caller
 from driving.planners.guard import PlannerError
 from driving.runs.rollouts import rollout_path
 from driving.runs.statistics import Entry
+from driving.scenarios.building import Loader
 from driving.scenarios.listing import Listing
-from driving.scenarios.loading import Loader
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.actions import Control, Plan
 from driving.scene.camera import Camera

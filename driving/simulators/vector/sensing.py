@@ -10,19 +10,18 @@ from driving.geometry import vehicle
 from driving.geometry.path import PathIndex, pose_on
 from driving.geometry.poses import LEVEL_GAP, cos_sin, wrap
 from driving.scene.crossings import SIGN_ZONE
+from driving.scene.observation import SIGHT, STEEPEST
 from driving.scene.segment_kinds import STOP_SIGN_LINE
 from driving.scene.tracks import SignalState
 from driving.simulators.vector.segments import Segments, choose_segments
 from driving.simulators.vector.state import NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS, FeatureBuffers, Stage, State
 from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z
 
-SIGHT = 100.0  # m
 LIMIT_COLUMN, COMMAND_COLUMN, OFFSET_COLUMN, HEADING_ERROR_COLUMN = range(4, 8)
 _ROUTE_SPACING = 5  # m
 _COMMAND_POINT, _COMMAND_OFFSET = 4, 2.0  # NAVSIM's rule: 20 m on, more than 2 m aside
 _CELL = 4.0  # m; segments are chosen anew when the ego enters another cell
 _GREEN = int(SignalState.GREEN)
-_STEEPEST = 0.1  # a road's slope, which puts far agents at other heights
 
 _Origin = tuple[float, float, float, float]  # x, y, cos, sin
 
@@ -68,7 +67,7 @@ def _sense_agents(stage: Stage, traffic: Traffic, state: State, origin: _Origin,
         i = order[n]
         dx, dy, rise = agents[i, X] - origin[0], agents[i, Y] - origin[1], abs(agents[i, Z] - state.ego_z[b])
         square = dx * dx + dy * dy
-        elsewhere = rise > LEVEL_GAP and rise > LEVEL_GAP + _STEEPEST * sqrt(square)
+        elsewhere = rise > LEVEL_GAP and rise > LEVEL_GAP + STEEPEST * sqrt(square)
         if not agents[i, PRESENT] or square > SIGHT * SIGHT or elsewhere:
             square = math.inf
         while n > 0 and (squares[n - 1] > square or (squares[n - 1] == square and order[n - 1] > i)):

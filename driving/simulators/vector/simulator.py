@@ -16,12 +16,12 @@ from driving.geometry.tracker import speed_fit
 from driving.geometry.vehicle import STATE_SIZE, STEERING, VX
 from driving.models.traffic_files import load_traffic
 from driving.scene.actions import NAVSIM_TIMES, Control, Plan, as_action
-from driving.scene.observation import Command, Features, Observation
+from driving.scene.observation import SIGHT, Command, Features, Observation
 from driving.scene.rollout import Live, Rollout
 from driving.scene.scene import HISTORY_STEPS, Scene
 from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.learned_traffic import RECORD_SIZE, cast_of, decide
-from driving.simulators.vector.sensing import COMMAND_COLUMN, SIGHT
+from driving.simulators.vector.sensing import COMMAND_COLUMN
 from driving.simulators.vector.state import Staged, State, copy_rows, empty_features, empty_state, has_room
 from driving.simulators.vector.stepping import (
     CONTROL,
@@ -66,9 +66,10 @@ class VectorSimulator:
         if not isinstance(scenes, Sequence) or not scenes or not all(isinstance(scene, Scene) for scene in scenes):
             raise InputError("VectorSimulator takes a list of one or more Scene objects, as from load_scenes")
         self._seed, self.threads, self._record = seed, worker_count(threads, "threads"), record
+        self._history = 0
         staged = {scene: self._stage(scene) for scene in dict.fromkeys(scenes)}
         self._seat(list(scenes), [staged[scene] for scene in scenes])
-        self.state = empty_state(self.staged, record)
+        self.state = empty_state(self.staged, record, 0)
         self.reset()
 
     def _stage(self, scene: Scene) -> Staged:
@@ -129,6 +130,19 @@ class VectorSimulator:
         orders = np.full(len(self), SKIP)
         orders[rows] = RESET
         return self._advance(orders, np.zeros((len(self), 2)))
+
+    def start_from(self, rows: Array, states: Array) -> Features:
+        """As `reset`, with the egos of these rows (n,) in other states (n, 11)."""
+        orders, commands = np.full(len(self), SKIP), np.zeros((len(self), STATE_SIZE))
+        orders[rows], commands[rows] = RESET, states
+        return self._advance(orders, commands)
+
+    def keep_history(self, steps: int) -> None:
+        """Keep the agents' last steps, for an ObservationSpec. Call it before the first step."""
+        if steps > self._history:
+            assert not self.state.step.any(), "the steps so far are not known"
+            egos, self._history, self.state = self.ego, steps, empty_state(self.staged, self._record, steps)
+            self.start_from(np.arange(len(self)), egos)
 
     def step(self, actions: Any) -> Features:
         """Advance by 0.1 s. `actions` is an array (B, 2) of accelerations and steering angles, an array (B, 8, 3)
@@ -252,7 +266,7 @@ class VectorSimulator:
             self._wheelbases[row] = scene.vehicle.wheelbase
         self.scenes = tuple(seated)
         if not all(has_room(self.state, its) for its in staged):
-            smaller, self.state = self.state, empty_state(self.staged, self._record)
+            smaller, self.state = self.state, empty_state(self.staged, self._record, self._history)
             copy_rows(smaller, slice(None), self.state, slice(None))
         for name in ("agents", "drivers", "signals"):  # so that nothing of the last scene shows in the padding
             getattr(self.state, name)[list(rows)] = 0
@@ -263,7 +277,7 @@ class VectorSimulator:
         child = copy.copy(parts[0][0])
         chosen = [(simulator, row) for simulator, rows in parts for row in rows]
         child._seat([one.scenes[row] for one, row in chosen], [one.staged[row] for one, row in chosen])
-        child.state, first = empty_state(child.staged, child._record), 0
+        child.state, first = empty_state(child.staged, child._record, child._history), 0
         for simulator, rows in parts:
             copy_rows(simulator.state, rows, child.state, slice(first, first + len(rows)))
             first += len(rows)

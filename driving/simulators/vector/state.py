@@ -11,7 +11,8 @@ from driving.geometry.path import ARC
 from driving.geometry.polylines import arc_lengths, line_poses
 from driving.geometry.vehicle import STATE_SIZE
 from driving.scene.observation import FEATURE_SHAPES
-from driving.scene.scene import Scene, start_arc
+from driving.scene.polyline_features import PAST_COLUMNS, agents_past, lane_roles
+from driving.scene.scene import HISTORY_STEPS, Scene, start_arc
 from driving.scene.script import Script
 from driving.simulators.vector.courses import logged_courses
 from driving.simulators.vector.segments import segments_of
@@ -36,6 +37,7 @@ class Stage(Pack):
     disturbances = array(float, 2)  # (n, 2) spans of the route
     ego = array(float, 1)  # (11,) at the start
     kinds = array(np.uint8, 1)  # (A,)
+    past = array(float, 3)  # (HISTORY_STEPS, A, PAST_COLUMNS) the log before the start
     on_route = array(np.uint8, 1)  # (L + 1,) by lane
     signal_of = array(np.int64, 1)  # (L + 1,) by lane, or -1
     speed_limit = array(float, 1)  # (N,) by centerline point, or 0
@@ -52,9 +54,7 @@ class Staged:
         self.traffic = _traffic(scene, reactive)
         self.steps, script = scene.steps, scene.script or Script()
         route, vehicle, ego = scene.route, scene.vehicle, scene.ego[scene.start]
-        lanes, start = np.arange(len(scene.road_map.lanes) + 1), start_arc(scene)
-        signal_of = np.full(len(lanes), -1)
-        signal_of[scene.signals.lane] = np.arange(len(scene.signals.lane))
+        start, (on_route, signal_of) = start_arc(scene), lane_roles(scene.road_map, route, scene.signals)
         stage = Stage.build(
             steps=scene.steps,
             half_length=vehicle.length / 2,
@@ -69,7 +69,8 @@ class Staged:
             disturbances=script.disturbances,
             ego=ego,
             kinds=scene.tracks.kind,
-            on_route=np.isin(lanes, route.lanes),
+            past=agents_past(scene.tracks, scene.start, HISTORY_STEPS),
+            on_route=on_route,
             signal_of=signal_of,
             speed_limit=np.nan_to_num(route.speed_limit),
             waypoints=route.poses_at(np.arange(route.path_index.segments[-1, ARC] + 2.0))[:, :2],
@@ -123,6 +124,7 @@ class State(Pack):
     agents = array(float, 3)  # (B, A, AGENT_COLUMNS)
     drivers = array(float, 3)  # (B, D, DRIVER_COLUMNS)
     signals = array(np.uint8, 2)  # (B, S)
+    agent_past = array(float, 4)  # (B, H, A, PAST_COLUMNS) a ring by step; H is 0 unless history is kept
     # Kept between steps only to save work: each is a function of the state above.
     agent_order = array(np.int64, 2)  # (B, A) nearest first
     agent_squares = array(float, 2)  # (B, A) their squared distances
@@ -142,7 +144,7 @@ class FeatureBuffers(Pack):
     route = array(np.float32, 3)
 
 
-def empty_state(staged: list[Staged], record: bool) -> State:
+def empty_state(staged: list[Staged], record: bool, history: int) -> State:
     batch = len(staged)
     agents = max(len(s.traffic.halves) for s in staged)
     signals = max(s.traffic.signals.shape[1] for s in staged)
@@ -158,6 +160,7 @@ def empty_state(staged: list[Staged], record: bool) -> State:
         agents=(batch, agents, AGENT_COLUMNS),
         drivers=(batch, max(len(s.traffic.cues) for s in staged), DRIVER_COLUMNS),
         signals=(batch, signals),
+        agent_past=(batch, history, agents, PAST_COLUMNS),
         agent_order=(batch, agents),
         agent_squares=(batch, agents),
         segment_cell=(batch, 2),

@@ -30,6 +30,7 @@ from driving.geometry.vehicle import (
     move,
     tangent,
 )
+from driving.scene.polyline_features import PAST_COLUMNS
 from driving.simulators.vector.segments import segments_at
 from driving.simulators.vector.sensing import sense
 from driving.simulators.vector.state import GRID, PATH, SEGMENTS, STAGE, TRAFFIC, FeatureBuffers, Stage, State, stage_at
@@ -40,7 +41,8 @@ from driving.traffic.step import advance_traffic
 from driving.traffic.tables import Traffic, agent_box, traffic_at
 
 # What to do with a row. TRACK's commands are an acceleration and a steering rate; CONTROL's, a steering angle.
-# PLACE takes the ego's next state from the commands, because another simulator has moved it.
+# PLACE takes the ego's next state from the commands, because another simulator has moved it. So does RESET, if
+# the commands are whole states.
 SKIP, RESET, SENSE, TRACK, CONTROL, PLACE = range(6)
 
 MAX_PLAN_STEPS = 100
@@ -80,7 +82,7 @@ def advance(
             continue
         if order != SENSE:
             if order == RESET:
-                _reset(stage, path, state, b)
+                _reset(stage, path, state, b, commands[b] if commands.shape[1] == STATE_SIZE else stage.ego)
             else:
                 state.step[b] += 1
             state.before[b, 0], state.before[b, 1], state.before[b, 2] = (
@@ -108,17 +110,19 @@ def advance(
             _disturb(stage, state, b)
             if state.ego_trace.shape[1]:
                 _record(traffic, state, b)
+            if state.agent_past.shape[1]:
+                _remember(stage, traffic, state, b)
         sense(stage, traffic, path, segments_at(addresses[b, SEGMENTS]), state, features, b)
 
 
 @inline
-def _reset(stage: Stage, path: PathIndex, state: State, b: int) -> None:
+def _reset(stage: Stage, path: PathIndex, state: State, b: int, ego: Array) -> None:
     state.step[b], state.route_segment[b], state.segment_cell[b, 0] = 0, stage.first_segment, math.inf
     for column in range(STATE_SIZE):
-        state.ego[b, column] = stage.ego[column]
+        state.ego[b, column] = ego[column]
     for i in range(state.agent_order.shape[1]):
         state.agent_order[b, i] = i
-    state.progress[b] = follow(path, stage.first_segment, stage.ego[X], stage.ego[Y])[1]
+    state.progress[b] = follow(path, stage.first_segment, ego[X], ego[Y])[1]
     state.ego_z[b], state.standing[b], state.stood_at[b] = path.z[stage.first_segment], 0, -math.inf
 
 
@@ -194,6 +198,20 @@ def is_off_road(grid: PolygonGrid, ego: Box) -> bool:
         if not is_paved(grid, x, y) and not roles_at(grid, grid.roles, DRIVABLE, x, y):
             return True
     return False
+
+
+@inline
+def _remember(stage: Stage, traffic: Traffic, state: State, b: int) -> None:
+    """Write this step into the ring of agents' states, and at a scene's start the log's steps before it."""
+    ring, agents = state.agent_past[b], state.agents[b]
+    for i in range(len(traffic.halves)):
+        now = ring[state.step[b] % len(ring), i]
+        for column in range(PAST_COLUMNS - 1):
+            now[column] = agents[i, column]
+        now[PAST_COLUMNS - 1] = agents[i, agent.PRESENT]
+        for back in range(1, len(ring) if state.step[b] == 0 else 0):
+            for column in range(PAST_COLUMNS):
+                ring[len(ring) - back, i, column] = stage.past[len(stage.past) - back, i, column]
 
 
 @inline

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 import weakref
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +40,7 @@ _DEEP = 0.1  # m of overlap, which is more than the error of a pose that is take
 
 
 class Telemetry(NamedTuple):
-    """Arrays (B,) of float64, in SI units. A flag is 0 or 1."""
+    """Arrays (B,) of float64, unless a shape is given, in SI units. A flag is 0 or 1."""
 
     progress: Array  # m gained along the route in this step
     speed: Array
@@ -63,9 +66,13 @@ class Telemetry(NamedTuple):
     standing: Array  # s since it last moved
     route_length: Array  # m from the scene's start to its goal, or to the centerline's end
     blameless: Array  # it overlaps an agent, but did not cause a collision in this step
+    at_fault: Array  # it caused a collision in this step
+    log_distance: Array  # m from where the logged ego was at this time; 0 where there is no logged drive
+    pose: Array  # (B, 3) the rear axle's x, y and heading, in the world frame
+    agents: Array  # (B, 32, 10) float32, as in Features: in the ego frame, nearest first; the next step overwrites it
 
 
-_COLUMNS = len(Telemetry._fields)
+_COLUMNS = len(Telemetry._fields) - 2
 
 
 class _Rules(Pack):
@@ -73,12 +80,13 @@ class _Rules(Pack):
     signs = array(float, 1)
     detours = array(float, 2)  # (n, 2) spans
     logged = array(np.uint8, 1)  # (A,) the agent is of the log, and no actor of a script
+    human = array(float, 2)  # (T, 2) the logged rear axle from the start; T is 0 without a logged drive
 
 
 _rules_at = _Rules.opener()
 _rules: weakref.WeakKeyDictionary[Scene, _Rules] = weakref.WeakKeyDictionary()
 # By simulator: the tuple of scenes that it had, and the addresses of their rules.
-_seated: weakref.WeakKeyDictionary[VectorSimulator, tuple[object, Array]] = weakref.WeakKeyDictionary()
+_seated: weakref.WeakKeyDictionary[VectorSimulator, tuple[Sequence[Any], Array]] = weakref.WeakKeyDictionary()
 
 
 def _rules_of(scene: Scene) -> _Rules:
@@ -89,21 +97,29 @@ def _rules_of(scene: Scene) -> _Rules:
         for begin, end in script.blocking:
             inside = (spans[:, 1] > begin) & (spans[:, 0] < end)
             spans[inside, 1] = np.maximum(spans[inside, 1], end + _DETOUR_MARGIN / 2)
-        _rules[scene] = _Rules.build(
-            lights=route_lights(scene), signs=route_signs(scene), detours=spans, logged=scene.tracks.valid.any(1)
+        rules = _Rules.build(
+            lights=route_lights(scene),
+            signs=route_signs(scene),
+            detours=spans,
+            logged=scene.tracks.valid.any(1),
+            human=scene.human[: len(scene.human) * scene.has_human, :2],
         )
+        _rules.setdefault(scene, rules)  # another thread may hold the first one's address
     return _rules[scene]
 
 
 def measure(simulator: VectorSimulator) -> Telemetry:
     """Of each row's last step."""
-    scenes, rules = _seated.get(simulator, (None, np.empty(0)))
+    scenes, rules = _seated.get(simulator, ((), np.empty(0)))
     if scenes is not simulator.scenes:
-        rules = np.array([_rules_of(scene).address for scene in simulator.scenes], np.int64)
+        if not scenes:
+            scenes, rules = (None,) * len(simulator), np.zeros(len(simulator), np.int64)
+        for row in itertools.compress(itertools.count(), map(operator.is_not, scenes, simulator.scenes)):
+            rules[row] = _rules_of(simulator.scenes[row]).address
         _seated[simulator] = simulator.scenes, rules
     out = np.empty((_COLUMNS, len(simulator)))
     _measure(simulator._addresses, rules, simulator.state, simulator._features, out)
-    return Telemetry(*out)
+    return Telemetry._make((*out, simulator.state.ego[:, :3].copy(), simulator.features.agents))
 
 
 @kernel
@@ -151,9 +167,16 @@ def _measure(addresses: Array, rules_by_row: Array, state: State, features: Feat
             DT * state.standing[b],
             stage.route_length,
             1.0 * blameless,
+            1.0 * (state.collision[b] >= 0 and not blameless),
+            _distance_to_log(rules.human, state.step[b], ego),
         )
         for column in range(_COLUMNS):
             out[column, b] = values[column]
+
+
+@inline
+def _distance_to_log(human: Array, step: int, ego: Array) -> float:
+    return math.hypot(ego[X] - human[step, 0], ego[Y] - human[step, 1]) if step < len(human) else 0.0
 
 
 @helper
