@@ -18,7 +18,7 @@ import driving
 from driving.models.scorer_names import SIGLIP, view_of
 from driving.rewards.reward import Reward
 from driving.rewards.semantic.frames import painter
-from driving.rewards.semantic.watcher import Watcher
+from driving.rewards.semantic.client import AsyncRewardClient
 from driving.simulators.vector.telemetry import measure
 from driving.training.settings import ALGORITHMS
 
@@ -34,7 +34,7 @@ def steps_a_second(scenes, scorer, scoring, seconds, **semantic):
     simulator = driving.VectorSimulator((scenes * ROWS)[:ROWS], threads=1, record=False)
     views, memory = driving.Views(simulator, painter(view_of(scorer, None), 1)), reward.memory(ROWS)
     os.sched_setaffinity(0, cores[1:2])
-    watcher = Watcher(reward.semantics, reward.late, 1, 0, own_frames=True) if scoring else None
+    watcher = AsyncRewardClient(reward.semantics, reward.late, 1, 0, own_frames=True) if scoring else None
     os.sched_setaffinity(0, cores[:1])
     controls, frames, steps = np.tile([0.5, 0.0], (ROWS, 1)), views.draw(), 0
     measure(simulator)

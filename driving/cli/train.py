@@ -1,5 +1,6 @@
 """The `driving train` command."""
 
+import os
 import sys
 from typing import Annotated, Optional
 
@@ -8,14 +9,11 @@ from typer import Argument, Option
 import driving
 from driving.cli import options
 from driving.support.errors import InputError
-
-_USES = {"clip": "train ppo --out runs/ppo --reward semantic=1 --scorer", "traffic": "bench demo --traffic"}
+from driving.training.registry import ALGORITHMS
 
 
 def train(
-    algorithm: Annotated[
-        str, Argument(metavar="il|grpo|ppo|sac|clip|traffic", help="A planner, a semantic scorer, or traffic.")
-    ],
+    algorithm: Annotated[str, Argument(metavar="|".join(ALGORITHMS), help="A planner, a semantic scorer, or traffic.")],
     out: Annotated[str, Option(help="The run's folder, which is then a PLANNER, or a SCORER.", metavar="DIR")],
     scenes: Annotated[
         Optional[list[str]],
@@ -23,10 +21,16 @@ def train(
     ] = None,
     init: Annotated[
         Optional[str],
-        Option(help="Start from a run's folder, a checkpoint, or learned; for clip, a model.", metavar="CHECKPOINT"),
+        Option(
+            help="Start from a run's folder, a checkpoint, a state dict, or learned; for clip, a model.",
+            metavar="CHECKPOINT",
+        ),
     ] = None,
     network: Annotated[
-        Optional[str], Option(help="The network.", show_default="vector", metavar="vector|camera|file.py:NAME")
+        Optional[str], Option(help="The network.", show_default="vector", metavar="vector|polyline|camera|file.py:NAME")
+    ] = None,
+    network_arg: Annotated[
+        Optional[list[str]], Option(help="An argument for the network's constructor.", metavar="KEY=VALUE")
     ] = None,
     reward: Annotated[
         Optional[list[str]],
@@ -65,12 +69,19 @@ def train(
     minutes: Annotated[Optional[float], Option(help="Train for this long instead.", metavar="N")] = None,
     eval_scenes: Annotated[
         Optional[list[str]],
-        Option("--eval", help="The scenes of the periodic evaluation.", show_default="hazards", metavar="SCENES"),
+        Option(
+            "--eval",
+            help="The scenes of the periodic evaluation.",
+            show_default="held-out logs, or hazards",
+            metavar="SCENES",
+        ),
     ] = None,
     traffic: Annotated[str, Option(help="Whether logged vehicles react.", metavar="replay|idm|CHECKPOINT")] = "replay",
+    perturb: options.Perturb = 0.0,
     splat: options.Splat = None,
     maps: options.Maps = None,
     only: options.Only = None,
+    subset: options.Subset = None,
     limit: options.Limit = None,
     other_egos: options.OtherEgos = False,
     seed: options.Seed = 0,
@@ -79,6 +90,9 @@ def train(
         Optional[str], Option(help="Drive on this Ray cluster: auto, HOST:PORT or ray://HOST:PORT.", metavar="ADDRESS")
     ] = None,
     device: options.Device = "auto",
+    log: Annotated[
+        Optional[list[str]], Option(help="Also send the curves to wandb, or another tracker.", metavar="TRACKER")
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a policy by imitation, GRPO, PPO or SAC, a scorer for semantic rewards, or traffic."""
@@ -89,6 +103,7 @@ def train(
         out=out,
         init=init,
         network=network,
+        network_args=options.pairs("--network-arg", network_arg, "width=128"),
         preset=preset,
         weights=dict(map(_weight, reward or [])),
         semantic=semantics,
@@ -98,27 +113,32 @@ def train(
         settings=options.pairs("--set", setting, "learning_rate=1e-4"),
         steps=steps,
         minutes=minutes,
-        eval_scenes=eval_scenes or "suite:hazards",
+        eval_scenes=eval_scenes or None,
         traffic=traffic,
+        perturb=perturb,
         splat=splat,
         maps=maps,
         only=only,
+        subset=subset,
         limit=limit,
         other_egos=other_egos,
         seed=seed,
         workers=workers,
         ray=ray,
         device=device,
+        log=log or (),
         overwrite=overwrite,
     )
     if done["stopped"]:
         print(f"Stopped: {done['stopped']}", file=sys.stderr)
+    if os.environ.get("RANK", "0") != "0":  # the main rank reports
+        options.finish(not done["stopped"])
     for cause, count in done["faults"].items():
         print(f"Warning: {count:,} labels were lost: {cause}", file=sys.stderr)
     print(f"{done['steps']:,} steps in {done['seconds']:.0f} s")
     if done["evaluation"]:
         print("Last evaluation: " + ", ".join(f"{key} {value:.4g}" for key, value in done["evaluation"].items()))
-    use = _USES.get(algorithm, "bench val --planner")
+    use = ALGORITHMS[algorithm].next_command
     if not done["stopped"]:
         print(f"Curves: {done['folder']}/report.html\nNext: driving {use} {options.quoted(done['folder'])}")
     options.finish(not done["stopped"])

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Callable
 
-from driving.envs.spaces import Senses, as_controls
+from driving.envs.spaces import ObservationOption, SpaceObserver, as_controls
 from driving.scene.actions import Control
-from driving.scene.camera import View
 from driving.scene.observation import Observation, stacked
 from driving.support.arrays import Array, checked
 from driving.support.plugins import require_extra
@@ -22,15 +21,20 @@ def make_vec_env(num_envs: int, scenes: Any = "suite:train", **options: Any) -> 
 
 
 class _AgentPlanner:
-    def __init__(self, act: Callable[[dict[str, Array]], Any], senses: Senses) -> None:
-        self._act, self._senses, self.cameras = act, senses, senses.views
+    def __init__(self, act: Callable[[dict[str, Array]], Any], observer: SpaceObserver) -> None:
+        self._act, self._observer, self.cameras, self.observation = (
+            act,
+            observer,
+            observer.cameras,
+            observer.observation,
+        )
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Control]:
-        features, images = stacked(observations)
-        actions = checked("the actions", self._act(self._senses(features, images)), float, (len(observations), 2))
-        return [Control(*control) for control in as_controls(actions)]
+        actions = self._act(self._observer.prepare(*stacked(observations)))
+        controls = as_controls(checked("the actions", actions, float, (len(observations), 2)))
+        return [Control(*control) for control in controls]
 
 
-def as_planner(act: Callable[[dict[str, Array]], Any], observation: str | Sequence[View] = "vector") -> Any:
+def as_planner(act: Callable[[dict[str, Array]], Any], observation: ObservationOption = "vector") -> Any:
     """A planner from a function of an environment's batched observations, which gives actions (B, 2)."""
-    return _AgentPlanner(act, Senses(observation))
+    return _AgentPlanner(act, SpaceObserver(observation))

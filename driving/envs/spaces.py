@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +12,7 @@ from driving.rasterizer.lenses import image_shape
 from driving.scene.actions import BRAKE, THROTTLE
 from driving.scene.camera import SMALL_CAMERA, BirdsEye, View, checked_views
 from driving.scene.observation import FEATURE_SHAPES, Features
+from driving.scene.observation_spec import ObservationSpec
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 
@@ -24,23 +25,39 @@ _NAMED: dict[str, list[View]] = {
 }
 
 
-class Senses:
-    """`observation` is "vector", "birdseye", "camera", or a list of views. Pictures replace agents and map."""
+ObservationOption = Union[str, ObservationSpec, Sequence[Union[View, ObservationSpec]]]
 
-    def __init__(self, observation: str | Sequence[View]) -> None:
+
+class SpaceObserver:
+    """`observation` is "vector", "birdseye", "camera", an ObservationSpec, or a list of views and such a spec.
+
+    Pictures replace `agents` and `segments`.
+    """
+
+    def __init__(self, observation: ObservationOption) -> None:
         if isinstance(observation, str) and observation not in _NAMED:
-            raise InputError(f"unknown observation {observation!r}. Use {', '.join(_NAMED)}, or a list of cameras.")
-        named = isinstance(observation, str)
-        self.views = _NAMED[str(observation)] if named else list(checked_views(observation, "observation"))
-        self._vectors = ("ego", "route") if self.views else Features._fields
-        if any(view.name in self._vectors for view in self.views):
-            raise InputError("a camera cannot be named ego or route here. Rename it.")
-        boxes = {name: spaces.Box(-_BOUND, _BOUND, FEATURE_SHAPES[name], np.float32) for name in self._vectors}
-        pictures = {view.name: spaces.Box(0, 255, image_shape(view), np.uint8) for view in self.views}
+            raise InputError(
+                f"unknown observation {observation!r}. Use {', '.join(_NAMED)}, an ObservationSpec, or a list of cameras."
+            )
+        given: Any = _NAMED[observation] if isinstance(observation, str) else observation
+        given = list(given) if isinstance(given, (list, tuple)) else [given]
+        self.observation = next((one for one in given if isinstance(one, ObservationSpec)), None)
+        views = [one for one in given if one is not self.observation]
+        self.cameras: list[View] = list(checked_views(views, "observation")) if views else []
+        self.splat: Any = None
+        shapes = {name: FEATURE_SHAPES[name] for name in (("ego", "route") if views else Features._fields)}
+        self._shapes = {**shapes, **(self.observation.shapes if self.observation else {})}
+        if clash := [view.name for view in self.cameras if view.name in self._shapes]:
+            raise InputError(f"a camera cannot be named {clash[0]} here. Rename it.")
+        boxes = {
+            name: spaces.Box(0, 1, shape, bool) if name.endswith("_mask") else spaces.Box(-_BOUND, _BOUND, shape)
+            for name, shape in self._shapes.items()
+        }
+        pictures = {view.name: spaces.Box(0, 255, image_shape(view), np.uint8) for view in self.cameras}
         self.space = spaces.Dict({**boxes, **pictures})
 
-    def __call__(self, features: Features, images: Mapping[str, Array]) -> dict[str, Array]:
-        return {**{name: getattr(features, name).copy() for name in self._vectors}, **images}
+    def prepare(self, features: Any, images: Mapping[str, Array]) -> dict[str, Array]:
+        return {**{name: getattr(features, name).copy() for name in self._shapes}, **images}
 
 
 def action_space() -> spaces.Box:

@@ -176,7 +176,7 @@ class _Converter:
         except Exception as error:
             self._link.send("problem", Problem.of(ref.id, error))
         else:
-            extras: dict[str, Any] = {} if scene.token is None else {"token": facts_of(scene)}
+            extras: dict[str, Any] = {"log": scene.log, **({} if scene.token is None else {"token": facts_of(scene)})}
             if tags := [*tags_of(scene), *filter(None, [json.loads(ref.settings).get("route")])]:
                 extras["tags"] = tags
             self._link.send("scene", (*store.scene_blobs(scene), moment_count(scene), frames, extras))

@@ -1,1 +1,1 @@
-"""Networks and their checkpoints. Only `encoding` works without torch."""
+"""Networks, the action distributions over their outputs, and their checkpoints."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from driving.models.encoding import AGENT_SIZE, SCENE_SIZE, encode, urgency
+from driving.models.encoders.route_features import AGENT_SIZE, SCENE_SIZE, encode, urgency
 from driving.scene.actions import BRAKE, THROTTLE
 from driving.scene.observation import Features
 from driving.support.arrays import Array

@@ -1,9 +1,9 @@
-"""A network, ours or the user's, with what it takes to call, check, save and load it."""
+"""A policy: a network, ours or the user's, and a head that turns its outputs into a distribution of actions."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from driving.models.decoder import PADDED, BuiltInNetwork
 from driving.models.devices import device_named
-from driving.models.files import POLICY, read_checkpoint, write_checkpoint
-from driving.models.flat import FlatNetwork
-from driving.models.networks import PADDED, CameraNetwork, VectorNetwork
-from driving.models.trust import require_trusted, trust
-from driving.scene.camera import SMALL_CAMERA, Camera
-from driving.scene.observation import FEATURE_SHAPES, Features
+from driving.models.files import POLICY, write_checkpoint
+from driving.models.heads.control import ControlHead
+from driving.models.heads.custom import CustomHead, has_own_distribution
+from driving.models.heads.head import Head, NetworkOutput, Noise, Sample, Tensors
+from driving.models.heads.proposals import ProposalHead, WholePlanHead
+from driving.models.network_check import SHAPES, check_outputs, check_sampling, probe_observation
+from driving.scene.camera import Camera
+from driving.scene.observation_spec import spec_of
 from driving.support.arrays import Array
-from driving.support.errors import InputError, one_line
-from driving.support.plugins import absolute_spec, describe, load_named
+from driving.support.errors import InputError
 
-Inputs = dict[str, Tensor]
-
-HEADS = {"plan": ("plans", "scores"), "control": ("control",)}  # and the outputs that each needs
-_SHAPES = {"plans": "(B, K, 8, 3)", "scores": "(B, K)", "control": "(B, 2)", "value": "(B,)"}
+_SPEED = "policy.speed"  # an input that the heads read, and the network never sees
+_BUILT_IN: dict[str, type[Head]] = {"plan": ProposalHead, "control": ControlHead}
 
 
 class NotFiniteError(ArithmeticError):
@@ -34,90 +34,169 @@ class NotFiniteError(ArithmeticError):
 
 
 class Policy:
-    def __init__(self, network: nn.Module, name: str, device: str = "cpu") -> None:
-        self.device, self.name = device_named(device), name
-        self.network = network.to(self.device)
-        self.cameras: list[Camera] = list(getattr(network, "cameras", None) or [])
-        self.splat: Any = None  # what its cameras are shown in training, in place of boxes
-        self._ours = isinstance(network, (VectorNetwork, CameraNetwork))
-        self.outputs = self._check()
-        self.head = "plan" if "plans" in self.outputs else "control"
+    """`name` and `arguments` build the network again. `arguments` is None if they cannot.
 
-    def use_head(self, head: str, *more: str) -> None:
-        """`more` are other outputs that are needed."""
-        if head not in HEADS:
-            raise InputError(f"head must be {' or '.join(HEADS)}, not {head!r}")
-        if missing := [key for key in (*HEADS[head], *more) if key not in self.outputs]:
-            raise InputError(f"the network {self.name} gives no {missing[0]!r}. Add it, as {_SHAPES[missing[0]]}.")
-        self.head = head
+    The network is in `eval` mode except within `train_mode`, so dropout and batch norm cannot move a probability.
+    """
+
+    head: Head
+
+    def __init__(self, network: nn.Module, name: str, arguments: dict[str, Any] | None, device: str = "cpu") -> None:
+        self.device, self.name, self.arguments = device_named(device), name, arguments
+        self.network = network.to(self.device).eval()
+        self.cameras: list[Camera] = list(getattr(network, "cameras", None) or [])
+        if not all(isinstance(camera, Camera) for camera in self.cameras):
+            raise InputError(f"the `cameras` of the network {name} must be a list of driving.Camera")
+        self.observation = spec_of(network)
+        self.splat: Any = None  # what its cameras are shown in training, in place of boxes
+        self.bfloat16 = False  # mixed precision, in training. A planner always runs in float32.
+        self.is_built_in = isinstance(network, BuiltInNetwork)
+        self.output_shapes = check_outputs(name, self._on_probe)
+        self.sampled_kind = check_sampling(name, self._on_probe) if has_own_distribution(network) else None
+        self.kinds = [kind for kind, head in _BUILT_IN.items() if set(head.needs) <= set(self.output_shapes)]
+        if not self.kinds and not self.sampled_kind:
+            raise InputError(f"the network {name} must give 'plans' and 'scores', or 'control'. Add them.")
+        self.use_head(self.sampled_kind or self.kinds[0])
+
+    def _on_probe(self) -> NetworkOutput:
+        inputs = self.tensors(self.prepare(*probe_observation(self.cameras, self.observation)))
+        return self.run(inputs, *(SHAPES if type(self.network).forward is not nn.Module.forward else ()))
+
+    def use_head(
+        self, kind: str, pretrained: bool = True, noise: tuple[float, float] = (0.5, 1.0), whole_plan: bool = False
+    ) -> None:
+        """Choose "plan" or "control". The other arguments are those of the built-in heads."""
+        if kind not in _BUILT_IN:
+            raise InputError(f"head must be {' or '.join(_BUILT_IN)}, not {kind!r}")
+        if kind == self.sampled_kind:
+            self.head = CustomHead(kind)
+            return
+        self.require(*_BUILT_IN[kind].needs)
+        if kind == "plan":
+            self.head = (WholePlanHead if whole_plan else ProposalHead)(self.output_shapes["plans"][1], *noise)
+        else:
+            self.head = ControlHead(pretrained)
+        self.head.to(self.device)
+
+    def require(self, *outputs: str) -> None:
+        if missing := [key for key in outputs if key not in self.output_shapes]:
+            raise InputError(f"the network {self.name} gives no {missing[0]!r}. Add it, as {SHAPES[missing[0]]}.")
 
     def value_parameters(self) -> list[nn.Parameter]:
-        """Those that only the value depends on, as far as that is known."""
-        return list(self.network.get_submodule("heads.value").parameters()) if self._ours else []
+        """Those that the value depends on, and no other output."""
+        if "value" not in self.output_shapes:
+            return []
+        parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
 
-    def prepare(self, features: Features, images: Mapping[str, Array]) -> dict[str, Array]:
+        def behind(outputs: list[Tensor]) -> set[nn.Parameter]:
+            sums = [output.sum() for output in outputs if output.requires_grad]
+            found = torch.autograd.grad(sums, parameters, retain_graph=True, allow_unused=True) if sums else ()
+            return {parameter for parameter, gradient in zip(parameters, found) if gradient is not None}
+
+        with torch.enable_grad(), differentiable_in_eval(self.network):
+            now = self._on_probe()
+            others = [output for key, output in now.outputs.items() if key != "value"]
+            if self.sampled_kind:
+                head = CustomHead(self.sampled_kind)
+                others.append(head.log_prob(now, head.sample(now, self._noise(now, 1, None)).trace))
+            own = behind([now.outputs["value"]]) - behind(others)
+        return [parameter for parameter in parameters if parameter in own]
+
+    def prepare(self, features: Any, images: Mapping[str, Array]) -> dict[str, Array]:
         """The network's inputs, as arrays that the next step leaves alone."""
         if callable(prepare := getattr(self.network, "prepare", None)):
             arrays = dict(prepare(features, images))
-            return arrays if self._ours else {name: np.array(array) for name, array in arrays.items()}
-        parts = {name: part.copy() for name, part in features._asdict().items()}
-        return {**parts, **{f"image.{name}": image for name, image in images.items()}}
+            arrays = arrays if self.is_built_in else {name: np.array(array) for name, array in arrays.items()}
+        else:
+            arrays = {name: part.copy() for name, part in features._asdict().items()}
+            arrays.update({f"image.{name}": image for name, image in images.items()})
+        return {**arrays, _SPEED: features.ego[:, 0].copy()}
 
-    def tensors(self, arrays: Mapping[str, Any]) -> Inputs:
+    def tensors(self, arrays: Mapping[str, Any]) -> Tensors:
         return {name: torch.as_tensor(array, device=self.device) for name, array in arrays.items()}
 
-    def __call__(self, inputs: Inputs, *wanted: str) -> Inputs:
-        """At least the outputs that are `wanted`; "plans" brings "scores"."""
-        return self.network(inputs, wanted) if self._ours else self.network(inputs)
+    def run(self, inputs: Tensors, *wanted: str) -> NetworkOutput:
+        """Call the network, for at least the outputs that are `wanted`."""
+        own, outputs = {name: part for name, part in inputs.items() if name != _SPEED}, {}
+        if wanted:
+            with torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else contextlib.nullcontext():
+                answer = self.network(own, wanted) if self.is_built_in else self.network(own)
+            outputs = {key: answer[key].float() for key in SHAPES if key in answer}
+        return NetworkOutput(self.network, own, outputs, inputs[_SPEED])
+
+    def forward(self, inputs: Tensors, *more: str) -> NetworkOutput:
+        """With the outputs that the head needs, and `more`."""
+        return self.run(inputs, *self.head.needs, *more)
+
+    def sample(self, inputs: Tensors, n: int, generator: torch.Generator | None = None) -> Sample:
+        """n independent actions in each state."""
+        now = self.forward(inputs)
+        return self.head.sample(now, self._noise(now, n, generator))
+
+    def _noise(self, now: NetworkOutput, n: int, generator: torch.Generator | None) -> Noise:
+        shape = len(now.speed), n, self.head.noise_size
+        return Noise(torch.randn(shape, generator=generator, device=self.device), generator)
+
+    def log_prob(self, inputs: Tensors, trace: Tensors) -> Tensor:
+        """(B, n) of earlier samples, under the present weights."""
+        return self.head.log_prob(self.forward(inputs), trace)
 
     @torch.no_grad()
-    def act(self, inputs: Inputs, head: str) -> Array:
-        """The best plans (B, 8, 3), or the controls (B, 2)."""
-        answer = self(inputs, *HEADS[head])
-        if head == "control":
-            return finite(answer["control"])
-        return finite(answer["plans"][torch.arange(len(answer["plans"])), answer["scores"].argmax(1)])
+    def act(self, inputs: Tensors, kind: str | None = None) -> Array:
+        """The best plans (B, 8, 3) or the controls (B, 2), by default of the head's kind."""
+        kind = kind or self.head.kind
+        head = _BUILT_IN[kind] if kind in self.kinds else CustomHead
+        return finite(head.mode(self.run(inputs, *head.needs)))
 
-    def act_repeatably(self, features: Features, images: Mapping[str, Array]) -> Array:
-        """As `act`, with the same bits for a row in any batch."""
-        arrays, count = self.prepare(features, images), len(features.ego)
-        pieces = [np.minimum(np.arange(first, first + PADDED), count - 1) for first in range(0, count, PADDED)]
-        batches = (self.tensors({name: array[rows] for name, array in arrays.items()}) for rows in pieces)
-        return np.concatenate([self.act(inputs, self.head) for inputs in batches])[:count]
+    def act_repeatably(self, arrays: Mapping[str, Array]) -> Array:
+        """As `act` on prepared arrays, in float32, and with the same bits for a row in any batch."""
+        count, mixed, self.bfloat16 = len(arrays[_SPEED]), self.bfloat16, False
+        size = PADDED if self.head.kind in self.kinds else 1  # a sampled action depends on its row in the batch
+        pieces = [np.minimum(np.arange(first, first + size), count - 1) for first in range(0, count, size)]
+        try:
+            batches = (self.tensors({name: array[rows] for name, array in arrays.items()}) for rows in pieces)
+            return np.concatenate([self.act(inputs) for inputs in batches])[:count]
+        finally:
+            self.bfloat16 = mixed
+
+    @contextlib.contextmanager
+    def train_mode(self) -> Iterator[None]:
+        """With dropout and batch statistics, for supervised losses. A frozen layer keeps its running statistics."""
+        self.network.train()
+        for module in self.network.modules():
+            own = list(module.parameters(recurse=False))
+            if getattr(module, "track_running_stats", False) and own and not any(one.requires_grad for one in own):
+                module.eval()
+        try:
+            yield
+        finally:
+            self.network.eval()
 
     def save(self, path: Path, **about: Any) -> None:
-        cameras = [asdict(camera) for camera in self.cameras] if self._ours else []
-        config = {"network": self.name, "cameras": cameras, "head": self.head, **about}
-        write_checkpoint(path, "policy", config, self.network.state_dict())
+        cameras = [asdict(camera) for camera in self.cameras] if self.is_built_in else []
+        config = {"network": self.name, "cameras": cameras, "head": self.head.kind, **about}
+        arguments = {} if self.arguments == {} else {"network_args": self.arguments}
+        write_checkpoint(path, "policy", {**config, **arguments}, self.network.state_dict())
 
     def save_in(self, folder: Path, **about: Any) -> None:
         self.save(folder / POLICY, **about)
 
-    def _check(self) -> tuple[str, ...]:
-        """Try the network on an empty road, and say which outputs it has."""
-        if not all(isinstance(camera, Camera) for camera in self.cameras):
-            raise InputError(f"the `cameras` of the network {self.name} must be a list of driving.Camera")
-        features = Features(*(np.zeros((2, *shape), np.float32) for shape in FEATURE_SHAPES.values()))
-        images = {camera.name: np.zeros((2, camera.height, camera.width, 3), np.uint8) for camera in self.cameras}
-        self.network.eval()
-        try:
-            with torch.no_grad():
-                answer = self(self.tensors(self.prepare(features, images)), *_SHAPES)
-            self.feature_channels = answer["image_features"].shape[1] if "image_features" in answer else 0
-            shapes = {key: tuple(answer[key].shape) for key in _SHAPES if key in answer}
-        except Exception as error:
-            raise InputError(
-                f"the network {self.name} failed on a first batch: {describe(error)}. Its forward(inputs) must "
-                "return a dict of tensors; see docs/training.md."
-            ) from error
-        self.proposals = modes = max((*shapes.get("plans", ()), 1, 1)[1], 1)
-        wanted = {"plans": (2, modes, 8, 3), "scores": (2, modes), "control": (2, 2), "value": (2,)}
-        for key in shapes:
-            if shapes[key] != wanted[key]:
-                raise InputError(f"the network {self.name} must give {key!r} as {_SHAPES[key]}, not {shapes[key]}")
-        if not any(set(keys) <= set(shapes) for keys in HEADS.values()):
-            raise InputError(f"the network {self.name} must give 'plans' and 'scores', or 'control'. Add them.")
-        return tuple(shapes)
+
+@contextlib.contextmanager
+def differentiable_in_eval(network: nn.Module) -> Iterator[None]:
+    """Turn off the kernels that torch uses in `eval` mode alone.
+
+    Attention's fast path rounds otherwise than the path with gradients, and cuDNN's RNNs have no backward there.
+    """
+    fast, cudnn = torch.backends.mha.get_fastpath_enabled(), torch.backends.cudnn.enabled
+    torch.backends.mha.set_fastpath_enabled(False)
+    if any(isinstance(module, nn.RNNBase) for module in network.modules()):
+        torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast)
+        torch.backends.cudnn.enabled = cudnn
 
 
 def finite(tensor: Tensor) -> Array:
@@ -125,61 +204,3 @@ def finite(tensor: Tensor) -> Array:
     if not np.isfinite(array).all():
         raise NotFiniteError("the network's answer is not finite")
     return array
-
-
-def make_policy(network: Any, cameras: Sequence[Camera] = (), device: str = "cpu") -> Policy:
-    """`network` is "vector", "camera", "flat", a name as `file.py:NAME`, a class or factory, or a module."""
-    if network == "vector":
-        return Policy(VectorNetwork(), network, device)
-    if network == "flat":
-        return Policy(FlatNetwork(), network, device)
-    if network == "camera":
-        return Policy(CameraNetwork(list(cameras) or [SMALL_CAMERA]), network, device)
-    if isinstance(network, str) and ":" not in network:
-        raise InputError(f"unknown network {network!r}. Use vector, camera, or your own as file.py:NAME.")
-    name = network_name(network)
-    maker = load_named(network, "network") if isinstance(network, str) else network
-    try:
-        module = maker if isinstance(maker, nn.Module) else maker()
-    except Exception as error:
-        raise InputError(f"cannot make the network {name}: {describe(error)}. It must take no arguments.") from error
-    if not isinstance(module, nn.Module):
-        raise InputError(f"the network {name} is a {type(module).__name__}. Make it a torch.nn.Module.")
-    return Policy(module, name, device)
-
-
-def network_name(network: Any) -> str:
-    """How another process can find it."""
-    if isinstance(network, str):
-        return absolute_spec(network)
-    maker = type(network) if isinstance(network, nn.Module) else network
-    try:
-        return absolute_spec(f"{inspect.getfile(maker)}:{maker.__name__}")
-    except (TypeError, OSError, AttributeError):  # typed at a prompt
-        return f"__main__:{getattr(maker, '__name__', 'network')}"
-
-
-def load_policy(path: Path, network: Any = None, device: str = "cpu") -> Policy:
-    """Into the network that the checkpoint names, unless another is given."""
-    config, weights = read_checkpoint(path, "policy")
-    try:
-        cameras, head = [Camera(**camera) for camera in config["cameras"]], str(config["head"])
-        stored = str(config["network"])
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} has a damaged config ({one_line(error)}). Train it again.") from error
-    if network is None:
-        require_trusted(stored, path)
-    policy = make_policy(stored if network is None else network, cameras, device)
-    try:
-        policy.network.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(
-            f"{path} does not fit the network {policy.name} ({one_line(error, 200)}). "
-            f"It was trained as {config['network']}; use that network, or another checkpoint."
-        ) from error
-    if not all(tensor.isfinite().all() for tensor in weights.values()):
-        raise InputError(f"{path} holds weights that are not finite. Use another checkpoint.")
-    policy.use_head(head)
-    if network is not None:
-        trust(policy.name, trained=False)
-    return policy

@@ -26,3 +26,8 @@ def to_profile(poses: Tensor) -> tuple[Tensor, Tensor]:
 def turn_scale(distances: Tensor) -> Tensor:
     """The radians of turning that matter as much as 1 m/s does: a fixed curvature when slow, and then a yaw rate."""
     return 0.03 * distances.detach().abs().clamp(0.25, 1.5)
+
+
+def steering_scale(speed: Tensor) -> Tensor:
+    """A large change of the steering angle in one step (rad), at this speed."""
+    return 0.12 / (2.0 + speed.abs())

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from driving.models.files import POLICY, SUFFIX
 from driving.scene.actions import NAVSIM_TIMES, Control, Plan
 from driving.scene.observation import Observation, stacked
+from driving.scene.polyline_features import with_polylines
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 from driving.support.gpus import worker_device
@@ -49,16 +50,26 @@ class Learned:
     """`head` is "plan" or "control"; by default, the one that was trained last."""
 
     def __init__(
-        self, checkpoint: PathLike = SHIPPED, head: str | None = None, network: Any = None, device: str | None = None
+        self,
+        checkpoint: PathLike = SHIPPED,
+        head: str | None = None,
+        network: Any = None,
+        device: str | None = None,
+        network_args: Mapping[str, Any] | None = None,
     ) -> None:
         require_extra("train", "a learned planner", "torch", "safetensors")
-        from driving.models.policy import load_policy
+        from driving.models.loading import load_policy
 
-        self._policy = load_policy(Path(checkpoint), network, device or worker_device())
-        self._policy.use_head(head or self._policy.head)
-        self._policy.network.eval()
-        self.cameras = self._policy.cameras
+        self._policy = load_policy(Path(checkpoint), network, network_args, device or worker_device())
+        self._policy.use_head(head or self._policy.head.kind)
+        self.network, self.cameras = self._policy.network, self._policy.cameras
+        self.observation = self._policy.observation
+
+    def plan(self, observation: Observation) -> Plan | Control:
+        return self.plan_batch([observation])[0]
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Plan | Control]:
-        answers = self._policy.act_repeatably(*stacked(observations))
-        return [Control(*one) if self._policy.head == "control" else Plan(one, NAVSIM_TIMES) for one in answers]
+        # A benchmark has added the polylines already, and a user's own loop has not.
+        whole = [one if len(one.features) > 4 else with_polylines(one, self.observation) for one in observations]
+        actions = self._policy.act_repeatably(self._policy.prepare(*stacked(whole)))
+        return [Control(*one) if self._policy.head.kind == "control" else Plan(one, NAVSIM_TIMES) for one in actions]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import difflib
 import math
+import threading
 from collections.abc import Mapping
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import numpy as np
 
 from driving.rewards.presets import ADDED, FACTOR, GATE, LATE, MEAN, PRESETS, TERMS, Term
 from driving.rewards.semantic.options import TERMS as LATE_TERMS
 from driving.rewards.semantic.options import make_semantics
-from driving.rewards.terms import caused_collision
 from driving.simulators.vector.telemetry import Telemetry
 from driving.support.arrays import Array, to_numpy
 from driving.support.errors import InputError
@@ -20,16 +20,14 @@ from driving.support.plugins import absolute_spec, describe, load_named
 
 MAX_WEIGHT = 1e6
 _LOST = 8.0  # m from the route, at which an episode ends
-
-
-class Earned(NamedTuple):
-    total: Array
-    terms: dict[str, Array]  # each before its weight
-    failed: Array  # the episode ends here, with nothing more to earn
+_USERS_CODE = threading.Lock()  # rollouts run in threads, and a user's term need not be safe for that
 
 
 class Reward:
-    """A key of `weights` is a term's name in any letter case, `file.py:function`, or the function itself."""
+    """`compute` and `of_sub_scores` give the terms (..., K) that `names` lists, and `total` applies their weights.
+
+    A key of `weights` is a term's name in any letter case, `file.py:function`, or the function itself.
+    """
 
     def __init__(
         self,
@@ -54,6 +52,8 @@ class Reward:
             raise InputError(f"{factors[0]} only scales progress in {self.preset}, and that has weight 0. Raise it.")
         self._lingering = [name for name, term in self._terms.items() if term.lingers]
         self.late = {name: self._terms.pop(name).weight for name in LATE_TERMS if name in self._terms}
+        self.names = list(self._terms)
+        self.own = [name for name in self.names if name not in chosen.terms]  # the user's
         self.semantics = make_semantics(semantic or {})
 
     def _known(self, key: str) -> str:
@@ -74,8 +74,6 @@ class Reward:
 
     def _add(self, key: str | Callable[[Telemetry], Any]) -> str:
         name = absolute_spec(key) if isinstance(key, str) else getattr(key, "__name__", "custom")
-        if self.one_shot:
-            raise InputError(f"{self.preset} scores whole plans, so the term {name} has no steps. Use another preset.")
         if name in self._terms:
             raise InputError(f"two reward terms are named {name}. Rename your function.")
         function = load_named(key, "reward term") if isinstance(key, str) else key
@@ -83,34 +81,50 @@ class Reward:
         return name
 
     def memory(self, rows: int) -> Array:
-        """What `earn` keeps for each row. Zero a row when its episode ends, and copy it with a fork."""
-        return np.zeros((rows, len(self._lingering) + bool(self.late), 2))  # the last pair is the Watcher's
+        """What `compute` keeps for each row. Zero a row when its episode ends, and copy it with a fork."""
+        return np.zeros((rows, len(self._lingering) + bool(self.late), 2))  # the last pair is for the semantic terms
 
-    def earn(self, step: Telemetry, memory: Array) -> Earned:
-        """Without the `late` terms."""
+    def compute(self, step: Telemetry, memory: Array) -> Array:
+        """(B, K) the terms of one step, without the `late` ones."""
         values = {name: term.value(step) for name, term in self._terms.items()}
         for name, (shortfall, left) in zip(self._lingering, memory.transpose(1, 2, 0)):
             left[:] = np.where(values[name] < 1.0, self._terms[name].lingers, np.maximum(left - 1, 0))
             shortfall[:] = np.maximum(shortfall, 1.0 - values[name]) * (left > 0)
             values[name] = 1.0 - shortfall
-        added = {name: term.weight * values[name] for name, term in self._terms.items() if term.role == ADDED}
-        for name, term in self._terms.items():
-            if term.role in (FACTOR, GATE):
-                added["progress"] = added["progress"] * values[name] ** term.weight
-        endings = [
-            caused_collision(step),
-            np.abs(step.offset) > _LOST,
-            *(getattr(step, flag) for flag in self._endings),
-        ]
-        failed = np.any(endings, axis=0)
-        return Earned(np.sum(list(added.values()), axis=0), values, failed)
+        return np.array(list(values.values()), float).T
 
-    def judge(self, parts: Mapping[str, Array]) -> Earned:
-        """In one shot, from the scorer's sub-scores."""
-        values = {name: parts[term.value] for name, term in self._terms.items()}
-        gate = np.prod([values[name] for name, term in self._terms.items() if term.role == GATE], axis=0)
-        mean = sum(weight * values[name] for name, weight in self.weights.items()) / sum(self.weights.values())
-        return Earned(gate * mean, values, gate == 0)
+    def failed(self, step: Telemetry) -> Array:
+        """(B,) the episode terminates here."""
+        return np.any([step.at_fault, np.abs(step.offset) > _LOST, *(getattr(step, one) for one in self._endings)], 0)
+
+    def compute_own(self, step: Telemetry) -> Array:
+        """(B, len(own)) the user's terms alone."""
+        return np.array([self._terms[name].value(step) for name in self.own]).T
+
+    def of_sub_scores(self, parts: Mapping[str, Array], own: Array | None = None) -> Array:
+        """(..., K) in one shot. `own` (..., len(own)) has the user's terms."""
+        terms = np.stack([parts[term.value] for name, term in self._terms.items() if name not in self.own], axis=-1)
+        return terms if own is None else np.concatenate([terms, own], axis=-1)
+
+    def contributions(self, terms: Array) -> dict[str, Array]:
+        """What each term adds to the reward. Factors and gates add nothing, and scale the others."""
+        values, roles = dict(zip(self.names, np.moveaxis(terms, -1, 0))), self._terms.items()
+        scale = math.prod(values[name] ** term.weight for name, term in roles if term.role in (FACTOR, GATE))
+        found = {name: term.weight * values[name] for name, term in roles if term.role in (ADDED, MEAN)}
+        means = {name: term.weight for name, term in roles if term.role == MEAN}
+        for name in means or ["progress"]:
+            found[name] = found[name] * scale / (sum(means.values()) or 1.0)
+        return found
+
+    def total(self, terms: Array) -> Array:
+        """(...) the reward."""
+        return np.asarray(sum(self.contributions(terms).values()))
+
+    def metrics(self, terms: Array) -> dict[str, float]:
+        """The means to log: of the reward, of each term, and of what each adds to the reward."""
+        added = {f"weighted/{short_name(name)}": float(one.mean()) for name, one in self.contributions(terms).items()}
+        means = zip(self.names, terms.reshape(-1, len(self.names)).mean(0).tolist())
+        return {"reward/total": sum(added.values()), **{f"reward/{short_name(k)}": mean for k, mean in means}, **added}
 
     def importance(self, name: str) -> float:
         """A term's weight where terms are normalised apart. A gate counts as much as all the others."""
@@ -135,7 +149,8 @@ def checked_weight(name: str, weight: Any) -> float:
 def _guarded(name: str, function: Callable[[Telemetry], Any]) -> Callable[[Telemetry], Array]:
     def term(step: Telemetry) -> Array:
         try:
-            values = np.asarray(to_numpy(function(Telemetry(*np.array(step)))), float)
+            with _USERS_CODE:
+                values = np.asarray(to_numpy(function(Telemetry._make(map(np.array, step)))), float)
         except Exception as error:
             raise InputError(f"the reward term {name} raised {describe(error)}. Fix it.") from error
         if values.shape != step.speed.shape or not np.isfinite(values).all():

@@ -16,11 +16,6 @@ def _excess_speed(step: Telemetry) -> Array:
     return np.maximum(step.speed - np.where(step.speed_limit > 0, step.speed_limit, _USUAL_LIMIT), 0.0)
 
 
-def caused_collision(step: Telemetry) -> Array:
-    """Replayed traffic does not brake. Charging for its hits would teach the ego not to brake either."""
-    return step.collision * (1.0 - step.blameless)
-
-
 def _ran_a_line(step: Telemetry) -> Array:
     return np.maximum(step.red_light, step.stop_sign)
 
@@ -33,9 +28,12 @@ def progress(step: Telemetry) -> Array:
 
 
 def collision(step: Telemetry) -> Array:
-    """Near misses count a little: a good policy collides too seldom to learn from that alone."""
+    """Near misses count a little: a good policy collides too seldom to learn from that alone.
+
+    Replayed traffic does not brake. Charging for its hits would teach the ego not to brake either.
+    """
     near = np.maximum(1.0 - step.clearance / _ROOM, 0.0) * np.minimum(np.abs(step.speed), 1.0)
-    return -50.0 * caused_collision(step) - near * (1.0 - step.collision)
+    return -50.0 * step.at_fault - near * (1.0 - step.collision)
 
 
 def offroad(step: Telemetry) -> Array:
@@ -77,7 +75,7 @@ def carl_progress(step: Telemetry) -> Array:
 
 
 def carl_collision(step: Telemetry) -> Array:
-    return -caused_collision(step)
+    return -step.at_fault
 
 
 def carl_red_light(step: Telemetry) -> Array:
@@ -122,7 +120,7 @@ def rift_progress(step: Telemetry) -> Array:
 
 
 def rift_collision(step: Telemetry) -> Array:
-    return -(20.0 + np.abs(step.speed)) * caused_collision(step)
+    return -(20.0 + np.abs(step.speed)) * step.at_fault
 
 
 def rift_offroad(step: Telemetry) -> Array:

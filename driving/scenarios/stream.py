@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 import weakref
 from collections import Counter, OrderedDict, defaultdict
@@ -22,7 +23,12 @@ from driving.support.errors import InputError
 
 _KEPT = 768  # scenes in memory
 _FRESH = 0.2  # of the draws; making a scene takes as long as driving it several times
+_FIRST_FRESH = 1280  # times the share of fresh draws: the most scenes that are loaded before the first step
 _ENOUGH = 20  # failures, to trust their rates
+
+# Held while a scene is loaded or staged. Kernels read what a scene caches by its address, so two threads must not
+# each make their own.
+PREPARING = threading.RLock()
 
 
 def scene_sources(scenes: Sources | Sequence[Scene], **selection: Any) -> Sequence[Scene | SceneRef]:
@@ -46,11 +52,20 @@ def _family_of(source: Scene | SceneRef) -> str:
 class SceneStream:
     """Most draws repeat one of the scenes that were loaded last, so memory does not grow with the sources.
 
-    A share `focus` of the draws goes to families of scenes, by how often they were noted to fail.
+    A share `focus` of the draws goes to families of scenes, by how often they were noted to fail. A share `fresh`
+    loads a scene. Streams over the same sources load each scene once if they share `loaded`.
     """
 
-    def __init__(self, sources: Sequence[Scene | SceneRef], rng: np.random.Generator, focus: float = 0.0) -> None:
-        self._sources, self._rng, self._loader, self._focus = sources, rng, Loader(), focus
+    def __init__(
+        self,
+        sources: Sequence[Scene | SceneRef],
+        rng: np.random.Generator,
+        focus: float = 0.0,
+        fresh: float = _FRESH,
+        loaded: weakref.WeakValueDictionary[int, Scene] | None = None,
+    ) -> None:
+        self._sources, self.rng, self._loader, self._focus, self._fresh = sources, rng, Loader(), focus, fresh
+        self._loaded = weakref.WeakValueDictionary() if loaded is None else loaded
         self._family: weakref.WeakKeyDictionary[Scene, str] = weakref.WeakKeyDictionary()
         self._drives: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
@@ -61,16 +76,22 @@ class SceneStream:
     def draw(self, *, fresh: bool = False) -> Scene:
         """With `fresh` it is the next of a shuffled pass over all sources."""
         focus = 0.0 if fresh else self._focus * min(sum(self._failures.values()) / _ENOUGH, 1.0)
-        if focus and self._rng.random() < focus and (scene := self._hard_one()) is not None:
+        if focus and self.rng.random() < focus and (scene := self._hard_one()) is not None:
             return scene
-        if not fresh and self._kept and len(self._kept) < len(self._sources) and self._rng.random() > _FRESH:
-            return list(self._kept.values())[self._rng.integers(len(self._kept))]
+        if not fresh and self._kept and len(self._kept) < len(self._sources) and self.rng.random() > self._fresh:
+            return list(self._kept.values())[self.rng.integers(len(self._kept))]
         while len(self._problems) < len(self._sources):
-            self._queue = self._queue or self._rng.permutation(len(self._sources)).tolist()
+            self._queue = self._queue or self.rng.permutation(len(self._sources)).tolist()
             index = self._queue.pop()
             if index not in self._problems and (scene := self._load(index)) is not None:
                 return scene
         raise nothing_to_run(list(self._problems.values()))
+
+    def first_draws(self, count: int) -> list[Scene]:
+        """To fill a new simulator. Scenes repeat beyond a number that follows from the share of fresh draws."""
+        distinct = min(count, max(int(_FIRST_FRESH * self._fresh), 1))
+        scenes = [self.draw(fresh=True) for _ in range(distinct)]
+        return [scenes[row % distinct] for row in range(count)]
 
     def note(self, scene: Scene, failed: bool) -> None:
         self._drives[self._family[scene]] += 1
@@ -86,17 +107,19 @@ class SceneStream:
 
     def _hard_one(self) -> Scene | None:
         rates = np.array([count / (self._drives[family] + 2) for family, count in self._failures.items()])
-        family = list(self._failures)[self._rng.choice(len(rates), p=rates / rates.sum())]
+        family = list(self._failures)[self.rng.choice(len(rates), p=rates / rates.sum())]
         kept = [index for index, scene in self._kept.items() if self._family[scene] == family]
-        among = kept if kept and self._rng.random() > _FRESH else self._members[family]
-        index = among[self._rng.integers(len(among))]
+        among = kept if kept and self.rng.random() > self._fresh else self._members[family]
+        index = among[self.rng.integers(len(among))]
         return None if index in self._problems else self._load(index)
 
     def _load(self, index: int) -> Scene | None:
         if index not in self._kept:
             source = self._sources[index]
             try:
-                scene = source if isinstance(source, Scene) else self._loader.load(source)
+                with PREPARING:
+                    scene = source if isinstance(source, Scene) else self._loaded.get(index)
+                    scene = self._loaded[index] = scene or self._loader.load(source)  # type: ignore[arg-type]
                 if not scene.steps:
                     raise InputError("it has no step to simulate")
             except InputError as error:

@@ -1,1 +1,1 @@
-"""Imitation, GRPO and PPO: one readable loop each."""
+"""Training. `registry` lists the algorithms, and each has one file in `algorithms`."""

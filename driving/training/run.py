@@ -1,194 +1,196 @@
-"""What all the loops share: the budget, the optimiser, logging, evaluation, checkpoints and resuming."""
+"""A training run, as an algorithm sees it: its budget, logger and ranks, and the loop that evaluates and saves."""
 
 from __future__ import annotations
 
-import json
-import math
+import contextlib
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Callable, Generic, Protocol, TypeVar
+from typing import Any, Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from driving.models.files import read_checkpoint, write_checkpoint
-from driving.models.policy import NotFiniteError
-from driving.support.dependencies import ChangedError
-from driving.support.files import Journal, read_journal, write_atomically
+from driving.support.file_reads import FileReads, file_hash
 from driving.support.progress import Progress
-from driving.training.curves import write_curves
-from driving.training.folder import WHAT, TrainingFolder
-from driving.training.job import CURVES, EVENTS, PAGE, RESUME, Job
+from driving.support.replacing import claim_for_new_work
+from driving.training.common.budget import Budget
+from driving.training.common.checkpointer import Checkpointer, Model
+from driving.training.common.description import describe_run
+from driving.training.common.folder import MARKER, PAGE, TrainingFolder
+from driving.training.common.inputs import RunInputs
+from driving.training.common.logger import Logger
+from driving.training.common.optimiser import Optimiser
+from driving.training.common.page import write_page
+from driving.training.common.ranks import Ranks
+from driving.training.common.settings import Settings
+from driving.training.config import TrainConfig
+from driving.training.data.scenes import TrainingScenes
 
 _POINTS = 200  # on a curve
-_RAMP = 0.01  # of the run, over which the learning rate rises
-_LAST_RATE = 0.02  # of the first
 
 
-class Trained(Protocol):
-    @property
-    def network(self) -> nn.Module: ...
+class Run:
+    """An algorithm checks its inputs and builds its model, calls `start`, and then loops over `iterations`.
 
-    @property
-    def device(self) -> torch.device: ...
+    Whatever it enters in `stack` is closed when the run ends.
+    """
 
-    def save_in(self, folder: Path, **about: Any) -> None: ...
-
-
-T = TypeVar("T", bound=Trained)
-
-
-class Run(Generic[T]):
-    """A loop goes `for _ in run`, calls `update` and `log`, and adds to `steps`."""
+    folder: TrainingFolder  # on the main rank, after `start`
+    rng: np.random.Generator  # after `start`; the same on every rank
 
     def __init__(
         self,
-        job: Job,
-        config: Mapping[str, Any],
-        folder: TrainingFolder,
-        policy: T,
-        extras: nn.Module,
-        evaluate: Callable[[T], dict[str, float]],
-        apart: tuple[Iterable[nn.Parameter], float] = ((), 1.0),
+        config: TrainConfig,
+        settings: Settings,
+        scenes: TrainingScenes,
+        ranks: Ranks,
+        stack: contextlib.ExitStack,
     ) -> None:
-        """`extras` holds whatever else is learned, which the planner does not need.
+        self.config, self.settings, self.scenes, self.ranks, self.stack = config, settings, scenes, ranks, stack
+        self.budget = Budget(settings.steps, config.minutes)
+        self.logger = Logger(ranks.accelerator if config.output.trackers else None)
+        self.evaluation: dict[str, float] = {}  # the last one
+        self.faults: list[Counter[str]] = []  # labels that models failed to give, by cause
+        self.stopped: str | None = None  # why it ended early
 
-        The parameters `apart` learn so many times as fast as the others.
-        """
-        settings = job.settings
-        self.folder, self.policy, self.extras = folder, policy, extras.to(policy.device)
-        self._config, self._settings, self._evaluate = config, settings, evaluate
-        self._budget, self.bar = math.inf if job.minutes is None else 60 * job.minutes, Progress("", visible=False)
-        self.learned = nn.ModuleDict({"network": policy.network, "extras": extras})
-        self._parameters = [parameter for parameter in self.learned.parameters() if parameter.requires_grad]
-        special = set(apart[0])
-        groups = [
-            {"params": [one for one in self._parameters if (one in special) == is_special], "haste": haste}
-            for is_special, haste in ((False, 1.0), (True, apart[1]))
-        ]
-        self._optimiser = torch.optim.AdamW(groups, eps=1e-6, weight_decay=settings.weight_decay, fused=True)
-        self.steps, self.seconds, self.evaluation = 0, 0.0, {}  # type: ignore[var-annotated]
-        self.resumed = folder.resumes
-        self.has_learned = False  # before its first step; until then the folder keeps what it had
+    def start(
+        self,
+        model: Model,
+        evaluate: Callable[[], dict[str, float]],
+        optimisers: Mapping[str, Optimiser],
+        *,
+        extras: nn.Module | None = None,
+        init: Path | None = None,
+        pretrained: Sequence[str] = (),
+        described: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Claim the folder, and resume if it has this run. `described` and the files of `init` and `pretrained`
+        join what must be unchanged for that."""
+        config, output, is_main = self.config, self.config.output, self.ranks.is_main
+        own = {"network": model.name, "init": init and file_hash(init), **(described or {})}
+        self._described, self._evaluate = describe_run(config, self.settings, own, self.scenes.held_out), evaluate
+        adams = {name: optimiser.adam for name, optimiser in optimisers.items()}
+        self._checkpointer = Checkpointer(model, nn.Module() if extras is None else extras, adams)
+        if is_main:
+            inputs = RunInputs(config, model.name, self.scenes.train, self.scenes.shards, pretrained)
+            self.stack.enter_context(claim_for_new_work(output.folder, MARKER, "a training run"))
+            self.folder = TrainingFolder(output.folder, self._described, inputs, output.overwrite)
+            self.stack.callback(self.folder.close)
+        counters = self._checkpointer.restore(output.folder if is_main and self.folder.resumes else None, self.ranks)
+        budget, self.resumed, self.evaluation = self.budget, bool(counters), counters.get("evaluation", {})
+        budget.steps, budget.seconds = counters.get("steps", 0), counters.get("seconds", 0.0)
+        self.rng = np.random.default_rng([config.seed, budget.steps])
+        torch.manual_seed(int(self.rng.integers(2**62)) + self.ranks.index)
+        self.bar = Progress(config.algorithm, 100, int(100 * budget.done), visible=output.progress and is_main)
+        self.stack.enter_context(self.bar)
         if self.resumed:
-            self._restore()
-        self.rng = np.random.default_rng([config["seed"], self.steps])
-        torch.manual_seed(int(self.rng.integers(2**62)))
-        self._values: dict[str, list[float]] = defaultdict(list)
+            doing = "Resuming from" if budget.done < 1 else "Nothing is left to do after"
+            self.bar.say(f"{doing} step {budget.steps:,} of {output.folder} (--overwrite starts again)")
+        self.bar.update(status="loading scenes")
 
-    @property
-    def done(self) -> float:
-        """The share of the budget that is spent."""
-        return min(max(self.steps / self._settings.steps, self.seconds / self._budget), 1.0)
+    def iterations(self, save_first: bool = False) -> Iterator[None]:
+        """Until the budget is spent. `save_first` is for a model that has learned something before its first step."""
+        budget, ranks = self.budget, self.ranks
+        if budget.done >= 1:
+            return
+        if ranks.is_main:
+            self._begin(save_first)
+        self.stopped = ranks.broadcast(self.stopped)
+        while (before := budget.done) < 1.0 and not self.stopped:
+            began = time.monotonic()
+            yield
+            budget.seconds += time.monotonic() - began
+            if ranks.is_main:
+                self._after_iteration(before)
+            else:
+                self.logger.discard()
+            budget.seconds, self.stopped = ranks.broadcast((budget.seconds, self.stopped))
+        self.evaluation = ranks.broadcast(self.evaluation)
 
-    @property
-    def steps_left(self) -> int:
-        return self._settings.steps - self.steps
+    def minibatches(self, weights: Tensor, epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Shuffled row numbers of this rank's samples, which have these `weights` (N,), and each row's share of a loss.
 
-    def __iter__(self) -> Iterator[None]:
-        points = [point for point in read_journal(self.folder.path / CURVES)[0] if point["steps"] <= self.steps]
-        write_atomically(self.folder.path / CURVES, "".join(json.dumps(point) + "\n" for point in points))
-        self._open_logs()
-        try:
-            if self.has_learned and not self.resumed:
-                self._save()
-            saved, logged = time.monotonic(), (self.steps, self.seconds)
-            while (before := self.done) < 1.0:
-                began = time.monotonic()
-                yield
-                self.seconds += time.monotonic() - began
-                if int(self.done * self._settings.evaluations) > int(before * self._settings.evaluations):
-                    self.bar.update(status="evaluating")
-                    self.evaluation = self._evaluate(self.policy)
-                    self.log({f"eval/{key}": value for key, value in self.evaluation.items()})
-                due = self.done == 1.0 or time.monotonic() - saved >= self._settings.checkpoint_seconds
-                if due or int(self.done * _POINTS) > int(before * _POINTS):
-                    self.log({"steps_per_second": (self.steps - logged[0]) / max(self.seconds - logged[1], 1e-9)})
-                    logged = self.steps, self.seconds
-                    self._write_point()
-                if due or (self.folder.is_staged and not self.folder.replaces):
-                    self._save()
-                    saved = time.monotonic()
-                score = "".join(f", {key} {value:.4g}" for key, value in list(self.evaluation.items())[:1])
-                self.bar.update(int(100 * self.done) - int(100 * before), f"{self.steps:,} steps{score}")
-        finally:
-            self._close_logs()
-
-    def _open_logs(self) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        self._journal = Journal(self.folder.path / CURVES)
-        self._board = SummaryWriter(str(self.folder.path / EVENTS), purge_step=self.steps + 1)
-
-    def _close_logs(self) -> None:
-        self._journal.close()
-        self._board.close()
-
-    def batches(self, count: int, epochs: int) -> Iterator[Tensor]:
-        """Shuffled row numbers, in even batches."""
+        The samples of all ranks are shuffled as one batch, so the update is the one that a single rank would make.
+        """
+        parts = self.ranks.gather(weights.cpu())
+        everyone, first = torch.cat(parts), sum(map(len, parts[: self.ranks.index]))
         for _ in range(epochs):
-            order = torch.as_tensor(self.rng.permutation(count), device=self.policy.device)
-            yield from order.tensor_split(max(round(count / self._settings.batch_size), 1))
+            order = torch.as_tensor(self.rng.permutation(len(everyone)))
+            for rows in order.tensor_split(max(round(len(everyone) / self.settings.batch_size), 1)):
+                own = rows[(rows >= first) & (rows < first + len(weights))]
+                shares = self.ranks.count * everyone[own] / everyone[rows].sum()
+                if not len(own):  # it must still take part in the update
+                    own, shares = torch.tensor([first]), torch.zeros(1)
+                yield (own - first).to(weights.device, non_blocking=True), shares.to(weights.device, non_blocking=True)
 
-    def update(self, loss: Tensor) -> None:
-        """One step of the optimiser, whose rate ramps up and then falls as a cosine."""
-        self._optimiser.zero_grad()
-        loss.backward()
-        norm = float(nn.utils.clip_grad_norm_(self._parameters, self._settings.max_gradient, foreach=True))
-        if not math.isfinite(norm + loss.item()):
-            raise NotFiniteError("the loss is not finite")
-        fall = _LAST_RATE + (1 - _LAST_RATE) * (1 + math.cos(math.pi * self.done)) / 2
-        for group in self._optimiser.param_groups:
-            group["lr"] = group["haste"] * self._settings.learning_rate * min(0.1 + self.done / _RAMP, fall)
-        self._optimiser.step()
-        self.log({"gradient_norm": norm})
+    def _begin(self, save_first: bool) -> None:
+        output, accelerator = self.config.output, self.ranks.accelerator
+        self.logger.open(self.folder.path, self.budget.steps)
+        self.stack.push(self._end)
+        if output.trackers and accelerator is not None:
+            named = {"wandb": {"name": output.folder.absolute().name}}
+            accelerator.init_trackers(
+                "driving", {"algorithm": self.config.algorithm, **self._described["settings"]}, named
+            )
+            self.stack.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
+        self._saved, self._logged = time.monotonic(), (self.budget.steps, self.budget.seconds)
+        if not self.resumed and self.settings.evaluations:
+            self._evaluate_now()
+            self._write_point()
+        if save_first and not self.resumed:
+            self._save()
 
-    def log(self, values: Mapping[str, Any]) -> None:
-        """Each is averaged until the next point of the curves."""
-        for key, value in values.items():
-            self._values[key].append(value.item() if isinstance(value, Tensor) else float(value))
+    def _after_iteration(self, before: float) -> None:
+        budget, settings, done = self.budget, self.settings, self.budget.done
+        if evaluates := int(done * settings.evaluations) > int(before * settings.evaluations):
+            self._evaluate_now()
+        due = done == 1.0 or time.monotonic() - self._saved >= settings.checkpoint_seconds
+        if due or evaluates or int(done * _POINTS) > int(before * _POINTS):
+            steps, seconds = budget.steps - self._logged[0], budget.seconds - self._logged[1]
+            self.logger.log({"steps_per_second": steps / max(seconds, 1e-9)})
+            self._logged = budget.steps, budget.seconds
+            self._write_point()
+        if due or self.stopped or (self.folder.is_staged and not self.folder.replaces):
+            self._save()
+        score = "".join(f", {key} {value:.4g}" for key, value in list(self.evaluation.items())[:1])
+        self.bar.update(int(100 * done) - int(100 * before), f"{budget.steps:,} steps{score}")
 
-    def log_change(self, change: Tensor, clip: float) -> None:
-        """`change` is that of the log probabilities since the actions were taken."""
-        gained = change.exp() - 1
-        self.log({"kl": (gained - change).mean(), "clip_fraction": (gained.abs() > clip).float().mean()})
+    def _evaluate_now(self) -> None:
+        self.bar.update(status="evaluating")
+        with torch.random.fork_rng([]):
+            self.evaluation = self._evaluate()
+        self.logger.log({f"eval/{key}": value for key, value in self.evaluation.items()})
 
     def _write_point(self) -> None:
-        means = {key: mean for key, values in self._values.items() if math.isfinite(mean := float(np.mean(values)))}
-        self._values.clear()
-        self._journal.append({"steps": self.steps, "seconds": round(self.seconds, 2), **means})
-        for key, value in means.items():
-            self._board.add_scalar(key, value, self.steps)
+        point = self.logger.write_point(self.budget.steps, self.budget.seconds)
+        if (callback := self.config.output.callback) is not None:
+            with FileReads(users_only=True):  # what it opens is no input of the run
+                answer = callback(point)
+            if isinstance(answer, (bool, np.bool_)) and not answer and self.budget.done < 1:
+                self.stopped = f"the callback returned False at step {self.budget.steps:,}. Repeat the call to go on."
 
     def _save(self) -> None:
-        tensors = self.learned.state_dict()
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
-            raise NotFiniteError("the weights are not finite")
-        for index, state in self._optimiser.state_dict()["state"].items():
-            tensors.update({f"optimiser.{index}.{key}": value for key, value in state.items()})
-        counters = {"steps": self.steps, "seconds": self.seconds, "evaluation": self.evaluation}
+        counters = {"steps": self.budget.steps, "seconds": self.budget.seconds, "evaluation": self.evaluation}
         self.folder.note_reads()
-        write_checkpoint(self.folder.path / RESUME, "training", counters, tensors)
-        self.policy.save_in(self.folder.path, algorithm=self._config["algorithm"], steps=self.steps)
-        self._board.flush()
-        write_curves(self.folder.path / PAGE, self._config, read_journal(self.folder.path / CURVES)[0])
+        self._checkpointer.save(self.folder.path, self.config.algorithm, counters)
+        self.logger.flush()
+        self._write_page("running")
         if self.folder.is_staged:
-            self._close_logs()
+            self.logger.close()
             self.folder.promote()
-            self._open_logs()
+            self.logger.open(self.folder.path, self.budget.steps)
+        self._saved = time.monotonic()
 
-    def _restore(self) -> None:
-        counters, tensors = read_checkpoint(self.folder.path / RESUME, "training")
-        self.steps, self.seconds, self.evaluation = counters["steps"], counters["seconds"], counters["evaluation"]
-        states: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for name in [name for name in tensors if name.startswith("optimiser.")]:
-            _, index, key = name.split(".")
-            states[int(index)][key] = tensors.pop(name)
-        try:
-            self.learned.load_state_dict(tensors)
-        except RuntimeError as error:
-            raise ChangedError(self.folder.path, WHAT, ["its network's weights"]) from error
-        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": dict(states)})
+    def _write_page(self, state: str) -> None:
+        write_page(
+            self.folder.path / PAGE, self._described, self.logger.points, state, self.budget.done, self.scenes.about
+        )
+
+    def _end(self, kind: Any, *_: Any) -> None:
+        self.logger.close()
+        if not self.folder.is_staged:
+            with contextlib.suppress(OSError):  # it must not hide the error that ended the run
+                self._write_page("finished" if kind is None and self.budget.done >= 1 else "stopped")

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Box
 
 import driving
-from driving.rewards.semantic.ledger import estimates
+from driving.rewards.semantic.estimator import estimates
 from driving.support.service import Pace, Service
 from driving.training.replay import BackFilled
 from tests.semantic.stand_ins import Doubler

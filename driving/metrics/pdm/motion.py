@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from driving.compiled.jit import helper, inline, kernel
-from driving.compiled.wide import element, scratch_table, splat
+from driving.compiled.wide import WIDTH, element, scratch_table, splat
 from driving.geometry import vehicle
 from driving.geometry.boxes import Box
-from driving.geometry.poses import DT, cos_sin
+from driving.geometry.poses import DT, cos_sin, wrap
 from driving.geometry.tracker import PLAN_ROWS, densify, fit_profiles, speed_fit, track
 from driving.geometry.vehicle import actuate, move, tangent
 from driving.metrics.pdm.frame import STATES, STEPS, Frame
@@ -88,4 +88,27 @@ def box_poses(frame: Frame, poses: Array, times: Array) -> Array:
     """(STATES, 3) where one plan takes the ego's box, in the world frame."""
     out = np.empty((STATES, 3))
     _box_poses(frame, np.array(poses, float).reshape(1, -1), np.array(times, float), out)
+    return out
+
+
+@kernel
+def _driven_states(frame: Frame, plans: Array, times: Array, out: Array) -> None:
+    motion, start = scratch_table(splat(0.0), MOTION_ROWS, STATES), frame.ego
+    for first in range(0, len(plans), WIDTH):
+        drive(frame, start, plans, first, times, motion)
+        for n in range(min(WIDTH, len(plans) - first)):
+            for k in range(STATES):
+                state, x, y = out[first + n, k], element(motion[X, k], n), element(motion[Y, k], n)
+                state[vehicle.X] = start[vehicle.X] + x * frame.cos - y * frame.sin
+                state[vehicle.Y] = start[vehicle.Y] + x * frame.sin + y * frame.cos
+                state[vehicle.HEADING] = wrap(start[vehicle.HEADING] + element(motion[HEADING, k], n))
+                state[vehicle.VX], state[vehicle.AX] = element(motion[SPEED, k], n), element(motion[ACCELERATION, k], n)
+                state[vehicle.YAW_RATE] = element(motion[YAW_RATE, k], n)
+                state[vehicle.YAW_ACCELERATION] = element(motion[YAW_ACCELERATION, k], n)
+
+
+def driven_states(frame: Frame, plans: Array, times: Array) -> Array:
+    """(G, STATES, 11) the ego's states as the scorer drives plans (G, T, 3), in the world frame, without steering."""
+    out = np.zeros((len(plans), STATES, vehicle.STATE_SIZE))
+    _driven_states(frame, np.array(plans, float).reshape(len(plans), -1), np.array(times, float), out)
     return out

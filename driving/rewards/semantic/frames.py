@@ -16,7 +16,7 @@ from driving.rewards.semantic.staging import Moments
 from driving.scenarios.stream import SceneStream
 from driving.scene.camera import View
 from driving.scene.tracks import AgentKind
-from driving.simulators.vector.fleet import Fleet
+from driving.simulators.vector.scheduler import SceneScheduler
 from driving.simulators.vector.sensing import COMMAND_COLUMN
 from driving.simulators.views import Views
 from driving.support.arrays import Array
@@ -42,15 +42,15 @@ def _drives(
     sources: Sequence[Any], view: View, rows: int, stride: int, rng: np.random.Generator, threads: int
 ) -> Iterator[tuple[Views, Array]]:
     """Every `stride` steps: the simulator's views, and the controls (B, 2) that the expert is about to apply."""
-    fleet = Fleet(SceneStream(sources, rng), rows, traffic="replay", threads=threads)
-    simulator, expert, everyone = fleet.simulator, Expert(), np.arange(rows)
+    scheduler = SceneScheduler(SceneStream(sources, rng), rows, traffic="replay", threads=threads)
+    simulator, expert, everyone = scheduler.simulator, Expert(), np.arange(rows)
     views = Views(simulator, painter(view, threads))
     for step in itertools.count(1):
         controls = simulator.as_controls(everyone, expert.plan_rows(simulator, everyone), DENSE_TIMES)
         if step % stride == 0:
             yield views, controls
         simulator.step(controls)
-        fleet.restart(np.flatnonzero(simulator.done))
+        scheduler.restart(np.flatnonzero(simulator.done))
 
 
 def _pick(rng: np.random.Generator, allowed: Array) -> tuple[Array, Array]:

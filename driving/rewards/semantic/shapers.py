@@ -25,7 +25,7 @@ def synthesis(safety: Array, speed: Array, keeping: Array, top_speed: float) -> 
 
 
 class Shapers:
-    """Answers with a column for each of `terms`. `watcher.py` makes the questions."""
+    """Answers with a column for each of `terms`. `client.py` makes the questions."""
 
     def __init__(self, options: Semantics, terms: Sequence[str]) -> None:
         self._options, self._terms = options, terms

@@ -239,7 +239,10 @@ class VectorSimulator:
         if not len(chosen):
             raise InputError("fork needs at least one row")
         child = copy.copy(self)
-        child._seat([self.scenes[row] for row in chosen], [self.staged[row] for row in chosen])
+        numbers = chosen.tolist()
+        child.scenes, child.staged = tuple(self.scenes[row] for row in numbers), [self.staged[row] for row in numbers]
+        child._addresses, child._wheelbases = self._addresses[chosen], self._wheelbases[chosen]
+        child.seeds, child._features = self.seeds[chosen], empty_features(len(chosen))
         child.state = State.build(**{f.name: getattr(self.state, f.name)[chosen] for f in State.fields})
         child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
@@ -284,10 +287,13 @@ class VectorSimulator:
         child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
-    def follow(self, rows: Array, plans: Array) -> Features:
-        """Step some rows by unchecked plans (n, 8, 3). The others stay."""
+    def follow(self, rows: Array, actions: Array) -> Features:
+        """Step some rows by unchecked plans (n, 8, 3) or controls (n, 2). The others stay."""
         orders, commands = np.full(len(self), SKIP), np.zeros((len(self), 2))
-        orders[rows], commands[rows] = TRACK, self._track(rows, plans, NAVSIM_TIMES)
+        if actions.ndim == 3:
+            orders[rows], commands[rows] = TRACK, self._track(rows, actions, NAVSIM_TIMES)
+        else:
+            orders[rows], commands[rows] = CONTROL, actions
         return self._advance(orders, commands)
 
     def as_controls(self, rows: Array, plans: Array, times: Array = NAVSIM_TIMES) -> Array:

@@ -1,1 +1,1 @@
-"""Training traffic: imitation, and then RIFT on its scoring head. docs/traffic.md explains the method."""
+"""The parts of learned traffic that `algorithms.traffic` trains with. docs/traffic.md explains the method."""

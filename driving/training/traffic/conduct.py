@@ -18,7 +18,7 @@ from driving.simulators.vector.simulator import VectorSimulator
 from driving.support.arrays import Array
 from driving.traffic import cues
 from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z, agent_box
-from driving.training.traffic.lessons import drive_as_expert
+from driving.training.traffic.demonstrations import drive_as_expert
 
 _BRUSH = 0.3  # m of overlap that labelled boxes have by mistake
 _SPAN = 10  # steps over which an acceleration is taken, so that a label's jitter counts little

@@ -1,0 +1,1 @@
+"""The built-in networks, by what they read. Only `route_features` works without torch."""

@@ -1,0 +1,1 @@
+"""Action distributions over a network's outputs, one in each file."""

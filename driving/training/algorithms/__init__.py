@@ -1,0 +1,1 @@
+"""One file for each method: its settings, its losses and its loop."""

@@ -1,1 +1,0 @@
-"""For each kind of model: what is trained, on what, and how."""

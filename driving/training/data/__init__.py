@@ -1,0 +1,1 @@
+"""What is trained on: scenes, datasets, demonstrations and teachers' labels."""

@@ -1,0 +1,86 @@
+"""The policy that a run starts from."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from driving.models.files import SUFFIX
+from driving.models.loading import is_state_dict, load_policy, load_state_dict, make_policy
+from driving.models.policy import Policy
+from driving.models.scorer_names import view_of
+from driving.models.trust import trust
+from driving.planners.learned import weights_of
+from driving.scene.camera import Camera
+from driving.support.errors import InputError
+from driving.training.common.settings import PolicySettings, RolloutSettings
+from driving.training.run import Run
+
+
+def init_file(run: Run) -> Path | None:
+    """The file that --init names."""
+    if (init := run.config.model.init) is None:
+        return None
+    path = Path(init).expanduser()
+    found = path.absolute() if path.is_file() and path.suffix.lower() != SUFFIX else weights_of(init)
+    if found is None:
+        raise InputError(
+            f"--init {init} is no checkpoint. Name a training run's folder, a file of weights, or learned."
+        )
+    return found
+
+
+def initial_policy(run: Run, usual: str = "vector", cameras: Sequence[Camera] = ()) -> Policy:
+    """From --init, --network and --network-arg. `cameras` are for a new camera network."""
+    config, model, init = run.config, run.config.model, init_file(run)
+    if init is not None and not is_state_dict(init):
+        policy = load_policy(init, model.network, model.network_args, config.resources.device)
+    else:
+        network = usual if model.network is None else model.network
+        policy = make_policy(network, model.network_args, cameras, config.resources.device)
+        if init is not None:
+            load_state_dict(policy, init)
+    trust(policy.name, trained=model.network is not None)
+    policy.splat, semantics = config.selection.splat, config.reward.semantics
+    scored = [view_of(semantics.scorer, semantics.view)] if config.reward.late else []
+    if policy.splat and not any(isinstance(view, Camera) for view in (*policy.cameras, *scored)):
+        raise InputError("nothing here has a camera, so --splat would do nothing. Use a camera network or scorer.")
+    return policy
+
+
+def set_precision(run: Run, policy: Policy, settings: PolicySettings, pays: bool = False) -> None:
+    """`auto` follows the launcher. Otherwise it is bfloat16 if that `pays`, the network is ours, and the device has it."""
+    asked = run.ranks.mixed_precision
+    if settings.precision == "auto" and asked not in ("no", "bf16"):
+        raise InputError(f"mixed precision {asked} is not supported. Use bf16.")
+    automatic = asked == "bf16" or (pays and policy.is_built_in and _has_bfloat16(policy.device))
+    policy.bfloat16 = automatic if settings.precision == "auto" else settings.precision == "bfloat16"
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Torch has no public way to ask.
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def exploring_policy(run: Run, settings: RolloutSettings, usual_head: str) -> tuple[Policy, Policy | None]:
+    """With the head that it is to sample from; and a frozen copy to stay near, if it is pretrained."""
+    policy, one_shot = initial_policy(run), run.config.reward.one_shot
+    automatic = policy.sampled_kind or (usual_head if usual_head in policy.kinds else policy.kinds[0])
+    kind = automatic if settings.head == "auto" else settings.head
+    pretrained = run.config.model.init is not None
+    policy.use_head(kind, pretrained, (settings.noise, settings.turning_noise), whole_plan=one_shot)
+    if one_shot and kind != "plan":
+        raise InputError(f"{run.config.reward.preset} scores a whole plan, not a control. Use the plan head.")
+    return policy, copy_of(policy) if pretrained else None
+
+
+def copy_of(policy: Policy) -> Policy:
+    """With weights of its own."""
+    other = copy.copy(policy)
+    other.network, other.head = copy.deepcopy((policy.network, policy.head))
+    return other

@@ -1,0 +1,50 @@
+"""The algorithms by name, and the options that each takes. Importing this needs no torch."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+_DRIVING = frozenset({"splat", "traffic", "perturb"})
+_ANY_NETWORK = _DRIVING | {"network", "ranks"}
+_REWARDED = frozenset({"weights", "preset"})
+
+
+@dataclass(frozen=True)
+class AlgorithmSpec:
+    """`module` has a dataclass `Config` of its settings, and a function `train(run, settings)`."""
+
+    module: str
+    supports: frozenset[str]  # of the options that `train.py` checks
+    next_command: str = "bench val --planner"  # what to try with the run's folder
+    default_weights: Mapping[str, float] = field(default_factory=dict)  # that differ from the default preset's
+    requires: tuple[str, ...] = ()  # modules of the train extra, beside torch
+
+    @property
+    def config(self) -> Any:
+        return importlib.import_module(self.module).Config
+
+    @property
+    def train(self) -> Any:
+        return importlib.import_module(self.module).train
+
+
+_OURS = "driving.training.algorithms."
+ALGORITHMS = {
+    "il": AlgorithmSpec(_OURS + "imitation", _ANY_NETWORK | {"datasets"}),
+    "grpo": AlgorithmSpec(_OURS + "grpo", _ANY_NETWORK | _REWARDED | {"ray", "one_shot"}),
+    "ppo": AlgorithmSpec(_OURS + "ppo", _ANY_NETWORK | _REWARDED | {"ray"}),
+    # With less weight on progress, standing still would earn more than SAC's first, careless drives.
+    "sac": AlgorithmSpec(
+        _OURS + "sac",
+        _DRIVING | _REWARDED | {"teacher"},
+        default_weights={"progress": 5.0},
+        requires=("stable_baselines3",),
+    ),
+    "clip": AlgorithmSpec(
+        _OURS + "clip", frozenset({"traffic"}), "train ppo --out runs/ppo --reward semantic=1 --scorer"
+    ),
+    "traffic": AlgorithmSpec(_OURS + "traffic", frozenset({"weights"}), "bench demo --traffic"),
+}

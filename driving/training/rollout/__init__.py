@@ -1,0 +1,1 @@
+"""Collecting experience: workers, exploration noise, groups and start states."""
