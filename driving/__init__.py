@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from driving.simulators.vector.telemetry import Telemetry
     from driving.simulators.views import Views
     from driving.support.errors import InputError
-    from driving.training.objectives import dual_clip_loss, group_advantages
+    from driving.training.common.objectives import dual_clip_loss, group_advantages
     from driving.training.train import train
 
 _MODULES = {
@@ -89,10 +89,10 @@ _MODULES = {
     "convert": "eval.convert",
     "derive_route": "scene.routing",
     "doctor": "eval.doctor",
-    "dual_clip_loss": "training.objectives",
+    "dual_clip_loss": "training.common.objectives",
     "fetch": "logs.fetch",
     "fit_splat": "reconstruction.fit",
-    "group_advantages": "training.objectives",
+    "group_advantages": "training.common.objectives",
     "info": "scenarios.info",
     "load_planner": "planners.loading",
     "load_rig": "logs.rigs",

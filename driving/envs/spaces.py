@@ -18,6 +18,7 @@ from driving.support.errors import InputError
 
 _LOCK = 0.8  # rad at an action of 1
 _BOUND = 1e4
+_MASK: Any = bool  # Gymnasium takes it, though its annotations do not
 _NAMED: dict[str, list[View]] = {
     "vector": [],
     "birdseye": [BirdsEye("birdseye", channels=True)],
@@ -37,7 +38,7 @@ class SpaceObserver:
     def __init__(self, observation: ObservationOption) -> None:
         if isinstance(observation, str) and observation not in _NAMED:
             raise InputError(
-                f"unknown observation {observation!r}. Use {', '.join(_NAMED)}, an ObservationSpec, or a list of cameras."
+                f"unknown observation {observation!r}. Use {', '.join(_NAMED)}, an ObservationSpec, or a list of views."
             )
         given: Any = _NAMED[observation] if isinstance(observation, str) else observation
         given = list(given) if isinstance(given, (list, tuple)) else [given]
@@ -50,7 +51,7 @@ class SpaceObserver:
         if clash := [view.name for view in self.cameras if view.name in self._shapes]:
             raise InputError(f"a camera cannot be named {clash[0]} here. Rename it.")
         boxes = {
-            name: spaces.Box(0, 1, shape, bool) if name.endswith("_mask") else spaces.Box(-_BOUND, _BOUND, shape)
+            name: spaces.Box(0, 1, shape, _MASK) if name.endswith("_mask") else spaces.Box(-_BOUND, _BOUND, shape)
             for name, shape in self._shapes.items()
         }
         pictures = {view.name: spaces.Box(0, 255, image_shape(view), np.uint8) for view in self.cameras}

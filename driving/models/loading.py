@@ -79,8 +79,8 @@ def _is_built_by(policy: Policy, maker: Any, arguments: Mapping[str, Any]) -> bo
             other = Policy(maker(**arguments), policy.name, {}, str(policy.device))
         other.network.load_state_dict(policy.network.state_dict())
         seen = policy.prepare(*probe_observation(policy.cameras, policy.observation))
-        kinds = {*policy.kinds, policy.head.kind}
-        alike = all(np.allclose(*(one.act(one.tensors(seen), kind) for one in (policy, other))) for kind in kinds)
+        inputs, kinds = policy.tensors(seen), {*policy.kinds, policy.head.kind}
+        alike = all(np.allclose(policy.act(inputs, kind), other.act(inputs, kind)) for kind in kinds)
         return alike and (other.observation, other.cameras) == (policy.observation, policy.cameras)
     except Exception:  # the user's constructor may raise anything
         return False
@@ -117,7 +117,7 @@ def load_policy(
         require_trusted(stored, path)
     chosen = stored if network is None else network
     if isinstance(chosen, functools.partial) and not chosen.args:
-        chosen, arguments = chosen.func, {**chosen.keywords, **(arguments or {})}
+        arguments, chosen = {**chosen.keywords, **(arguments or {})}, chosen.func
     is_same = network_name(chosen).rpartition(":")[2] == stored.rpartition(":")[2]  # its file may have moved
     policy = make_policy(chosen, {**(stored_arguments if is_same else {}), **(arguments or {})}, cameras, device)
     _load_weights(policy, weights, path, f"It was trained as {stored}; use that network, or another checkpoint.")

@@ -214,14 +214,10 @@ def polylines_at(
 ) -> list[Array]:
     """The four arrays, without a batch axis, at one step of tracks and signals. `ego` is as for `write_agents`."""
     out, pieces = PolylineBuffers.empty(spec, 1), lane_pieces(road_map.lanes, spec.lane_points)
-    kinds = np.asarray(tracks.kind, np.uint8)
-    agents = (
-        agents_past(tracks, step + 1, spec.history),
-        for_kernel(tracks.size[:, :2] / 2),
-        for_kernel(kinds, np.uint8),
-    )
-    lanes = pieces, *lane_roles(road_map, route, signals), signals.during(step, 1)[:, 0].astype("u1")
-    _write_one(*agents, *lanes, tuple(map(float, ego)), spec.radius, out)
+    past, halves = agents_past(tracks, step + 1, spec.history), for_kernel(tracks.size[:, :2] / 2)
+    kinds, lights = tracks.kind.astype("u1"), signals.during(step, 1)[:, 0].astype("u1")
+    on_route, signal_of = lane_roles(road_map, route, signals)
+    _write_one(past, halves, kinds, pieces, on_route, signal_of, lights, tuple(map(float, ego)), spec.radius, out)
     return [part[0] for part in out.arrays()]
 
 

@@ -52,7 +52,7 @@ def initial_policy(run: Run, usual: str = "vector", cameras: Sequence[Camera] = 
 
 
 def set_precision(run: Run, policy: Policy, settings: PolicySettings, pays: bool = False) -> None:
-    """`auto` follows the launcher. Otherwise it is bfloat16 if that `pays`, the network is ours, and the device has it."""
+    """`auto` follows the launcher. Otherwise it is bfloat16 where that `pays`, for our networks on a fit device."""
     asked = run.ranks.mixed_precision
     if settings.precision == "auto" and asked not in ("no", "bf16"):
         raise InputError(f"mixed precision {asked} is not supported. Use bf16.")

@@ -65,7 +65,7 @@ def _chart(name: str, points: Points) -> dict[str, Any]:
     }
 
 
-def _scores(points: Points) -> list[dict[str, str]]:
+def _scores(points: Points) -> list[dict[str, Any]]:
     """Each evaluated score, from the first evaluation to the last."""
     evaluated, rows = [point for point in points if any(key.startswith("eval/") for key in point)], []
     for key in [key for key in evaluated[0] if key.startswith("eval/") and key in evaluated[-1]] if evaluated else ():
@@ -82,7 +82,8 @@ def _scores(points: Points) -> list[dict[str, str]]:
 def _shares(points: Points) -> list[dict[str, Any]]:
     """What each term adds to a step's reward, at the start and lately, and its share of the sizes of all."""
     points = [point for point in points if any(key.startswith("weighted/") for key in point)]
-    count, rows = math.ceil(_RECENT * len(points)), []
+    count = math.ceil(_RECENT * len(points))
+    rows: list[dict[str, Any]] = []
     for key in dict.fromkeys(key for point in points for key in point if key.startswith("weighted/")):
         values = [point[key] for point in points if key in point]
         rows.append({"name": key.partition("/")[2], "first": np.mean(values[:count]), "last": np.mean(values[-count:])})

@@ -1,4 +1,4 @@
-"""Data-parallel ranks under `accelerate launch` or `torchrun`. Without a launcher there is one, and this does nothing."""
+"""Data-parallel ranks under `accelerate launch` or `torchrun`. Without a launcher there is one."""
 
 from __future__ import annotations
 

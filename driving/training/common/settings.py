@@ -42,7 +42,7 @@ class PolicySettings(Settings):
 class RolloutSettings(PolicySettings):
     """Of a policy-gradient method."""
 
-    KEPT_ON_RESUME = ("shards",)
+    KEPT_ON_RESUME: ClassVar[tuple[str, ...]] = ("shards",)
 
     head: str = choice("auto", "plan", "control")
     discount: float = setting(0.99, 0, 1)

@@ -51,7 +51,7 @@ class RolloutManager:
         self._run, self._settings, self._policy, selection = run, settings, policy, run.config.selection
         self._task = RolloutTask(collect, run.scenes.train, settings, selection.traffic, selection.perturb)
         client = None if run.config.resources.cluster else reward_client(run)
-        self._estimator = client and RewardEstimator(client)
+        self._estimator = None if client is None else RewardEstimator(client)
 
     def __iter__(self) -> Iterator[RolloutBatch]:
         run, settings, budget = self._run, self._settings, self._run.budget
@@ -80,7 +80,8 @@ class RolloutManager:
         reports = [one for its in self._run.ranks.gather([batch[3:] for batch in batches]) for one in its]
         names = dict.fromkeys(name for _, metrics in reports for name in metrics)
         metrics = {name: float(np.mean([its[name] for _, its in reports if name in its])) for name in names}
-        inputs, trace, columns = (concatenated([self._policy.tensors(one[n]) for one in batches]) for n in range(3))
+        tables = zip(*((batch.inputs, batch.trace, batch.columns) for batch in batches))
+        inputs, trace, columns = (concatenated([*map(self._policy.tensors, its)]) for its in tables)
         return RolloutBatch(inputs, trace, columns, sum(steps for steps, _ in reports), metrics)
 
 

@@ -48,7 +48,7 @@ class SampledPlans:
 def own_terms(
     reward: Reward, scenes: Sequence[Scene], frames: Sequence[Frame], plans: Array, traffic: str
 ) -> Array | None:
-    """(B, G, len(own)) the mean of each of the user's terms over the 4 s that the scorer drives of plans (B, G, 8, 3)."""
+    """(B, G, len(own)) the means of the user's terms over the 4 s that the scorer drives of plans (B, G, 8, 3)."""
     if not reward.own:
         return None
     states = np.concatenate([driven_states(frame, its, NAVSIM_TIMES) for frame, its in zip(frames, plans)])
