@@ -13,7 +13,7 @@ import numpy as np
 
 import driving
 from driving.eval.judging import judge
-from driving.models.policy import load_policy
+from driving.models.loading import load_policy
 from driving.planners.learned import weights_of
 from driving.runs.rollouts import rollout_path
 from driving.runs.statistics import interval
@@ -85,8 +85,7 @@ class Lab:
         path = self.cache / "generated" / f"{Path(run).name}-{head}-{draw['seed']}-{count}.json"
         if not path.exists():
             policy, rows = load_policy(weights_of(str(run))), []
-            policy.use_head(head or policy.head)
-            policy.network.eval()
+            policy.use_head(head or policy.head.kind)
             for batch in batches_of(scenes, draw["seed"], count):
                 rows += [judge(*pair).scores for pair in zip(batch, drive(policy, batch, "replay", 1))]
             write_json(path, {"rows": rows})

@@ -18,9 +18,9 @@ from lab import curves, run_studies
 import driving
 from driving.scene.camera import SMALL_CAMERA
 from driving.scene.perturbation import draw_perturbations, perturbed_start
-from driving.training.settings import ALGORITHMS
+from driving.training.registry import ALGORITHMS
 
-LONG = {name: settings.steps for name, settings in ALGORITHMS.items()}  # the commands' defaults
+LONG = {name: spec.config.steps for name, spec in ALGORITHMS.items()}  # the commands' defaults
 SHORT = {"vector": 12_000, "camera": 6000, "grpo": LONG["grpo"] // 4}
 BATCH = {"vector": 512, "camera": 128}
 DATASET_SCENES = 368

@@ -20,7 +20,7 @@ from driving.rewards.reward import Reward
 from driving.rewards.semantic.frames import painter
 from driving.rewards.semantic.client import AsyncRewardClient
 from driving.simulators.vector.telemetry import measure
-from driving.training.settings import ALGORITHMS
+from driving.training.registry import ALGORITHMS
 
 ROWS, SECONDS = 256, 8.0
 SAC_STEPS = ALGORITHMS["sac"].steps
@@ -34,25 +34,25 @@ def steps_a_second(scenes, scorer, scoring, seconds, **semantic):
     simulator = driving.VectorSimulator((scenes * ROWS)[:ROWS], threads=1, record=False)
     views, memory = driving.Views(simulator, painter(view_of(scorer, None), 1)), reward.memory(ROWS)
     os.sched_setaffinity(0, cores[1:2])
-    watcher = AsyncRewardClient(reward.semantics, reward.late, 1, 0, own_frames=True) if scoring else None
+    client = AsyncRewardClient(reward.semantics, reward.late, 1, 0, own_frames=True) if scoring else None
     os.sched_setaffinity(0, cores[:1])
     controls, frames, steps = np.tile([0.5, 0.0], (ROWS, 1)), views.draw(), 0
     measure(simulator)
     began = time.perf_counter()
     while time.perf_counter() - began < seconds:
-        if watcher:
-            watcher.before(simulator)
+        if client:
+            client.before(simulator)
         simulator.step(controls)
         step, steps = measure(simulator), steps + ROWS
-        reward.earn(step, memory)
+        reward.total(reward.compute(step, memory))
         views.draw(out=frames)
-        if watcher:
-            watcher.after(step, memory, controls, frames["semantic"])
-            watcher.collect()
+        if client:
+            client.after(step, memory, controls, frames["semantic"])
+            client.collect()
         simulator.reset(simulator.state.step > 60)
     figures = {
         "steps_a_second": steps / (time.perf_counter() - began),
-        **(watcher.service.figures() if watcher else {}),
+        **(client.service.figures() if client else {}),
     }
     os.sched_setaffinity(0, cores)
     return figures
@@ -70,7 +70,7 @@ def speed(lab):
 
 
 def scorer(lab):
-    (run,) = lab.train({"clip": ("clip", ALGORITHMS["clip"].steps, 0, "--eval", "val")})
+    (run,) = lab.train({"clip": ("clip", ALGORITHMS["clip"].config.steps, 0, "--eval", "val")})
     figures = {**json.loads((run / "metrics.json").read_text()), "training_seconds": curves(run)[-1]["seconds"]}
     figures["real_logs_auc"] = driving.probe(run, driving.load_scenes(lab.data / "av2", other_egos=True))["auc"]
     for key in [key for key in figures if key.endswith(("auc", "seconds"))]:

@@ -7,11 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from driving.models.decoder import PADDED, WIDTH, BuiltInNetwork, Decoder, mlp
 from driving.models.encoders.route_features import AGENT_SIZE, SCENE_SIZE, encode
 from driving.scene.observation import Features
 from driving.support.arrays import Array
+
+_SLOTS_A_BLOCK = 256
 
 
 class _SummedSquares(torch.autograd.Function):
@@ -48,12 +51,15 @@ class VectorNetwork(BuiltInNetwork):
 
     def _traffic(self, agents: Tensor) -> Tensor:
         """The root of the agents' summed squares: a soft maximum, and much quicker to differentiate."""
-        if len(agents) <= PADDED:
+        if len(agents) <= PADDED or agents.is_cuda:  # on a GPU, counting the agents would wait for it
             squares = (self.agents(agents).square() * agents[..., -1:]).sum(1)
         else:  # most slots are empty
             slots = agents[..., -1].flatten().nonzero()[:, 0]
-            each = agents.flatten(0, 1).index_select(0, slots)
+            # Few sizes, since bfloat16's kernels are compiled for each. The padding is summed in a row that is dropped.
+            padding = 0, -len(slots) % _SLOTS_A_BLOCK
+            each = agents.flatten(0, 1).index_select(0, functional.pad(slots, padding))
             for layer in list(self.agents)[:-1]:
                 each = layer(each)
-            squares = _SummedSquares.apply(each, slots // agents.shape[1], len(agents))
+            owners = functional.pad(slots // agents.shape[1], padding, value=len(agents))
+            squares = _SummedSquares.apply(each.float(), owners, len(agents) + 1)[:-1]
         return (squares + 0.01).sqrt()

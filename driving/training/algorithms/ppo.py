@@ -46,14 +46,14 @@ class Config(RolloutSettings):
     steps: int = setting(30_000_000, 1, 1e15)  # simulated
     learning_rate: float = setting(5e-5, 1e-12)
     batch_size: int = setting(1024, 1, LARGEST_BATCH)
-    rows: int = setting(512, 1, MOST_ROWS)
+    rows: int = setting(768, 1, MOST_ROWS)
     epochs: int = setting(1, 1, 100)
     kl: float = setting(0.05)
     fresh: float = setting(0.03, 1e-3, 1)
     keep: float = setting(0.2, 1e-3, 1)  # the share of steps that are learned from, mostly those with large advantages
     retries: float = setting(0.5, 0, 0.95)  # the share of rows that start again from before a failure
     persistence: float = setting(0.85, 0, 0.999)  # of the noise, from step to step
-    horizon: int = setting(64, 1, 10_000)
+    horizon: int = setting(48, 1, 10_000)
     smoothing: float = setting(0.98, 0, 1)  # GAE's lambda
     value_weight: float = setting(0.2)
     entropy_weight: float = setting(0.0)
