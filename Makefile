@@ -3,14 +3,14 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-system test-models lint
+.PHONY: bench test test-system test-models test-gpu lint
 
 # make bench ARGS="path/to/logs --planner idm"
 bench: .venv/core
 	$(BIN)/driving bench $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not system and not models" $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not system and not models and not gpu" $(ARGS)
 
 # The slow ones. Some need PostgreSQL, Chromium and docker-compose on the PATH, and skip without them.
 test-system: .venv/dev
@@ -19,6 +19,13 @@ test-system: .venv/dev
 # In an environment of its own, since open_clip brings torchvision and another build of torch: about 6 GB.
 test-models: .venv/models
 	.venv/vlm/bin/pytest -m models tests/semantic/test_real_models.py $(ARGS)
+
+# Runs and times every CUDA path, and downloads nothing. It fails without a GPU.
+test-gpu: .venv/dev
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"
+	HF_HUB_OFFLINE=1 $(BIN)/pytest --capture=no --durations=0 --durations-min=0.5 $(ARGS) tests/gpu \
+		tests/rasterizer/test_cuda.py::test_cuda_draws_what_the_cpu_does \
+		tests/splats/test_renderer.py::test_the_back_ends_agree_or_else_gsplat_is_left_alone
 
 lint: .venv/dev
 	$(BIN)/ruff check .

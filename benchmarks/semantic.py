@@ -17,8 +17,8 @@ from lab import curves, run_studies
 import driving
 from driving.models.scorer_names import SIGLIP, view_of
 from driving.rewards.reward import Reward
-from driving.rewards.semantic.frames import painter
 from driving.rewards.semantic.client import AsyncRewardClient
+from driving.rewards.semantic.frames import painter
 from driving.simulators.vector.telemetry import measure
 from driving.training.registry import ALGORITHMS
 

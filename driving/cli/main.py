@@ -49,7 +49,8 @@ app.command()(bench)
 @app.command()
 def compare(
     runs: Annotated[
-        list[str], Argument(metavar="RUN", help="Run folders or NAVSIM result CSVs. The first is the baseline.")
+        list[str],
+        Argument(metavar="RUN", help="Run folders or NAVSIM result CSVs. The first is the baseline. a,b pools seeds."),
     ],
     fail_below: Annotated[
         Optional[float],

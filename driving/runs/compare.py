@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from driving.runs.folder import read_results
 from driving.runs.labels import PREFIXES
 from driving.runs.navsim_tables import SUFFIXES, TWO_STAGES, read_table, restore_tokens
+from driving.runs.pooling import Runs, pooled, seeds_of
 from driving.runs.statistics import Entry, interval, log_of, mean
 from driving.scene.identity import same_scene
 from driving.support.errors import InputError
-from driving.support.files import PathLike
 
 _CONDITIONS = {
     "traffic": None,
@@ -31,6 +31,7 @@ Pair = tuple[Entry, Entry]
 class _Run(NamedTuple):
     path: Path
     results: dict[str, Any]
+    seeds: tuple[dict[str, Any], ...] = ()  # the summaries of the runs that it pools
 
     @property
     def is_table(self) -> bool:
@@ -53,19 +54,20 @@ class _Run(NamedTuple):
 
 
 def compare(
-    baseline: PathLike, *runs: PathLike, metric: str | None = None, fail_below: float | None = None
+    baseline: Runs, *runs: Runs, metric: str | None = None, fail_below: float | None = None
 ) -> list[dict[str, Any]]:
     """Each run against the baseline, over the scenes that both scored and that have the same content.
 
     A run has not `passed` if its mean `metric` is more than |fail_below| under the baseline's, or if it lacks scenes
     that the baseline has. `regressed` names the scenes that dropped by more than that, worst first.
-    Any of them may be NAVSIM's result CSV. Raises InputError if `metric` has another version in one of them.
+    A list of runs, or a name with commas or wildcards, stands for seeds, whose scores are averaged by scene.
+    Any single one may be NAVSIM's result CSV. Raises InputError if `metric` has another version in one of them.
     """
     if not runs:
         raise InputError("compare needs a baseline and at least one more run")
     if fail_below is not None and not math.isfinite(fail_below):
         raise InputError(f"--fail-below must be a finite number, not {fail_below}")
-    first, *others = (_read(Path(run).expanduser()) for run in (baseline, *runs))
+    first, *others = (_pool(seeds_of(run)) for run in (baseline, *runs))
     for other in others:
         if (modes := (first.setting("mode"), other.setting("mode")))[0] != modes[1]:
             raise InputError(
@@ -85,6 +87,14 @@ def compare(
 
 def _read(run: Path) -> _Run:
     return _Run(run, read_table(run) if run.suffix.lower() in SUFFIXES and not run.is_dir() else read_results(run))
+
+
+def _pool(paths: list[Path]) -> _Run:
+    runs = [_read(path) for path in paths]
+    if len(runs) == 1:
+        return runs[0]
+    results = pooled({run.path: run.results for run in runs}, _counts_faults)
+    return _Run(Path(",".join(map(str, paths))), results, tuple(run.results["summary"] for run in runs))
 
 
 def _usual_metric(first: _Run, others: list[_Run]) -> str:
@@ -132,6 +142,8 @@ def _against(first: _Run, second: _Run, metric: str, fail_below: float | None) -
     for run, side in zip((first, second), zip(*pairs)):
         failed = sum(scene["status"] == "failed" for scene in side)
         notes += [f"{run.path} failed {failed} of these {len(pairs)} scenes"] * bool(failed)
+        if means := [f"{summary[metric]:.4g}" for summary in run.seeds if metric in summary]:
+            notes.append(f"{run.path} pools {len(run.seeds)} seeds, whose {metric} is {', '.join(means)}")
         notes += [f"{run.path} is privileged"] * bool(run.results.get("privileged"))
     held = metric in differences and differences[metric]["difference"] >= -tolerance and trusted and not missing
     return {

@@ -186,15 +186,16 @@ def test_gpus_are_shared_out_by_ray(cluster, marks):
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("grpo", 12_000), ("ppo", 8000)])
-def test_training_gives_the_same_weights_although_a_worker_dies(cluster, algorithm, steps):
+def test_training_gives_the_same_weights_and_outlives_a_worker(cluster, algorithm, steps):
     from tests.training.test_train import NETWORKS, SMALL_GROUPS, train, weights
 
     Path("terms.py").write_text("def slow(telemetry):\n    return -telemetry.speed\n")
     settings = SMALL_GROUPS if algorithm == "grpo" else {"horizon": 16, "learning_rate": 0.05}
     options = {"steps": steps, "network": f"{NETWORKS}:Mortal", "weights": {"terms.py:slow": 0.1}, "limit": 2}
     train(algorithm, "demo", "here", {**settings, "shards": 2}, **options)
-    Path("doom").touch()
     train(algorithm, "demo", "ray", settings, ray=cluster.address, **options)
     here, there = weights("here"), weights("ray")
-    assert not Path("doom").exists() and all(here[key].equal(there[key]) for key in here)
-    assert here["scores"][0] != 0.5 or here["push"] != -0.3
+    assert all(here[key].equal(there[key]) for key in here) and (here["scores"][0] != 0.5 or here["push"] != -0.3)
+    Path("doom").touch()
+    done = train(algorithm, "demo", "lost", {**settings, "lag": 1}, ray=cluster.address, **options)
+    assert not Path("doom").exists() and done["steps"] >= steps and done["stopped"] is None

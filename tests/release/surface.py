@@ -9,7 +9,7 @@ import typer
 import driving
 import driving.envs
 from driving.cli.main import app
-from driving.envs.drives import Drives
+from driving.envs.configured import ConfiguredEnv
 from driving.leaderboards.server import api, pages
 from driving.leaderboards.server.limits import Limits
 from driving.planners.builtin import BUILT_IN
@@ -17,7 +17,7 @@ from driving.reconstruction.settings import Fitting
 from driving.rewards.presets import PRESETS
 from driving.rewards.semantic.options import Semantics
 from driving.scenarios.suites import SIZES
-from driving.training.settings import ALGORITHMS
+from driving.training.registry import ALGORITHMS
 
 # As docs/api.md says: types that users get and do not make, and members for the package's own use.
 NOT_MADE = {"Observation", "Rollout", "Scores", "SensorLog", "Splat", "Telemetry"}
@@ -88,9 +88,9 @@ def of_routes():
 
 
 def of_names():
-    yield "options of an environment", [name for name in arguments(Drives) if ":" not in name]
+    yield "options of an environment", [name for name in arguments(ConfiguredEnv) if ":" not in name]
     yield from {"planners": [*BUILT_IN], "suites": [*SIZES], "presets": [*PRESETS]}.items()
-    settings = {f"train {name} --set": kind for name, kind in ALGORITHMS.items()}
+    settings = {f"train {name} --set": spec.config for name, spec in ALGORITHMS.items()}
     settings |= {"train --semantic": Semantics, "splat fit --set": Fitting, "server limits": Limits}
     yield from ((name, [field.name for field in dataclasses.fields(kind)]) for name, kind in settings.items())
 

@@ -14,7 +14,9 @@ import typer
 import driving
 from driving.cli.main import app
 from driving.rewards.reward import Reward
-from driving.training.settings import make_settings, read_config
+from driving.support.settings import checked_settings
+from driving.training.config import read_config
+from driving.training.registry import ALGORITHMS
 from tests import carla_files, nuplan_files
 from tests.leaderboards.serving import served
 from tests.semantic.stand_ins import endpoint, said
@@ -129,7 +131,9 @@ def read_toml(code):
         assert driving.load_rig(path)
     else:
         preset, weights, semantic, settings = read_config(path)
-        assert Reward(preset or "default", weights, semantic) and make_settings("grpo", settings)
+        assert Reward(preset or "default", weights, semantic) and checked_settings(
+            ALGORITHMS["grpo"].config, "grpo", settings
+        )
 
 
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if blocks(page)]

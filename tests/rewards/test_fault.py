@@ -1,6 +1,7 @@
 """Rewards charge the collisions that the ego causes, and end its episode only for those."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,10 @@ PRESETS = {"default": -50.0, "carl": -1.0, "rift": -20.0}
 def earned(preset, seen):
     """Every step as a row."""
     reward = Reward(preset)
-    return reward.earn(seen, reward.memory(len(seen.speed)))
+    terms = reward.compute(seen, reward.memory(len(seen.speed)))
+    return SimpleNamespace(
+        total=reward.total(terms), terms=dict(zip(reward.names, terms.T)), failed=reward.failed(seen)
+    )
 
 
 def at(speed, *agents, y=0.0):

@@ -20,20 +20,21 @@ def step(**values):
         "ttc": np.inf,
         "clearance": np.inf,
         "route_length": 200.0,
+        "at_fault": values.get("collision", 0.0),
     }
     return driving.Telemetry(*(np.array([{**calm, **values}.get(name, 0.0)]) for name in driving.Telemetry._fields))
 
 
 def total(reward, **values):
-    return reward.earn(step(**values), reward.memory(1)).total[0]
+    return reward.total(reward.compute(step(**values), reward.memory(1)))[0]
 
 
 def coast(scene, steps, push=0.0):
     simulator, seen = driving.VectorSimulator([scene], record=False), []
     for _ in range(steps):
         simulator.step(np.array([[push, 0.0]]))
-        seen.append(measure(simulator))
-    return driving.Telemetry(*np.array(seen)[..., 0].T)
+        seen.append([part[0].copy() for part in measure(simulator)])
+    return driving.Telemetry(*map(np.array, zip(*seen)))
 
 
 def test_telemetry_of_a_drive_into_a_parked_car():
@@ -45,6 +46,15 @@ def test_telemetry_of_a_drive_into_a_parked_car():
     assert np.argmax(seen.collision) == 34 and seen.ttc[13] == np.inf and seen.ttc[24] == pytest.approx(1.0)
     assert seen.clearance[31:35] == pytest.approx([np.inf, 1.951, 0.951, 0.0])
     assert np.argmax(seen.in_junction) == 48
+
+
+def test_a_term_sees_the_pose_the_agents_the_log_and_the_fault():
+    seen = coast(straight_scene([mover(41.0)]), 40, push=-0.2)
+    assert (
+        seen.log_distance == pytest.approx(np.arange(1, 41) - seen.pose[:, 0], abs=1e-6) and seen.log_distance[-1] > 1
+    )
+    assert seen.agents[:, 0, 0] == pytest.approx(41 - seen.pose[:, 0], abs=1e-4) and not seen.agents[:, 1].any()
+    assert np.argmax(seen.at_fault) == np.argmax(seen.collision) > 34
 
 
 def test_jerk_follows_the_lag():
@@ -77,7 +87,7 @@ def test_carl_by_hand_and_its_lingering_penalty():
     assert total(reward, offset=0.875, speed=11.115) == pytest.approx(0.5 * 0.5 * 0.5)
     assert total(reward, offset=0.875, in_junction=1, red_light=1) == pytest.approx(0.5 - 1)
     memory = reward.memory(1)
-    totals = [reward.earn(step(ttc=0.4 if k == 0 else np.inf), memory).total[0] for k in range(502)]
+    totals = [reward.total(reward.compute(step(ttc=0.4 if k == 0 else np.inf), memory))[0] for k in range(502)]
     assert np.allclose(totals, [0.125] * 500 + [0.5] * 2)
 
 
@@ -91,8 +101,10 @@ def test_the_one_shot_presets_are_the_official_scores(demo, metric):
     scorer = driving.Scorer(demo, metric)
     plans = np.random.default_rng(0).normal([3.0, 0, 0], [1.5, 0.2, 0.02], (8, 32, 8, 3)).cumsum(2)
     official, parts = scorer.score(scorer.ids[::7][:8], plans)
-    assert official.std() > 0.1 and np.allclose(Reward(metric).judge(parts).total, official, atol=1e-12)
-    assert not np.allclose(Reward(metric, {"comfort": 9}).judge(parts).total, official)
+    usual, own = (
+        reward.total(reward.of_sub_scores(parts)) for reward in (Reward(metric), Reward(metric, {"comfort": 9}))
+    )
+    assert official.std() > 0.1 and np.allclose(usual, official, atol=1e-12) and not np.allclose(own, official)
 
 
 WORSE = {

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 import driving
 from driving.rewards.semantic.estimator import estimates
 from driving.support.service import Pace, Service
-from driving.training.replay import BackFilled
+from driving.training.common.replay import LateRewardBuffer
 from tests.semantic.stand_ins import Doubler
 
 
@@ -99,7 +99,7 @@ def test_a_worker_that_always_dies_is_an_error(start):
 @pytest.mark.parametrize("seed", range(5))
 def test_late_and_reordered_answers_land_across_the_replay_buffers_wrap(seed):
     rng, rows, pending, answered = np.random.default_rng(seed), 3, [], set()
-    buffer = BackFilled(20, Box(0, 1e6, (1,)), Box(-1, 1, (2,)), device="cpu", n_envs=rows, awaits_rewards=True)
+    buffer = LateRewardBuffer(20, Box(0, 1e6, (1,)), Box(-1, 1, (2,)), device="cpu", n_envs=rows, awaits_rewards=True)
     for _ in range(60):
         ids = buffer.added + np.arange(rows)
         buffer.add(ids[:, None], ids[:, None], np.zeros((rows, 2)), np.full(rows, 0.5), np.zeros(rows), [])

@@ -10,12 +10,12 @@ import driving
 import driving.envs
 from driving.models.scorer_names import view_named
 from driving.rewards.semantic import alignment
+from driving.rewards.semantic.client import lane_factors
 from driving.rewards.semantic.frames import matched_pairs
 from driving.rewards.semantic.probe import auc
 from driving.rewards.semantic.sentences import ACTIONS, SITUATIONS, UNSEEN
 from driving.rewards.semantic.shapers import synthesis
 from driving.rewards.semantic.staging import Moments
-from driving.rewards.semantic.client import lane_factors
 from tests.builders import mover, straight_scene
 from tests.semantic.stand_ins import said
 

@@ -13,7 +13,7 @@ import driving
 from driving.models import flat
 from driving.models.pretrained import load_pretrained
 from driving.rewards.presets import TERMS
-from driving.training.sac import guidance_loss, margin_loss
+from driving.training.algorithms.sac import guidance_loss, margin_loss
 from tests.builders import drive, mover, straight_scene
 from tests.semantic.stand_ins import write_tiny_model
 

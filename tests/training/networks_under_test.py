@@ -58,3 +58,71 @@ class Mortal(Tiny):
 class Flat(nn.Module):
     def forward(self, inputs):
         return {"plans": inputs["route"], "scores": inputs["ego"]}
+
+
+class Reader(nn.Module):
+    """It brakes or speeds up by what it sees of the ego's speed, through batch norm and dropout."""
+
+    def __init__(self, width=16, gain=1.0):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(1, width), nn.BatchNorm1d(width), nn.Tanh(), nn.Dropout(0.3))
+        self.out, self.value, self.gain = nn.Linear(width, 3), nn.Linear(width, 1), gain
+
+    def state(self, inputs):
+        return self.body(inputs["ego"][:, :1] / 3 - 2)
+
+    def forward(self, inputs):
+        state = self.state(inputs)
+        score, push, trim = self.gain * self.out(state).T
+        plans = straight_plans(inputs, torch.tensor([-1.5, 1.5], device=state.device) + 0.1 * trim[:, None])
+        return {
+            "plans": plans,
+            "scores": torch.stack([-score, score], dim=1),
+            "control": torch.stack([push, 0 * push], dim=1),
+            "value": self.value(state.detach())[:, 0],
+        }
+
+
+def straight_plans(inputs, accelerations):
+    """(B, K, 8, 3) from accelerations (B, K)."""
+    speeds = inputs["ego"][:, :1, None] + accelerations[..., None] * (TIMES.to(accelerations.device) - 0.25)
+    x = (0.5 * speeds.clamp(min=0.0)).cumsum(-1)
+    return torch.stack([x, 0 * x, 0 * x], dim=-1)
+
+
+class Sampler(Reader):
+    """It has a distribution of its own, over five accelerations. Its forward gives no action."""
+
+    def __init__(self):
+        super().__init__()
+        self.out = nn.Linear(16, 5)
+
+    def forward(self, inputs):
+        return {"value": self.value(self.state(inputs).detach())[:, 0]}
+
+    def sample(self, inputs, n, generator):
+        tokens = torch.multinomial(self.out(self.state(inputs)).softmax(1), n, True, generator=generator)
+        return straight_plans(inputs, tokens - 2.0), tokens, self.log_prob(inputs, tokens)
+
+    def log_prob(self, inputs, trace):
+        return self.out(self.state(inputs)).log_softmax(1).gather(1, trace)
+
+
+class Poses(nn.Module):
+    """Each pose of its one plan is a parameter."""
+
+    def __init__(self):
+        super().__init__()
+        self.poses = nn.Parameter(torch.stack([6 * TIMES, 0 * TIMES, 0 * TIMES], dim=1))
+
+    def forward(self, inputs):
+        count = len(inputs["ego"])
+        return {"plans": self.poses.expand(count, 1, 8, 3), "scores": self.poses.new_zeros(count, 1)}
+
+
+class Smooth(Reader):
+    """Without dropout and batch statistics, which differ between ranks in imitation."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(1, 16), nn.Tanh())

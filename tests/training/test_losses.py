@@ -8,19 +8,26 @@ import pytest
 import torch
 
 import driving
+from driving.models.heads.control import ControlHead
+from driving.models.heads.head import NetworkOutput, Noise
+from driving.models.heads.proposals import ProposalHead, WholePlanHead, perturbed, profile_change
 from driving.models.profiles import to_poses, to_profile
-from driving.training.alignment import alignment_losses
-from driving.training.groups import Dice, movement, nudged
-from driving.training.grpo import grpo_losses
-from driving.training.imitation import imitation_losses
-from driving.training.objectives import generalised_advantages
-from driving.training.settings import Grpo
+from driving.rewards.reward import Reward
+from driving.training.algorithms import grpo, ppo
+from driving.training.algorithms.imitation import imitation_losses
+from driving.training.common.alignment import alignment_losses
+from driving.training.common.objectives import generalised_advantages
+from driving.training.rollout.noise import CorrelatedNoise
 
 T = torch.tensor
 
 
 def straight(speed):
     return to_poses(torch.full((8,), speed / 2), torch.zeros(8))
+
+
+def output(**outputs):
+    return NetworkOutput(None, {}, outputs, torch.full((len(next(iter(outputs.values()))),), 5.0))
 
 
 def test_group_advantages():
@@ -62,12 +69,12 @@ def test_gae_bootstraps_at_a_time_limit_but_not_at_a_failure():
     assert advantages.tolist() == [[-0.25, 0.5], [-1.0, 2.0], [1.0, 1.0]]
 
 
-def test_profiles_round_trip_and_nudges_are_seen_as_such():
+def test_profiles_round_trip_and_perturbations_are_seen_as_such():
     torch.manual_seed(0)
-    distances, turns, nudges = 1 + 4 * torch.rand(50, 8), 0.5 * torch.randn(50, 8), 0.3 * torch.randn(50, 2)
+    distances, turns, changes = 1 + 4 * torch.rand(50, 8), 0.5 * torch.randn(50, 8), 0.3 * torch.randn(50, 8, 2)
     plans = to_poses(distances, turns)
     assert torch.allclose(torch.stack(to_profile(plans)), torch.stack([distances, turns]), atol=1e-4)
-    assert torch.allclose(movement(nudged(plans, nudges), plans), nudges[:, None].expand(-1, 8, -1), atol=1e-3)
+    assert torch.allclose(profile_change(perturbed(plans, changes), plans), changes, atol=1e-3)
 
 
 def test_imitation_moves_only_the_nearest_proposal():
@@ -82,37 +89,85 @@ def test_imitation_moves_only_the_nearest_proposal():
 
 
 def test_grpo_by_hand():
-    answer = {"plans": torch.stack([straight(5.03), straight(1.0)])[None], "scores": T([[0.55, 0.45]]).log()}
-    halves, plans = T([[0.5, 0.5]]).log(), torch.stack([straight(5.0), straight(1.0)])[None]
-    taken = {"modes": T([[0, 1]]), "log_probs": halves, "plans": plans, "advantages": T([[1.0, -1.0]])}
-    taken.update(nudges=T([[[0.15, 0.0], [-0.3, 0.0]]]), first_plans=plans, first_log_probs=halves)
-    losses, _ = grpo_losses(answer, taken, Grpo(noise=0.3, kl=2.0))
-    # The first plan has moved 0.1 deviations towards a nudge of 0.5, which is worth (0.5² - 0.4²) / 2.
+    now = output(plans=torch.stack([straight(5.03), straight(1.0)])[None], scores=T([[0.55, 0.45]]).log())
+    before = output(plans=torch.stack([straight(5.0), straight(1.0)])[None], scores=T([[0.5, 0.5]]).log())
+    head = ProposalHead(2, noise=0.3)
+    sample = head.sample(before, Noise(T([[[3.0, -3.0, 0.5, 0.0], [-3.0, 3.0, -1.0, 0.0]]])))
+    old = {"log_probs": sample.log_probs, "advantages": T([[1.0, -1.0]])}
+    losses, _ = grpo.grpo_losses(head, now, before, sample.trace, old, grpo.Config(kl=2.0))
+    # The first plan has moved 0.1 deviations towards a perturbation of 0.5, which is worth (0.5² - 0.4²) / 2.
     kl = 0.55 * math.log(1.1) + 0.45 * math.log(0.9) + 0.005 / 2
     expected = {"policy": -(1.1 * math.exp(0.045) - 0.9) / 2, "kl_to_init": 2 * kl}
     assert {key: loss.item() for key, loss in losses.items()} == pytest.approx(expected, abs=1e-4)
 
 
-def test_grpo_holds_turning_tightly_however_widely_it_explores():
+def test_the_kl_holds_turning_tightly_however_widely_it_explores():
     first, zero = straight(5.0)[None, None], T([[0.0]])
-    veering = nudged(first, T([[[0.0, 0.2]]]))
-    taken = {"modes": T([[0]]), "log_probs": zero, "plans": veering, "advantages": zero, "nudges": torch.zeros(1, 1, 2)}
-    taken.update(first_log_probs=zero, first_plans=first)
+    now, before = output(plans=perturbed(first, T([0.0, 0.2])), scores=zero), output(plans=first, scores=zero)
     for noise, kl in ((1.0, 2.0), (0.1, 2.0), (0.05, 8.0)):
-        losses, _ = grpo_losses({"plans": veering, "scores": zero}, taken, Grpo(turning_noise=noise, kl=1.0))
-        assert losses["kl_to_init"].item() == pytest.approx(kl, rel=1e-3)
+        assert ProposalHead(1, 0.5, noise).kl(now, before, {"modes": T([[0]])}).item() == pytest.approx(kl, rel=1e-3)
 
 
-def test_dice_draw_proposals_by_their_probabilities_and_keep_doing_so():
-    dice = Dice(20_000, SimpleNamespace(proposals=3), Grpo(noise=0.5), np.random.default_rng(0))
-    answer = {"scores": T([[0.7, 0.2, 0.1]]).log(), "plans": straight(5.0).expand(1, 3, 8, 3)}
+def test_correlated_noise_draws_proposals_by_their_probabilities_and_keeps_doing_so():
+    head, streams = ProposalHead(3), np.arange(20_000)[None]
+    policy = SimpleNamespace(head=head, device=torch.device("cpu"))
+    noise = CorrelatedNoise(20_000, policy, 0.8, np.random.default_rng(0))
+    now = output(scores=T([[0.7, 0.2, 0.1]]).log(), plans=straight(5.0).expand(1, 3, 8, 3))
     for _ in range(2):
-        choices = dice.choose(answer, np.arange(20_000)[None])
-        assert (choices.modes[0].bincount() / 20_000).tolist() == pytest.approx([0.7, 0.2, 0.1], abs=0.01)
-        assert choices.nudges[0].std(0).tolist() == pytest.approx([0.5, 1.0], abs=0.02)
-        dice.roll()
-    timid = dice.choose(answer, np.arange(20_000)[None], 0.0)
-    assert not timid.modes.any() and not timid.nudges.any()
+        sample = head.sample(now, noise.marginal(streams))
+        assert (sample.trace["modes"][0].bincount() / 20_000).tolist() == pytest.approx([0.7, 0.2, 0.1], abs=0.01)
+        changes = profile_change(sample.actions, sample.trace["plans"])[0, :, 0]
+        assert changes.std(0).tolist() == pytest.approx([0.5, 1.0], abs=0.02)
+        noise.advance()
+    greedy = head.sample(now, noise.marginal(streams, 0.0))
+    assert not greedy.trace["modes"].any() and torch.allclose(greedy.actions, straight(5.0))
+
+
+@pytest.mark.parametrize("head", [ControlHead(), ProposalHead(2, 0.3, 0.1), WholePlanHead(2, 0.3, 0.1)])
+def test_a_heads_density_is_that_of_its_samples(head):
+    """Weighted by their probability ratios, one network's samples have the mean of another's."""
+    torch.manual_seed(0)
+    plans = torch.stack([straight(5.0), straight(5.2)])[None]
+    old = output(plans=plans, scores=T([[0.0, 0.0]]), control=T([[0.0, 0.0]]))
+    new = output(plans=perturbed(plans, T([0.15, 0.05])), scores=T([[0.0, 0.7]]), control=T([[0.3, 0.002]]))
+    with torch.no_grad():
+        before, after = (head.sample(one, Noise(torch.randn(1, 40_000, head.noise_size))) for one in (old, new))
+        ratios = (head.log_prob(new, before.trace) - before.log_probs).exp()[0]
+    first, second = before.actions[0].flatten(1), after.actions[0].flatten(1)
+    shift = second.mean(0) - first.mean(0)
+    assert ratios.mean().item() == pytest.approx(1, abs=0.02)
+    assert torch.allclose((ratios / ratios.sum()) @ first - first.mean(0), shift, rtol=0.12)
+
+
+def advantages(returns, terms, weights=None, **settings):
+    groups = SimpleNamespace(returns=np.array([returns]), terms={name: np.array([one]) for name, one in terms.items()})
+    return grpo.advantages_of(groups, Reward(weights=weights), grpo.Config(floor=1e-9, **settings))[0].tolist()
+
+
+def test_mc_grpo_compares_with_the_median():
+    """One crash must not make a poor drive look good."""
+    returns = [-50.0, 1.0, 2.0, 3.0]
+    assert advantages(returns, {})[1] > 0
+    assert advantages(returns, {}, median_baseline=True) == pytest.approx((np.array(returns) - 1.5) / np.std(returns))
+
+
+def test_gdpo_normalises_each_term_before_its_weight():
+    terms = {"progress": [100.0, 100.0, 0.0, 0.0], "comfort": [0.0, -0.1, 0.0, -0.1]}
+    returns, weights = [100.0, 99.8, 0.0, -0.2], {"comfort": 2}
+    assert advantages(returns, terms, weights) == pytest.approx([1, 1, -1, -1], abs=0.01)
+    assert advantages(returns, terms, weights, terms_apart=True) == pytest.approx(
+        np.array([3, -1, 1, -3]) / 5**0.5, abs=1e-4
+    )
+
+
+def test_an_importance_sample_keeps_large_advantages_and_is_unbiased():
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((100, 1000)) * np.where(rng.random((100, 1000)) < 0.02, 30, 1)
+    kept, weights = ppo.importance_sample(values, 0.2, rng)
+    assert 0.1 < kept.mean() <= 0.2 and kept[np.abs(values) > 10].all()
+    assert weights.sum() == pytest.approx(values.size, rel=0.03)
+    assert weights @ np.abs(values[kept]) == pytest.approx(np.abs(values).sum(), rel=0.02)
+    assert ppo.importance_sample(values, 1.0, rng)[0].all()
 
 
 def test_alignment_moves_the_real_features_alone_and_reverses_the_classifier():

@@ -11,7 +11,8 @@ from driving.eval.planner_parcel import pack_planner
 from driving.models.files import read_checkpoint, write_checkpoint
 from driving.planners.learned import Learned
 from driving.support.code_hash import code_hash
-from driving.training.settings import make_settings
+from driving.support.settings import checked_settings
+from driving.training.registry import ALGORITHMS
 from tests.builders import straight_scene
 
 NETWORKS = Path(__file__).with_name("networks_under_test.py")
@@ -72,7 +73,7 @@ def test_a_run_is_refused_once_its_code_or_scenes_have_changed():
 
 def test_a_setting_that_was_added_is_a_change(monkeypatch):
     train()
-    monkeypatch.setattr("driving.training.launch.splat_config", lambda _: {"splat": "s", "splat_hash": "0"})
+    monkeypatch.setattr("driving.training.common.description.splat_config", lambda _: {"splat": "s", "splat_hash": "0"})
     with pytest.raises(InputError, match="differs in splat"):
         train(64)
 
@@ -144,4 +145,4 @@ def test_a_checkpoint_runs_only_a_file_that_was_trained_or_named():
 )
 def test_an_iteration_too_large_for_memory_is_refused(algorithm, settings):
     with pytest.raises(InputError, match=r"x shards is [\d,]+, and the limit is [\d,]+"):
-        make_settings(algorithm, settings)
+        checked_settings(ALGORITHMS[algorithm].config, algorithm, settings)

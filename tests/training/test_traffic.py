@@ -14,10 +14,10 @@ from driving.models.traffic_files import ANCHORS
 from driving.simulators.vector.learned_traffic import ALLOWED, SCORE, split_records
 from driving.traffic import candidates as outlook
 from driving.traffic.tables import LEARNED
+from driving.training.algorithms.traffic import advantages_among
 from driving.training.traffic.conduct import conduct
-from driving.training.traffic.lessons import Lessons
+from driving.training.traffic.demonstrations import TrafficDemonstrations
 from driving.training.traffic.network import SCORING, Drivers
-from driving.training.traffic.rift import advantages_among
 from tests.builders import COAST, drive, mover, straight_scene
 
 QUIET = {"workers": 1, "progress": False}
@@ -45,7 +45,7 @@ def test_the_kernel_scores_as_torch_does(demo):
     drivers = Drivers()
     drivers.network["plans"].data *= 10
     states, candidates = (
-        torch.tensor(part).float() for part in split_records(Lessons(demo[0]).records(drivers.packed()))
+        torch.tensor(part).float() for part in split_records(TrafficDemonstrations(demo[0]).records(drivers.packed()))
     )
     allowed = candidates[..., ALLOWED] > 0
     assert len(states) > 50
@@ -55,7 +55,7 @@ def test_the_kernel_scores_as_torch_does(demo):
 
 def test_outlooks_by_hand():
     """A car leads the ego by 12 m at 10 m/s. Its log passes through one that stands 30 m further on."""
-    lessons = Lessons(straight_scene([mover(12, vx=10), mover(42)]))
+    lessons = TrafficDemonstrations(straight_scene([mover(12, vx=10), mover(42)]))
     first = split_records(lessons.records(always(HOLD).packed()))[1][0]
     assert np.abs(lessons.targets[0]).max() < 1e-9 and first[HOLD, outlook.PACE] == pytest.approx(1)
     assert first[HOLD, outlook.HIT] == pytest.approx(1 - 13 / 24) and first[BRAKE, outlook.HIT] == 0  # after 2.63 s

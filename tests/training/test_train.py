@@ -15,9 +15,9 @@ from PIL import Image
 
 import driving
 from driving.models.files import read_checkpoint
-from driving.models.policy import make_policy
+from driving.models.loading import make_policy
 from driving.planners.learned import SHIPPED, Learned
-from driving.training.settings import read_config
+from driving.training.config import read_config
 from tests.builders import straight_road, straight_scene
 
 NETWORKS = Path(__file__).with_name("networks_under_test.py")
@@ -216,7 +216,10 @@ def test_reward_files_read_the_same_however_they_were_saved(tmp_path, encoding):
 def test_the_network_gives_the_same_with_and_without_empty_slots(demo):
     policy, simulator = make_policy("vector"), driving.VectorSimulator(demo * 6)
     whole = policy.act(policy.tensors(policy.prepare(simulator.features, {})), "plan")
-    assert np.allclose(whole, policy.act_repeatably(simulator.features, {}), atol=1e-4) and whole.std(0).any()
+    assert (
+        np.allclose(whole, policy.act_repeatably(policy.prepare(simulator.features, {})), atol=1e-4)
+        and whole.std(0).any()
+    )
 
 
 def test_learned_drives_and_its_batch_changes_no_score(tmp_path):

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
+import torch
 
 import driving
-from driving.models.policy import make_policy
+from driving.models.loading import make_policy
 from driving.rewards.reward import Reward
-from driving.scenarios.stream import SceneStream
-from driving.training.settings import Grpo
-from driving.training.two_stages import TwoStages
+from driving.training.algorithms import grpo
+from driving.training.rollout.two_stages import TwoStageSampler
+from driving.training.rollout.worker import RolloutTask, RolloutWorker
 from tests.builders import mover, straight_road, straight_scene
 from tests.training.networks_under_test import Tiny
 from tests.training.test_train import SMALL_GROUPS, curve, train, weights
@@ -19,13 +19,13 @@ from tests.training.test_train import SMALL_GROUPS, curve, train, weights
 def test_a_plan_earns_what_the_policy_would_do_from_where_it_ends():
     def returns(scores):
         """Of the braking proposal in the real frame, when the policy prefers one or the other."""
-        policy, rng = make_policy(Tiny), np.random.default_rng(0)
+        policy, task = make_policy(Tiny), RolloutTask(grpo.collect, [scene], grpo.Config(), "idm", 0.0)
+        policy.use_head("plan", noise=(1e-3, 1e-3), whole_plan=True)
         policy.network.scores.data[:] = policy.network.scores.new_tensor(scores)
-        groups = TwoStages(
-            SceneStream([scene], rng), policy, Reward("pseudo"), Grpo(noise=1e-3, turning_noise=1e-3), rng
-        )(2)
+        with torch.no_grad():
+            groups = TwoStageSampler(RolloutWorker(task, policy, Reward("pseudo"), None, [0], 1))(2)
         assert groups.inputs["ego"][:, 0].tolist()[0] == 10 != groups.inputs["ego"][1, 0]  # the partner is a start
-        return groups.returns[0, groups.choices.modes[0].tolist().index(0)]
+        return groups.returns[0, groups.trace["modes"][0].tolist().index(0)]
 
     # No plan reaches the standing car in 4 s. From any start, braking stays clear of it and speeding up does not.
     scene = straight_scene([mover(60.0)])

@@ -1,0 +1,187 @@
+"""The suite that every registered algorithm passes. A new one needs a line in CASES."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+
+import driving
+from driving.models.files import read_checkpoint
+from driving.rewards.presets import TERMS
+from driving.simulators.vector.learned_traffic import split_records
+from driving.training.common.logger import Logger
+from driving.training.registry import ALGORITHMS
+from driving.training.traffic.demonstrations import TrafficDemonstrations
+from driving.training.traffic.network import Drivers
+from tests.builders import STEPS, mover, straight_road, straight_scene
+from tests.semantic.stand_ins import write_tiny_model
+from tests.training.test_train import NETWORKS, curve
+
+READER, SAMPLER = f"{NETWORKS}:Reader", f"{NETWORKS}:Sampler"
+WANTED = 6.0  # m/s
+TIMES = np.arange(STEPS) / 10 - 2
+
+
+def near_the_wanted_speed(telemetry):
+    return -np.abs(telemetry.speed - WANTED)
+
+
+def approaching(speed):
+    """Its logged driver settles at the wanted speed."""
+    x = WANTED * TIMES + (speed - WANTED) * np.where(TIMES < 0, TIMES, 3 * (1 - np.exp(-TIMES / 3)))
+    scene = straight_scene(speed=speed, id=f"at-{speed}", road_map=straight_road(30.0), steps=30)
+    ego = scene.ego.copy()
+    ego[:, 0], ego[:, 3], ego[:, 5] = x, np.gradient(x, 0.1), np.gradient(np.gradient(x, 0.1), 0.1)
+    return replace(scene, ego=ego)
+
+
+ROADS = [approaching(2.0), approaching(10.0)]
+CARS = [straight_scene([mover(25 + 10 * n), mover(30, -4)], [0, 1], speed=5.0, id=f"s{n}") for n in range(3)]
+REWARD = {"weights": {**dict.fromkeys(TERMS, 0), near_the_wanted_speed: 1}}
+
+
+def settles(folder, done):
+    """No one action serves both scenes: it must speed up in one, and slow down in the other."""
+    planner, simulator = driving.load_planner(folder), driving.VectorSimulator(ROADS)
+    for _ in range(25):
+        simulator.step(planner.plan_batch([simulator.observe(0), simulator.observe(1)]))
+    slow, fast = simulator.ego[:, 3]
+    assert 3.0 < slow < 8.0 and 4.0 < fast < 9.0
+
+
+def tells_danger(folder, done):
+    assert done["evaluation"]["auc"] > 0.9
+
+
+def predicts_traffic(folder, done):
+    """Better than the same acceleration for every vehicle could."""
+    drivers, shown = Drivers.load(Path(folder, "traffic.safetensors")), TrafficDemonstrations(driving.load_scenes()[0])
+    states, candidates = (torch.tensor(part).float() for part in split_records(shown.records(drivers.packed())))
+    with torch.no_grad():
+        chosen = drivers.plans(states)[torch.arange(len(states)), drivers.scores(states, candidates).argmax(1), 0]
+    assert np.corrcoef(chosen, shown.targets[:, 0])[0, 1] > 0.4
+
+
+class Case(NamedTuple):
+    algorithm: str
+    steps: int
+    settings: dict
+    options: dict
+    scenes: object = ROADS
+    check: object = settles
+    has_ratio: bool = False
+
+
+GROUPS = {"groups": 16, "horizon": 15, "scouting": 5, "learning_rate": 0.03, "batch_size": 96, "floor": 0.01}
+STEPWISE = {"horizon": 30, "batch_size": 240, "learning_rate": 0.03, "discount": 0.9, "epochs": 2}
+SCORER = {"small_updates": 12, "batch_size": 64, "pairs": 24, "rows": 32, "distillation": 0.1}
+CASES = {
+    "il": Case("il", 150, {"batch_size": 64, "learning_rate": 0.03}, {"network": READER}),
+    "grpo": Case("grpo", 12_000, GROUPS, {"network": READER, **REWARD}, has_ratio=True),
+    "grpo-control": Case("grpo", 12_000, {**GROUPS, "head": "control"}, {"network": READER, **REWARD}, has_ratio=True),
+    "grpo-own": Case("grpo", 12_000, GROUPS, {"network": SAMPLER, **REWARD}, has_ratio=True),
+    "ppo": Case("ppo", 10_000, STEPWISE, {"network": READER, **REWARD}, has_ratio=True),
+    "ppo-plan": Case("ppo", 10_000, {**STEPWISE, "head": "plan"}, {"network": READER, **REWARD}, has_ratio=True),
+    "ppo-own": Case("ppo", 10_000, STEPWISE, {"network": SAMPLER, **REWARD}, has_ratio=True),
+    "ppo-lag": Case("ppo", 10_000, {**STEPWISE, "lag": 1, "precision": "bfloat16"}, {"network": READER, **REWARD}),
+    "sac": Case("sac", 4000, {"rows": 8, "batch_size": 64, "steps_an_update": 8}, REWARD),
+    "clip": Case("clip", 30, SCORER, {"init": "base", "eval_scenes": CARS[2:]}, CARS[:2], tells_danger),
+    "traffic": Case(
+        "traffic", 400, {"imitation_updates": 300, "decisions": 64}, {"limit": 4}, "demo", predicts_traffic, True
+    ),
+}
+ONE_EACH = [name for name in CASES if name in ALGORITHMS]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def train(name, share=1.0, settings=(), **options):
+    case = CASES[name]
+    if case.options.get("init") == "base" and not Path("base").exists():
+        write_tiny_model("base", "Siglip")
+    options = {"workers": 1, "progress": False, "device": "cpu", **case.options, **options}
+    settings = {"evaluations": 0, "rows": 16, **case.settings, **dict(settings)}
+    steps = max(int(share * case.steps), 1)
+    return driving.train(case.algorithm, case.scenes, out="run", steps=steps, settings=settings, **options)
+
+
+def content():
+    return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+
+def test_every_algorithm_has_a_case():
+    assert set(ONE_EACH) == set(ALGORITHMS)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_learns_a_task_that_depends_on_the_observation(name):
+    done = train(name)
+    assert done["stopped"] is None
+    CASES[name].check(done["folder"], done)
+
+
+@pytest.mark.parametrize("name", ["il", "grpo", "ppo", "grpo-own"])
+def test_an_untrained_network_fails_that_task(name):
+    done = train(name, 0.02, {"learning_rate": 1e-12})
+    with pytest.raises(AssertionError):
+        settles(done["folder"], done)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.has_ratio])
+def test_the_probability_ratio_starts_at_one(name, monkeypatch):
+    seen = []
+    monkeypatch.setattr(Logger, "log_ratios", lambda _, log_ratios, clip: seen.append(log_ratios.detach()))
+    train(name, 0.2)
+    assert len(seen[0]) > 10 and (seen[0].exp() - 1).abs().max() < 1e-4 < (seen[-1].exp() - 1).abs().max()
+
+
+@pytest.mark.parametrize("name", ONE_EACH)
+def test_it_resumes_and_survives_a_refused_overwrite(name):
+    quick = {"imitation_updates": 5} if name == "traffic" else {}
+    first = train(name, 0.1, quick)
+    before, (_, state) = content(), read_checkpoint(Path("run/resume.safetensors"), "training")
+    for wrong in ({"init": "absent.safetensors"}, {"eval_scenes": "absent"}):
+        with pytest.raises(driving.InputError):
+            train(name, 0.1, quick, overwrite=True, **wrong)
+    with pytest.raises(driving.InputError, match="differs in max_gradient"):
+        train(name, 0.2, {**quick, "max_gradient": 7})
+    assert content() == before
+
+    second, (_, later) = train(name, 0.25, quick), read_checkpoint(Path("run/resume.safetensors"), "training")
+    assert second["steps"] > first["steps"] and content()[Path("run/curves.jsonl")].startswith(
+        before[Path("run/curves.jsonl")]
+    )
+    # The optimiser has gone on counting its updates, at the pace of the first part.
+    counts = [max(one.item() for key, one in its.items() if key.endswith(".step")) for its in (state, later)]
+    assert counts[1] / counts[0] > 0.75 * second["steps"] / first["steps"]
+    assert curve("run", "steps") == sorted(set(curve("run", "steps")))
+    assert json.loads(Path("run/driving-training.json").read_text())["config"]["algorithm"] == name
+
+
+@pytest.mark.parametrize(("name", "crashes"), [("ppo", False), ("ppo", True), ("sac", False), ("sac", True)])
+def test_the_value_is_bootstrapped_at_a_time_limit_and_not_at_a_failure(name, crashes):
+    """Each episode is one step, which earns 1. At a discount of 0.8 that is worth 5, or 1 if it ends in a crash."""
+    scenes = [straight_scene([mover(6.5)] * crashes, steps=5 if crashes else 1)]
+    own = {"rows": 32, "horizon": 4, "learning_rate": 0.02, "epochs": 4, "value_weight": 10, "retries": 0}
+    if name == "sac":
+        own = {"rows": 16, "batch_size": 32, "steps_an_update": 4, "hold": 1, "tau": 0.5, "learning_rate": 3e-3}
+    options = {"network": f"{NETWORKS}:Tiny"} if name == "ppo" else {}
+    options.update(weights={**dict.fromkeys(TERMS, 0), one_a_step: 1}, workers=1, progress=False)
+    settings = {**own, "discount": 0.8, "evaluations": 0}
+    driving.train(name, scenes, out="run", steps=6000 if name == "ppo" else 1200, settings=settings, **options)
+    if name == "sac":
+        value = -curve("run", "loss/actor")[-1]
+    else:
+        value = 10 * driving.load_planner("run").network.value(torch.ones(1)).item()
+    assert value == pytest.approx(1 if crashes else 5, abs=0.7)
+
+
+def one_a_step(telemetry):
+    return 1 + 0 * telemetry.speed
