@@ -1,10 +1,14 @@
 """The manual is whole, and its links hold. `test_manual.py` runs its commands."""
 
+import ast
+import dataclasses
 import re
 import runpy
+from collections import defaultdict
 from pathlib import Path
 
 import driving
+from driving.training.registry import ALGORITHMS
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,3 +35,26 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             path = page.parent / (target or page.name)
             assert path.exists() and (not anchor or anchor in anchors(path)), f"{page.name}: {target}#{anchor}"
+
+
+def test_the_training_page_names_every_algorithm_and_setting():
+    page = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
+    settings = {field.name for name in ("il", "grpo", "ppo") for field in dataclasses.fields(ALGORITHMS[name].config)}
+    assert [name for name in [*ALGORITHMS, *settings - {"steps"}] if f"`{name}`" not in page] == []
+
+
+def test_no_package_uses_the_underscored_members_of_another():
+    defined, used = defaultdict(set), defaultdict(set)
+    for path in (ROOT / "driving").glob("*/**/*.py"):
+        package = path.relative_to(ROOT).parts[1]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.FunctionDef):
+                defined[package].add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined[package].add(node.id)
+            elif isinstance(node, ast.Attribute):
+                is_own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
+                (defined if is_own else used)[package].add(node.attr)
+    ours = set().union(*defined.values()) - {"_fields", "_replace", "_asdict", "_make"}  # those are a NamedTuple's
+    private = {name for name in ours if re.match(r"_[a-z]", name)}
+    assert {package: found for package, names in used.items() if (found := names & private - defined[package])} == {}

@@ -98,6 +98,12 @@ def furnish(page, data):
     elif page == "scores":
         driving.convert("demo", "store", **quiet)
         return {"ids": driving.Scorer("store").ids[:1], "plans": ahead[None, None]}
+    elif page == "training":  # its logs need a held-out one
+        Path("logs").unlink()
+        Path("logs").mkdir()
+        for name in ("av2", "scenarionet"):
+            Path("logs", name).symlink_to(data / name)
+        shutil.copytree(ROOT / "examples", "examples")
     elif page == "splats":
         write_kitti(Path("2011_09_26"), 31).rename("2011_09_26/2011_09_26_drive_0009_sync")
         return {"pose": np.eye(4)}

@@ -1,6 +1,7 @@
 """The suite that every registered algorithm passes. A new one needs a line in CASES."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -185,3 +186,12 @@ def test_the_value_is_bootstrapped_at_a_time_limit_and_not_at_a_failure(name, cr
 
 def one_a_step(telemetry):
     return 1 + 0 * telemetry.speed
+
+
+def test_the_manuals_own_algorithm_learns(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
+    Path("reinforce.py").write_text(re.search(r"### Adding an algorithm.*?```python\n(.*?)```", page, re.DOTALL)[1])
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setitem(ALGORITHMS, "reinforce", replace(ALGORITHMS["grpo"], module="reinforce"))
+    monkeypatch.setitem(CASES, "reinforce", CASES["grpo"]._replace(algorithm="reinforce"))
+    settles("run", train("reinforce", settings={"learning_rate": 0.1}))
