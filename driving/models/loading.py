@@ -73,7 +73,7 @@ def _as_stored(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_built_by(policy: Policy, maker: Any, arguments: Mapping[str, Any]) -> bool:
-    """Whether a module that was given as an object answers as a new one with its weights does."""
+    """Whether a module that was given as an object is as a new one with its weights would be."""
     try:
         with torch.random.fork_rng([]):
             other = Policy(maker(**arguments), policy.name, {}, str(policy.device))
@@ -81,9 +81,21 @@ def _is_built_by(policy: Policy, maker: Any, arguments: Mapping[str, Any]) -> bo
         seen = policy.prepare(*probe_observation(policy.cameras, policy.observation))
         inputs, kinds = policy.tensors(seen), {*policy.kinds, policy.head.kind}
         alike = all(np.allclose(policy.act(inputs, kind), other.act(inputs, kind)) for kind in kinds)
-        return alike and (other.observation, other.cameras) == (policy.observation, policy.cameras)
+        return (
+            alike
+            and _plain_attributes(other.network) == _plain_attributes(policy.network)
+            and (other.observation, other.cameras) == (policy.observation, policy.cameras)
+        )
     except Exception:  # the user's constructor may raise anything
         return False
+
+
+def _plain_attributes(network: nn.Module) -> list[dict[str, Any]]:
+    """Such as a gain or a number of heads, which an untrained network's answers may not show."""
+    return [
+        {name: value for name, value in vars(module).items() if isinstance(value, (int, float, str))}
+        for module in network.modules()
+    ]
 
 
 def network_name(network: Any) -> str:

@@ -55,6 +55,8 @@ def test_no_package_uses_the_underscored_members_of_another():
             elif isinstance(node, ast.Attribute):
                 is_own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
                 (defined if is_own else used)[package].add(node.attr)
-    ours = set().union(*defined.values()) - {"_fields", "_replace", "_asdict", "_make"}  # those are a NamedTuple's
+    # These are also members of NamedTuples, of numba, of nuPlan's pickles and of CARLA's scenario runner.
+    foreign = {"_fields", "_replace", "_asdict", "_make", "_cache", "_box", "_width", "_client", "_world", "_map"}
+    ours = set().union(*defined.values()) - foreign
     private = {name for name in ours if re.match(r"_[a-z]", name)}
     assert {package: found for package, names in used.items() if (found := names & private - defined[package])} == {}

@@ -67,6 +67,7 @@ class Reader(nn.Module):
         super().__init__()
         self.body = nn.Sequential(nn.Linear(1, width), nn.BatchNorm1d(width), nn.Tanh(), nn.Dropout(0.3))
         self.out, self.value, self.gain = nn.Linear(width, 3), nn.Linear(width, 1), gain
+        self.out.weight.data *= 0.01  # so that it cannot pass a task by luck
 
     def state(self, inputs):
         return self.body(inputs["ego"][:, :1] / 3 - 2)

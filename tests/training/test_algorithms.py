@@ -42,16 +42,34 @@ def approaching(speed):
 
 ROADS = [approaching(2.0), approaching(10.0)]
 CARS = [straight_scene([mover(25 + 10 * n), mover(30, -4)], [0, 1], speed=5.0, id=f"s{n}") for n in range(3)]
-REWARD = {"weights": {**dict.fromkeys(TERMS, 0), near_the_wanted_speed: 1}}
+NO_TERMS = dict.fromkeys(TERMS, 0)
+REWARD = {"weights": {**NO_TERMS, near_the_wanted_speed: 1}}
+
+
+def final_speeds(folder, scenes):
+    planner, simulator = driving.load_planner(folder), driving.VectorSimulator(scenes)
+    for _ in range(25):
+        simulator.step(planner.plan_batch([simulator.observe(0), simulator.observe(1)]))
+    return simulator.ego[:, 3]
 
 
 def settles(folder, done):
     """No one action serves both scenes: it must speed up in one, and slow down in the other."""
-    planner, simulator = driving.load_planner(folder), driving.VectorSimulator(ROADS)
-    for _ in range(25):
-        simulator.step(planner.plan_batch([simulator.observe(0), simulator.observe(1)]))
-    slow, fast = simulator.ego[:, 3]
+    slow, fast = final_speeds(folder, ROADS)
     assert 3.0 < slow < 8.0 and 4.0 < fast < 9.0
+
+
+# SAC's action is a speed, so one action would settle in both of those.
+LIMITED = [straight_scene(speed=7.0, id=f"limit-{n}", road_map=straight_road(n), steps=30) for n in (3.0, 11.0)]
+
+
+def towards_the_limit(telemetry):
+    return telemetry.acceleration * np.sign(telemetry.speed_limit - 7)
+
+
+def heeds_the_limit(folder, done):
+    low, high = final_speeds(folder, LIMITED)
+    assert low < 4 and high > 10
 
 
 def tells_danger(folder, done):
@@ -79,6 +97,7 @@ class Case(NamedTuple):
 
 GROUPS = {"groups": 16, "horizon": 15, "scouting": 5, "learning_rate": 0.03, "batch_size": 96, "floor": 0.01}
 STEPWISE = {"horizon": 30, "batch_size": 240, "learning_rate": 0.03, "discount": 0.9, "epochs": 2}
+REPLAYED = {"rows": 8, "batch_size": 64, "steps_an_update": 8, "discount": 0.5, "learning_rate": 1e-3, "temperature": 3}
 SCORER = {"small_updates": 12, "batch_size": 64, "pairs": 24, "rows": 32, "distillation": 0.1}
 CASES = {
     "il": Case("il", 150, {"batch_size": 64, "learning_rate": 0.03}, {"network": READER}),
@@ -89,7 +108,7 @@ CASES = {
     "ppo-plan": Case("ppo", 10_000, {**STEPWISE, "head": "plan"}, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-own": Case("ppo", 10_000, STEPWISE, {"network": SAMPLER, **REWARD}, has_ratio=True),
     "ppo-lag": Case("ppo", 10_000, {**STEPWISE, "lag": 1, "precision": "bfloat16"}, {"network": READER, **REWARD}),
-    "sac": Case("sac", 4000, {"rows": 8, "batch_size": 64, "steps_an_update": 8}, REWARD),
+    "sac": Case("sac", 4000, REPLAYED, {"weights": {**NO_TERMS, towards_the_limit: 1}}, LIMITED, heeds_the_limit),
     "clip": Case("clip", 30, SCORER, {"init": "base", "eval_scenes": CARS[2:]}, CARS[:2], tells_danger),
     "traffic": Case(
         "traffic", 400, {"imitation_updates": 300, "decisions": 64}, {"limit": 4}, "demo", predicts_traffic, True
@@ -128,11 +147,11 @@ def test_it_learns_a_task_that_depends_on_the_observation(name):
     CASES[name].check(done["folder"], done)
 
 
-@pytest.mark.parametrize("name", ["il", "grpo", "ppo", "grpo-own"])
+@pytest.mark.parametrize("name", ["il", "grpo", "ppo", "sac"])
 def test_an_untrained_network_fails_that_task(name):
     done = train(name, 0.02, {"learning_rate": 1e-12})
     with pytest.raises(AssertionError):
-        settles(done["folder"], done)
+        CASES[name].check(done["folder"], done)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.has_ratio])

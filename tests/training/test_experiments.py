@@ -18,6 +18,7 @@ import torch
 import driving
 import driving.envs
 from driving.models.files import read_checkpoint
+from driving.scene.perturbation import perturbed_start
 from driving.scene.subsets import subset_of
 from tests.builders import straight_road, straight_scene
 from tests.training.test_algorithms import ROADS, train
@@ -91,7 +92,7 @@ def test_imitation_from_perturbed_starts_learns_to_steer_back():
     train_on("il", [straight_scene(steps=15)], "run", settings, steps=150, network="vector", perturb=1)
     planner = driving.load_planner("run")
     for left in (-0.8, 0.8):
-        start = driving.perturbed_start(straight_scene(), [left, 0, 0, 0])
+        start = perturbed_start(straight_scene(), [left, 0, 0, 0])
         assert planner.plan(driving.VectorSimulator([start]).observe()).poses[3, 1] * left < -0.1
 
 

@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -10,6 +11,7 @@ from safetensors.torch import save_file
 import driving
 from driving import InputError
 from driving.models.loading import make_policy
+from tests.builders import straight_road, straight_scene
 from tests.training.networks_under_test import Reader, Sampler
 from tests.training.test_algorithms import ROADS, train
 from tests.training.test_train import NETWORKS, curve, weights
@@ -89,15 +91,17 @@ def test_in_one_shot_every_pose_gets_a_gradient():
     settings = {"groups": 8, "group_size": 8, "learning_rate": 0.05}
     train_on("grpo", ROADS[1:], "run", settings, steps=30_000, preset="pdms", network=f"{NETWORKS}:Poses")
     gained = weights("run")["poses"][:, 0] - 3 * torch.arange(1, 9)
-    assert (gained > 0.05).all() and curve("run", "reward/total")[-1] > curve("run", "reward/total")[0]
+    assert (
+        (gained.abs() > 0.05).all()
+        and gained[-1] > 0
+        and curve("run", "reward/total")[-1] > curve("run", "reward/total")[0]
+    )
 
 
 @pytest.mark.parametrize("preset", ["pdms", "pseudo"])
 def test_a_users_term_joins_a_one_shot_preset(preset):
     def dawdle(telemetry):
         return -telemetry.speed
-
-    from tests.builders import straight_road, straight_scene
 
     road, settings = [straight_scene(road_map=straight_road(30.0))], {"groups": 8, "learning_rate": 0.1}
     train_on("grpo", road, "run", settings, steps=12_000, preset=preset, weights={dawdle: 0.5})
@@ -131,8 +135,17 @@ def test_a_network_of_polylines_learns_from_a_dataset_that_has_them(demo, networ
     driving.augment_scenes(demo[:3], "rows", observation=spec, validation=0.4, **quiet)
     options = {"steps": 40, "network": network, "eval_scenes": ROADS[:1]}
     train_on("il", "rows", "run", {"batch_size": 32, "evaluations": 1}, **options)
-    first, last = curve("run", "eval/validation_loss")
-    assert last < first
+    losses = curve("run", "loss/score")
+    assert np.mean(losses[-10:]) < losses[0] and len(curve("run", "eval/validation_loss")) == 2
+
+
+def test_the_validation_loss_is_that_of_the_evaluations_scenes():
+    """It learns to slow down, which the driver of the other scene does not do."""
+    for name, scenes in (("same", ROADS[1:]), ("other", ROADS[:1])):
+        settings = {"batch_size": 32, "learning_rate": 0.03, "evaluations": 1}
+        train_on("il", ROADS[1:], name, settings, steps=40, eval_scenes=scenes)
+    same, other = (curve(name, "eval/validation_loss") for name in ("same", "other"))
+    assert same[1] < same[0] and other[1] > other[0]
 
 
 @pytest.mark.system

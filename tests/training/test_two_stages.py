@@ -19,7 +19,7 @@ from tests.training.test_train import SMALL_GROUPS, curve, train, weights
 def test_a_plan_earns_what_the_policy_would_do_from_where_it_ends():
     def returns(scores):
         """Of the braking proposal in the real frame, when the policy prefers one or the other."""
-        policy, task = make_policy(Tiny), RolloutTask(grpo.collect, [scene], grpo.Config(), "idm", 0.0)
+        policy, task = make_policy(Tiny), RolloutTask(grpo.collect, [scene], grpo.Config(group_size=16), "idm", 0.0)
         policy.use_head("plan", noise=(1e-3, 1e-3), whole_plan=True)
         policy.network.scores.data[:] = policy.network.scores.new_tensor(scores)
         with torch.no_grad():
