@@ -44,7 +44,7 @@ class Config(RolloutSettings):
     KEPT_ON_RESUME = ("shards", "rows", "horizon", "epochs", "batch_size", "learning_rate")
 
     steps: int = setting(30_000_000, 1, 1e15)  # simulated
-    learning_rate: float = setting(5e-5, 1e-12)
+    learning_rate: float = setting(1.2e-4, 1e-12)
     batch_size: int = setting(1024, 1, LARGEST_BATCH)
     rows: int = setting(768, 1, MOST_ROWS)
     epochs: int = setting(1, 1, 100)
