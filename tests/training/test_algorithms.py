@@ -107,7 +107,7 @@ CASES = {
     "ppo": Case("ppo", 10_000, STEPWISE, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-plan": Case("ppo", 10_000, {**STEPWISE, "head": "plan"}, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-own": Case("ppo", 10_000, STEPWISE, {"network": SAMPLER, **REWARD}, has_ratio=True),
-    "ppo-lag": Case("ppo", 10_000, {**STEPWISE, "lag": 1, "precision": "bfloat16"}, {"network": READER, **REWARD}),
+    "ppo-lag": Case("ppo", 20_000, {**STEPWISE, "lag": 1, "precision": "bfloat16"}, {"network": READER, **REWARD}),
     "sac": Case("sac", 4000, REPLAYED, {"weights": {**NO_TERMS, towards_the_limit: 1}}, LIMITED, heeds_the_limit),
     "clip": Case("clip", 30, SCORER, {"init": "base", "eval_scenes": CARS[2:]}, CARS[:2], tells_danger),
     "traffic": Case(

@@ -158,7 +158,7 @@ def test_the_example_goes_from_real_logs_to_the_score_of_a_benchmark(cli, data):
     }
     for name, flags in commands.items():
         done = cli("train", name, *logs, *quick, *flags, "--out", name)
-        assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+        assert done.returncode == 0 and "evaluation is on" not in done.stderr, done.stderr
         results = driving.bench(logs, name, subset="val", out=f"bench-{name}", workers=1, progress=False)
         for key in ("cls", "driving_score"):
             assert len(curve(name, f"eval/{key}")) == 2

@@ -112,5 +112,7 @@ def _accelerator(device: torch.device, trackers: Sequence[str]) -> Any:
         if name not in installed:
             raise InputError(f"--log {name} needs that package. Install it with: pip install {name}")
     group = InitProcessGroupKwargs("gloo" if device.type == "cpu" else "nccl", timeout=_PATIENCE)
-    options = {"log_with": list(trackers) or None, "project_dir": ".", "kwargs_handlers": [group]}
-    return Accelerator(cpu=device.type == "cpu", **options)
+    handlers = [group] if launched_ranks() > 1 else []
+    return Accelerator(
+        cpu=device.type == "cpu", log_with=list(trackers) or None, project_dir=".", kwargs_handlers=handlers
+    )
