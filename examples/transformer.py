@@ -26,7 +26,7 @@ class Transformer(nn.Module):
         self.observation = driving.ObservationSpec(
             history=history, agents=agents, lanes=lanes, lane_points=6, radius=90
         )
-        self.ego = mlp(len(EGO_UNITS) + 16 * 2, width, width)
+        self.ego = mlp(len(EGO_UNITS) + 15, width, width)
         self.agents = mlp(history * len(AGENT_UNITS), width, width)
         self.lanes = mlp(6 * len(LANE_UNITS), width, width)
         layer = nn.TransformerEncoderLayer(width, 4, 2 * width, dropout, batch_first=True, norm_first=True)
@@ -36,8 +36,9 @@ class Transformer(nn.Module):
 
     def forward(self, inputs):
         ego, agents, lanes = inputs["ego"], inputs["agent_history"], inputs["lanes"]
+        bearings = torch.atan2(inputs["route"][:, 1:, 1], inputs["route"][:, 1:, 0])  # of the route, 5 to 75 m ahead
         tokens = [
-            self.ego(torch.cat([ego / ego.new_tensor(EGO_UNITS), inputs["route"].flatten(1) / 20], 1))[:, None],
+            self.ego(torch.cat([ego / ego.new_tensor(EGO_UNITS), bearings / 0.2], 1))[:, None],
             self.agents((agents / ego.new_tensor(AGENT_UNITS)).flatten(2)),
             self.lanes((lanes / ego.new_tensor(LANE_UNITS)).flatten(2)),
         ]
@@ -47,7 +48,7 @@ class Transformer(nn.Module):
         # A plan is decoded as an acceleration and a curvature for each half second, so that a car can drive it.
         acceleration, curvature = self.plans(state).unflatten(1, (-1, 8, 2)).unbind(3)
         distances = 0.5 * (ego[:, :1, None] + 0.5 * acceleration.cumsum(2)).clamp(min=0)
-        turns = 0.02 * curvature * distances
+        turns = (0.02 * curvature + bearings[:, 1, None, None] / 5) * distances  # on top of pure pursuit
         headings = turns.cumsum(2)
         x, y = ((distances * along(headings - turns / 2)).cumsum(2) for along in (torch.cos, torch.sin))
         push, steer = self.control(state).unbind(1)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from driving.logs.readers import READERS
 from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loading import as_scene_objects, warn_of
@@ -21,7 +22,7 @@ from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene
 from driving.support.errors import InputError
 
-_KEPT = 768  # scenes in memory
+_KEPT, _KEPT_LOGS = 768, 16  # in memory
 _FRESH = 0.2  # of the draws; making a scene takes as long as driving it several times
 _FIRST_FRESH = 1280  # times the share of fresh draws: the most scenes that are loaded before the first step
 _ENOUGH = 20  # failures, to trust their rates
@@ -65,6 +66,7 @@ class SceneStream:
         loaded: weakref.WeakValueDictionary[int, Scene] | None = None,
     ) -> None:
         self._sources, self.rng, self._loader, self._focus, self._fresh = sources, rng, Loader(), focus, fresh
+        self._loader_of = functools.lru_cache(_KEPT_LOGS)(lambda path: Loader())
         self._loaded = weakref.WeakValueDictionary() if loaded is None else loaded
         self._family: weakref.WeakKeyDictionary[Scene, str] = weakref.WeakKeyDictionary()
         self._drives: Counter[str] = Counter()
@@ -119,7 +121,7 @@ class SceneStream:
             try:
                 with PREPARING:
                     scene = source if isinstance(source, Scene) else self._loaded.get(index)
-                    scene = self._loaded[index] = scene or self._loader.load(source)  # type: ignore[arg-type]
+                    scene = self._loaded[index] = scene or self._build(source)  # type: ignore[arg-type]
                 if not scene.steps:
                     raise InputError("it has no step to simulate")
             except InputError as error:
@@ -130,3 +132,7 @@ class SceneStream:
             if len(self._kept) > _KEPT:
                 self._kept.popitem(last=False)
         return self._kept[index]
+
+    def _build(self, ref: SceneRef) -> Scene:
+        """Draws come in random order, so one loader alone would read a log again for each of its scenes."""
+        return (self._loader_of(ref.path) if ref.kind in READERS else self._loader).load(ref)
