@@ -17,7 +17,7 @@ from lab import curves, run_studies
 
 import driving
 from driving.scene.camera import SMALL_CAMERA
-from driving.scene.perturbation import draw_perturbations, perturbed_start
+from driving.simulators.vector.starts import perturbed_scene
 from driving.training.registry import ALGORITHMS
 
 LONG = {name: spec.config.steps for name, spec in ALGORITHMS.items()}  # the commands' defaults
@@ -69,18 +69,8 @@ def reinforcement(lab):
     lab.report("ppo", "steps_per_second", [{"steps_per_second": [end["steps"] / end["seconds"]]} for end in ends])
 
 
-def perturbed(scene, rng):
-    """Within `driving augment`'s default ranges, on the road and clear of others."""
-    while True:
-        start = perturbed_start(scene, draw_perturbations(rng, [scene.ego[scene.start, 3]])[0])
-        simulator = driving.VectorSimulator([start], record=False)
-        if not (simulator.offroad[0] or simulator.collision[0]):
-            return start
-
-
 def recovery(lab):
-    rng = np.random.default_rng(0)
-    starts = [perturbed(scene, rng) for scene in driving.load_scenes("val", limit=lab.limit)]
+    starts = [perturbed_scene(scene, 1.0, 0) for scene in driving.load_scenes("val", limit=lab.limit)]
     mixes = {"logged": {"logged": 1}, "recovery": {"logged": 1, "recovery": 1}}
     for name, mix in mixes.items():
         limit = max(int(DATASET_SCENES * lab.scale), 4)

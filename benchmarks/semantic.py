@@ -23,7 +23,7 @@ from driving.simulators.vector.telemetry import measure
 from driving.training.registry import ALGORITHMS
 
 ROWS, SECONDS = 256, 8.0
-SAC_STEPS = ALGORITHMS["sac"].steps
+SAC_STEPS = ALGORITHMS["sac"].config.steps
 BLIND = ["--reward", "collision=0", "--reward", "ttc=0"]
 TERM = ["--reward", "semantic=9"]  # at 12, scenes of `train` lose over a tenth of their completion
 

@@ -62,6 +62,11 @@ class Policy:
         inputs = self.tensors(self.prepare(*probe_observation(self.cameras, self.observation)))
         return self.run(inputs, *(SHAPES if type(self.network).forward is not nn.Module.forward else ()))
 
+    @property
+    def input_bytes(self) -> int:
+        """Of one state."""
+        return sum(one[:1].nbytes for one in self.prepare(*probe_observation(self.cameras, self.observation)).values())
+
     def use_head(
         self, kind: str, pretrained: bool = True, noise: tuple[float, float] = (0.5, 1.0), whole_plan: bool = False
     ) -> None:

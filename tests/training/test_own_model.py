@@ -1,6 +1,7 @@
 """A user's own network: its arguments, its pretrained weights, and the way from real logs to a benchmark."""
 
 import functools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -163,3 +164,12 @@ def test_the_example_goes_from_real_logs_to_the_score_of_a_benchmark(cli, data):
         for key in ("cls", "driving_score"):
             assert len(curve(name, f"eval/{key}")) == 2
             assert results["summary"][key] == pytest.approx(curve(name, f"eval/{key}")[-1], abs=1e-6)
+
+
+def test_ppo_drives_fewer_rows_for_a_network_with_large_inputs():
+    def rows(network, **settings):
+        options = {"network": network, "settings": {"evaluations": 0, **settings}, "overwrite": True, "progress": False}
+        driving.train("ppo", ROADS, out="run", steps=16, workers=1, **options)
+        return json.loads(Path("run/driving-training.json").read_text())["config"]["settings"]["rows"]
+
+    assert rows("camera") < 128 and rows("vector") == rows("camera", rows=768) == 768

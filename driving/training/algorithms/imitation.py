@@ -70,7 +70,8 @@ def train(run: Run, settings: Config) -> None:
         samples = rows.stream(settings.memory_mb, run.rng)
     else:
         count = min(settings.rows, max(run.budget.steps_left, 16))
-        samples = demonstrations(run.config, run.scenes.train, count, policy, settings.expert_share, run.rng)
+        share, perturb = settings.expert_share, run.config.selection.perturb
+        samples = demonstrations(run.config, run.scenes.train, count, policy, share, perturb, run.rng)
 
     buffer, learned = SampleBuffer(settings.memory_mb), 0
     for _ in run.iterations():
@@ -133,7 +134,7 @@ def _validation_samples(run: Run, policy: Policy, rows: DatasetRows | None, eval
         samples: Iterator[Arrays] = rows.validation(rng)
     else:
         count = min(len(evaluation.scenes), _VALIDATION_ROWS)
-        endless = demonstrations(run.config, evaluation.scenes, count, policy, 1.0, rng)
+        endless = demonstrations(run.config, evaluation.scenes, count, policy, expert_share=1.0, perturb=0.0, rng=rng)
         samples = itertools.islice(endless, _VALIDATION_STEPS)
     while buffer.added < min(_VALIDATION_SAMPLES, buffer.capacity) and (more := next(samples, None)) is not None:
         buffer.add({name: part for name, part in more.items() if not name.startswith("real.")})

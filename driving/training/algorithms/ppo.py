@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from driving.training.run import Run
 _VALUE_UNIT = 10.0  # of return
 _VALUE_LR_MULTIPLIER = 20.0  # imitation leaves the value head untrained
 _STEPS_A_ROW = 100
+_SHARD_BYTES = 128 << 20  # of inputs in a batch, beyond which there are fewer rows by default
 _EVEN_SHARE = 0.25  # of the samples that are kept, those drawn without regard to their advantage
 _FEWEST_SAMPLES = 1024  # that are kept of a shard, if it has so many
 
@@ -73,6 +74,9 @@ class Config(RolloutSettings):
 def train(run: Run, settings: Config) -> None:
     policy, reference = exploring_policy(run, settings, usual_head="control")
     policy.require("value")
+    if "rows" not in run.config.settings:
+        fitting = max(_SHARD_BYTES // (settings.horizon * policy.input_bytes), 16)
+        run.settings = settings = replace(settings, rows=min(settings.rows, fitting))
     set_precision(run, policy, settings, pays=True)
     untrained = policy.value_parameters() if reference else []
     optimiser = Optimiser(run, policy.network, policy.head, apart=untrained, lr_multiplier=_VALUE_LR_MULTIPLIER)

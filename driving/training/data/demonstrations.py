@@ -36,6 +36,7 @@ def demonstrations(
     count: int,
     policy: Policy,
     expert_share: float,
+    perturb: float,
     rng: np.random.Generator,
 ) -> Iterator[Arrays]:
     """Endless batches of samples, from `count` scenes at once.
@@ -45,7 +46,7 @@ def demonstrations(
     """
     threads, selection, expert = config.resources.threads, config.selection, Expert()
     stream = SceneStream(sources, rng)
-    scheduler = SceneScheduler(stream, count, traffic=selection.traffic, threads=threads, perturb=selection.perturb)
+    scheduler = SceneScheduler(stream, count, traffic=selection.traffic, threads=threads, perturb=perturb)
     env = BatchEnv(scheduler, config.reward, ObservationBuilder(policy, threads))
     simulator, observation, drivers = env.simulator, env.observe(), np.full(count, _TEACHER)
     drives = list(map(_logged_drive, simulator.scenes, scheduler.perturbations))
