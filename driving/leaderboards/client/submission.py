@@ -51,7 +51,7 @@ def submit_to_server(
     plan_timeout: float,
     overwrite: bool,
     progress: bool,
-    _files: Sequence[PathLike],
+    extra_files: Sequence[PathLike],
 ) -> dict[str, Any]:
     named, devices = isinstance(planner, str), devices_for(gpus)
     if not named and (devices or planner_python is not None):
@@ -76,7 +76,7 @@ def submit_to_server(
         with record_of(command) as record, contextlib.closing(start(errands)) as messages:
             anew = overwrite or _is_stale(record, plan_timeout, start if can_change(planner, planner_args) else None)
             dependencies = Dependencies()
-            dependencies.add(named_files(planner, planner_args, _files) if named else {})
+            dependencies.add(named_files(planner, planner_args, extra_files) if named else {})
             traits = _introduction(messages, dependencies)
             opened = _open(connection, {**request, **traits}, record, dependencies, anew)
             key = record.facts["key"]
