@@ -3,12 +3,22 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import driving
 from driving.scene.camera import BirdsEye, Camera
+
+
+def freeze(pid):
+    """A signal takes a while on a busy machine, and until then the server still answers."""
+    process = psutil.Process(pid)
+    process.suspend()
+    while process.status() != psutil.STATUS_STOPPED:
+        time.sleep(0.01)
 
 
 class Steady:
@@ -28,7 +38,7 @@ class Steady:
         if observation.time == 0.5 and observation.scene_id == "segfaults":
             os.kill(os.getpid(), signal.SIGSEGV)
         if observation.time == 0.5 and observation.scene_id == "freezes the server":
-            os.kill(int(Path("server").read_text()), signal.SIGSTOP)
+            freeze(int(Path("server").read_text()))
             raise RuntimeError("time-out while waiting for the simulator")
         return np.outer(0.5 * np.arange(1, 9), [self._speed, 0.0, 0.0])
 

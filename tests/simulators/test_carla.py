@@ -30,6 +30,7 @@ pytest.importorskip("carla")
 
 import carla_checks as checks
 
+from tests.simulators.planners_on_carla import freeze
 from tests.stand_in import StandIn
 
 PLANNERS = Path(__file__).with_name("planners_on_carla.py")
@@ -235,7 +236,7 @@ def test_a_large_map_has_the_long_timeout_until_the_ego_drives(maps, road):
     slow = StandIn(maps, "--tile-seconds", 1.5, "--version", "d7b45c1e1")
     with slow, CarlaSimulator(road, Server("127.0.0.1", slow.port, 1.0)) as simulator:
         simulator.step([driving.Control(1.0, 0.0)])
-        slow.process.send_signal(signal.SIGSTOP)
+        freeze(slow.process.pid)
         with pytest.raises(ServerFault, match="time-out of 1000ms"):
             simulator.step([driving.Control(1.0, 0.0)])
         slow.process.send_signal(signal.SIGCONT)
