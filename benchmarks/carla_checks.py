@@ -19,8 +19,8 @@ import numpy as np
 import driving
 from driving.planners.builtin import Idm
 from driving.scene.camera import Camera
-from driving.simulators.carla.caretaker import Caretaker
 from driving.simulators.carla.client import HERO_ROLE, OUR_ROLE
+from driving.simulators.carla.monitor import ServerMonitor
 from driving.simulators.carla.server import release_world
 from driving.simulators.carla.simulator import CarlaSimulator
 from driving.simulators.carla.town import find_town, load_town
@@ -70,7 +70,7 @@ def in_child(function, *arguments):
 
 def prepare(server, town, folder):
     """Write the server's own map, and routes on it: 1 has a hazard and a junction, and 2 and 3 are short."""
-    Caretaker(server).require_server()
+    ServerMonitor(server).require_server()
     in_child(_write_routes, server, town, folder)
 
 

@@ -19,8 +19,8 @@ import numpy as np
 
 from driving.geometry.polylines import arc_lengths, interpolate
 from driving.logs.route_files import read_route_file
-from driving.scenarios import towns
-from driving.scenarios.route_planning import plan_route
+from driving.scenarios.routes import towns
+from driving.scenarios.routes.planning import plan_route
 from driving.scene.lane_index import lane_index
 from driving.scene.road_map import LaneKind
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import driving
-from driving.eval.judging import judge
+from driving.eval.rollout_scores import judge
 from driving.models.loading import load_policy
 from driving.planners.learned import weights_of
 from driving.runs.rollouts import rollout_path

@@ -16,7 +16,7 @@ import subprocess
 from pathlib import Path
 
 import driving
-from driving.eval.closed_loop import drive
+from driving.eval.modes.closed_loop import drive
 from driving.planners.guard import GuardedPlanner
 from driving.planners.loading import load_planner
 from driving.planners.remote import find_python

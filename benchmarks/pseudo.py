@@ -22,9 +22,9 @@ from xml.sax.saxutils import escape
 import numpy as np
 
 import driving
-from driving.eval.closed_loop import drive
-from driving.eval.pseudo import mode, starts
-from driving.eval.pseudo.stages import Stages, real_frame
+from driving.eval.modes.closed_loop import drive
+from driving.eval.modes.pseudo import mode, starts
+from driving.eval.modes.pseudo.stages import Stages, real_frame
 from driving.geometry.polylines import interpolate
 from driving.geometry.poses import shifted, to_world
 from driving.logs.log import SHORTEST_FUTURE, cuts, make_scene
@@ -34,8 +34,8 @@ from driving.metrics.pdm.two_stage import COLUMNS
 from driving.planners.builtin import ConstantVelocity, Idm, PdmClosed
 from driving.planners.guard import GuardedPlanner
 from driving.planners.learned import SHIPPED, Learned
-from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes
+from driving.scenarios.loader import Loader
 from driving.scene.actions import NAVSIM_TIMES
 from driving.scene.files import scene_hash
 from driving.scene.moments import STRIDE

@@ -22,18 +22,18 @@ from collections import deque
 from pathlib import Path
 
 import driving
-from driving.eval.dispatch import Dispatcher
-from driving.eval.on_nodes import jobs_in_a_task, run_on_nodes
-from driving.eval.report import write_report
+from driving.eval.execution.dispatch import Dispatcher
+from driving.eval.execution.ray_runner import jobs_in_a_task, run_on_nodes
+from driving.eval.execution.runner import MODES, Job, Runner, Task, source_of
+from driving.eval.report.page import write_report
 from driving.eval.results import assemble_results
-from driving.eval.runner import MODES, Job, Runner, Task, source_of
 from driving.runs.folder import write_results
 from driving.runs.journal import RunJournal
 from driving.runs.rollouts import rollout_path
 from driving.scenarios.listing import Listing, list_scenes
+from driving.support.cluster.bundle import pack
 from driving.support.cluster.connection import connect
-from driving.support.cluster.keeper import longest_call
-from driving.support.cluster.parcel import pack
+from driving.support.cluster.supervisor import longest_call
 from driving.support.files import write_atomically
 from driving.support.imports import uncollected
 from driving.support.pool import run_here

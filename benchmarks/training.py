@@ -21,7 +21,7 @@ import numpy as np
 from lab import batches_of, columns, curves
 
 import driving
-from driving.eval.judging import judge
+from driving.eval.rollout_scores import judge
 from driving.models.loading import load_policy
 from driving.planners.learned import weights_of
 from driving.runs.statistics import interval

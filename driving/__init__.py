@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from driving.eval.bench import bench
     from driving.eval.convert import convert
     from driving.eval.doctor import doctor
-    from driving.eval.judging import score_rollout
-    from driving.eval.render import render
+    from driving.eval.report.render import render
     from driving.eval.rescore import rescore
+    from driving.eval.rollout_scores import score_rollout
     from driving.eval.scorer import Scorer, Scores
     from driving.geometry.vehicle import Vehicle
     from driving.leaderboards.leaderboard import Leaderboard
@@ -100,10 +100,10 @@ _MODULES = {
     "load_sensor_log": "logs.rigs",
     "load_splat": "rasterizer.splats.splat",
     "probe": "rewards.semantic.probe",
-    "render": "eval.render",
+    "render": "eval.report.render",
     "rescore": "eval.rescore",
     "save_scene": "scene.files",
-    "score_rollout": "eval.judging",
+    "score_rollout": "eval.rollout_scores",
     "submit": "leaderboards.submitting",
     "train": "training.train",
 }

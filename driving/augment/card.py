@@ -12,8 +12,8 @@ from driving.augment.drives import EXPERT
 from driving.augment.folder import MARKER, SHEET, SPLITS
 from driving.augment.recovery import FAR, FAR_DRAWS, FAR_KEPT
 from driving.augment.settings import KINDS
+from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.refs import Problem, SceneRef
-from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene
 
 _BY_NC_SA = "[CC BY-NC-SA 4.0](https://creativecommons.org/licenses/by-nc-sa/4.0/)"

@@ -22,7 +22,7 @@ from driving.augment.sheet import contact_sheet
 from driving.augment.unit import Augmenter, Recipe
 from driving.compiled.cache import compile_listeners
 from driving.compiled.threads import worker_count
-from driving.eval.spreading import cluster_at, pack_work, run_scenes
+from driving.eval.execution.ray_scenes import cluster_at, pack_work, run_scenes
 from driving.logs.rigs import load_rig
 from driving.models.traffic_files import traffic_config
 from driving.planners.loading import fingerprint
@@ -178,11 +178,11 @@ def _start(
     recipe: Recipe, tasks: deque[Any], count: int, cluster: Cluster | None, maps: str | None
 ) -> Iterator[Message]:
     if cluster is not None:
-        parcel, planner, arguments = pack_work(
+        bundle, planner, arguments = pack_work(
             tasks, [maps, recipe.planner_python], recipe.planner, recipe.planner_args
         )
         recipe = recipe._replace(planner=planner, planner_args=arguments)
-        return run_scenes(cluster, Augmenter, [recipe, True], parcel, tasks)
+        return run_scenes(cluster, Augmenter, [recipe, True], bundle, tasks)
     if recipe.planner is None or isinstance(recipe.planner, str):
         return run_in_workers(Augmenter, [recipe], tasks, count)
     return run_here(Augmenter, [recipe], tasks)

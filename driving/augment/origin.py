@@ -10,7 +10,7 @@ from typing import NamedTuple
 from driving.logs import av2_sensor, nuplan_sensors
 from driving.logs.log import LONGEST_FUTURE, cuts
 from driving.logs.readers import READERS
-from driving.scenarios.building import Loader
+from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
 from driving.scene.scene import HISTORY_STEPS, Scene
 

@@ -22,12 +22,12 @@ from driving.augment.recovery import Recoverer
 from driving.augment.samples import Sample, as_driven, spread
 from driving.augment.settings import CROSS_AGENT, KINDS, LOGGED, RECOVERY, TAKEOVER, Settings
 from driving.augment.takeover import takeover_rows
-from driving.eval.runner import report_compiling
-from driving.eval.spreading import NodeLoader
+from driving.eval.execution.ray_scenes import NodeLoader
+from driving.eval.execution.runner import report_compiling
 from driving.geometry.poses import DT
 from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.planners.tracked import TrackedPlanner
-from driving.scenarios.building import Loader
+from driving.scenarios.loader import Loader
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.observation_spec import ObservationSpec
 from driving.scene.scene import Scene

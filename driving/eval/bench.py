@@ -14,16 +14,16 @@ from typing import Any, Callable
 
 from driving import __version__
 from driving.compiled.threads import worker_count
-from driving.eval.carla_loop import towns_of
-from driving.eval.dispatch import Dispatcher
-from driving.eval.on_nodes import jobs_in_a_task
+from driving.eval.execution.dispatch import Dispatcher
+from driving.eval.execution.ray_runner import jobs_in_a_task
+from driving.eval.execution.ray_scenes import cluster_at
+from driving.eval.execution.resuming import planner_has_changed, reusable
+from driving.eval.execution.runner import MODES
+from driving.eval.execution.workers import Workers
+from driving.eval.modes.carla_loop import towns_of
+from driving.eval.modes.tokens.options import check_navsim_options, chosen_split, saved_plans, token_kinds
 from driving.eval.options import carla_server, check_images, check_options, check_ray_options, usual_traffic
 from driving.eval.results import assemble_results, write_run
-from driving.eval.resuming import planner_has_changed, reusable
-from driving.eval.runner import MODES
-from driving.eval.spreading import cluster_at
-from driving.eval.tokens.options import check_navsim_options, chosen_split, saved_plans, token_kinds
-from driving.eval.workers import Workers
 from driving.logs.navsim.splits import Split, find_split
 from driving.models.traffic_files import traffic_config
 from driving.planners.loading import fingerprint
@@ -41,7 +41,7 @@ from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
 from driving.scene.subsets import checked_subset
 from driving.scene.versions import SUITE_VERSION
-from driving.simulators.carla.caretaker import Caretaker
+from driving.simulators.carla.monitor import ServerMonitor
 from driving.simulators.vector.starts import checked_scale
 from driving.support.dependencies import ANSWERS, ChangedError, our_code
 from driving.support.errors import InputError
@@ -145,9 +145,9 @@ def bench(
         **({"subset": checked_subset(subset)} if subset else {}),
         **({"perturb": float(perturb)} if perturb else {}),
     }
-    caretaker = None if server is None else Caretaker(server)
-    if caretaker is not None:
-        caretaker.require_server()
+    monitor = None if server is None else ServerMonitor(server)
+    if monitor is not None:
+        monitor.require_server()
         count = batch_size = 1  # a server runs one world
     find = functools.partial(
         list_scenes,
@@ -175,7 +175,7 @@ def bench(
                 journal.dependencies.add(named_inputs)
                 listed = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
                 results, plan_ms, plans = _drive(
-                    folder, journal, config, listed, chosen, pool, caretaker, progress, on_begin
+                    folder, journal, config, listed, chosen, pool, monitor, progress, on_begin
                 )
             except InputError:
                 journal.discard_if_empty()
@@ -205,7 +205,7 @@ def _drive(
     listing: Listing,
     split: Split | None,
     pool: Workers,
-    caretaker: Caretaker | None,
+    monitor: ServerMonitor | None,
     progress: bool,
     begun: Callable[[str], None] | None,
 ) -> tuple[dict[str, Any], float | None, SavedPlans | None]:
@@ -215,15 +215,15 @@ def _drive(
     start = functools.partial(pool.start, config, listing.refs, kinds, plans)
     kept = reusable(journal.finished, listing.refs, pool.plan_timeout)
     # A CARLA server does not repeat a drive, so there only the files can tell.
-    if kept and caretaker is None and can_change(pool.planner, pool.arguments):
+    if kept and monitor is None and can_change(pool.planner, pool.arguments):
         with Progress("Checking that the planner is unchanged", visible=progress), journal.scratch_folder() as scratch:
             if planner_has_changed(kept, listing.refs, functools.partial(start, scratch)):
                 raise ChangedError(folder, WHAT, [ANSWERS])
     if begun is not None:
         begun(journal.id)
-    dispatcher = Dispatcher(listing.refs, journal, kept, MODES[config["mode"]].HEADLINE, caretaker, pool.plan_timeout)
-    if caretaker is not None:
-        caretaker.require_towns(towns_of(job.ref for job in dispatcher.jobs))
+    dispatcher = Dispatcher(listing.refs, journal, kept, MODES[config["mode"]].HEADLINE, monitor, pool.plan_timeout)
+    if monitor is not None:
+        monitor.require_towns(towns_of(job.ref for job in dispatcher.jobs))
     total, left = len(listing.refs), len(dispatcher.jobs)
     with Progress(config["planner"], total, total - left, visible=progress) as bar:
         resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)

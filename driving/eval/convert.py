@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from driving.compiled.threads import worker_count
-from driving.eval.runner import report_compiling
-from driving.eval.spreading import NodeLoader, cluster_at, pack_work, run_scenes
-from driving.eval.tokens.scoring import facts_of, prepare_any
+from driving.eval.execution.ray_scenes import NodeLoader, cluster_at, pack_work, run_scenes
+from driving.eval.execution.runner import report_compiling
+from driving.eval.modes.tokens.scoring import facts_of, prepare_any
 from driving.metrics.pdm.prepare import PREPARED_VERSION
-from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes, nothing_to_run
+from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.selection import tags_of
@@ -69,8 +69,8 @@ def convert(
             if cluster is None:
                 messages = run_in_workers(_Converter, (), tasks, count)
             else:
-                parcel = pack_work(tasks, [None if maps is None else os.path.expanduser(maps)])[0]
-                messages = run_scenes(cluster, _Converter, [True], parcel, tasks)
+                bundle = pack_work(tasks, [None if maps is None else os.path.expanduser(maps)])[0]
+                messages = run_scenes(cluster, _Converter, [True], bundle, tasks)
             listing.problems += _fill(writer, messages, ranks, bar)
         if not writer.entries:
             raise nothing_to_run(listing.problems)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from driving.eval.runner import MODES
+from driving.eval.execution.runner import MODES
 from driving.models.traffic_files import load_traffic
 from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, Server
 from driving.support.errors import InputError

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from driving.eval.execution.runner import MODES, problem_entry
 from driving.eval.leaderboard_files import write_leaderboard_files
+from driving.eval.modes.tokens import results as tokens
 from driving.eval.notes import image_sources, notes_on, versions_for
-from driving.eval.report import write_report
-from driving.eval.runner import MODES, problem_entry
-from driving.eval.tokens import results as tokens
+from driving.eval.report.page import write_report
 from driving.logs.navsim.splits import Split
 from driving.planners.saved import SavedPlans
 from driving.runs import folder as run_folder

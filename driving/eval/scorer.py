@@ -13,14 +13,14 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 from driving.compiled.threads import worker_count
-from driving.eval.tokens.scoring import prepare_any
+from driving.eval.modes.tokens.scoring import prepare_any
 from driving.geometry.grid import PolygonGrid
 from driving.geometry.path import PathIndex
 from driving.metrics.pdm.frame import Frame
 from driving.metrics.pdm.prepare import PREPARED_VERSION
 from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, SUB_SCORES, TOTAL, VALID, Prepared, score
-from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes
+from driving.scenarios.loader import Loader
 from driving.scenarios.loading import as_scene_objects, warn_of
 from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import SceneRef

@@ -71,13 +71,13 @@ class Leaderboard:
 
         Without `seed`, a private board draws one.
         """
-        from driving.leaderboards.making import BoardMaker  # loads the simulator, which `show` does without
-        from driving.leaderboards.recipes import board_settings
+        from driving.leaderboards.board_factory import BoardFactory  # loads the simulator, which `show` does without
+        from driving.leaderboards.board_options import board_settings
 
         rules: dict[str, Any] = {"replays": replays, "quota": quota, "quota_days": quota_days, "baselines": baselines}
         chosen, draw_seed = board_settings(suite, **settings), private and settings.get("seed") is None
         with self._database() as database:
-            maker = BoardMaker(database, workers, ray, progress)
+            maker = BoardFactory(database, workers, ray, progress)
             maker.create(name, chosen, draw_seed=draw_seed, private=private, **rules)
         return dict(self.show(name)["boards"][0])
 

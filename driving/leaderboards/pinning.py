@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from driving.eval.report import make_replays, worth_replaying
-from driving.eval.runner import MODES
+from driving.eval.execution.runner import MODES
+from driving.eval.report.page import make_replays, worth_replaying
+from driving.leaderboards.board_options import suite_mark
 from driving.leaderboards.keys import digest_of
-from driving.leaderboards.recipes import suite_mark
 from driving.leaderboards.store.boards import Board
 from driving.runs.statistics import Entry, summarise
 from driving.scene.identity import same_scene

@@ -12,13 +12,13 @@ from typing import Any
 from sqlalchemy.engine import Connection as Transaction
 
 from driving.eval.bench import bench
-from driving.leaderboards import recipes
+from driving.leaderboards import board_options
+from driving.leaderboards.board_factory import BoardFactory, kept_of
 from driving.leaderboards.client.connection import Connection
 from driving.leaderboards.client.submission import submit_to_server
-from driving.leaderboards.making import BoardMaker, kept_of
+from driving.leaderboards.http_errors import Conflict
 from driving.leaderboards.names import LONGEST_NAME, checked_name
 from driving.leaderboards.provenance import describe_planner
-from driving.leaderboards.refusals import Conflict
 from driving.leaderboards.store import attempts, boards
 from driving.leaderboards.store.boards import Board
 from driving.leaderboards.store.database import Database
@@ -74,7 +74,7 @@ def submit(
     name = checked_name(about["planner"][:LONGEST_NAME] if name is None else name, "--name")
     choice = {"suite": suite, "mode": mode, "traffic": traffic, "images": images, "seed": seed, "limit": limit}
     choice.update(only=only, other_egos=other_egos or None, maps=maps, rules=rules, split=split, openscene=openscene)
-    wishes = {key: value for key, value in choice.items() if value is not None}
+    options = {key: value for key, value in choice.items() if value is not None}
     running: dict[str, Any] = {"planner": planner, "planner_args": arguments, "planner_python": planner_python}
     running.update(gpus=gpus, workers=workers, batch_size=batch_size, plan_timeout=plan_timeout)
     running.update(overwrite=overwrite, progress=progress, extra_files=[] if checkpoint is None else [checkpoint])
@@ -84,10 +84,10 @@ def submit(
         if ray is not None or ray_gpus:
             raise InputError("with --server, the planner runs on this machine. Drop --ray and --ray-gpus.")
         with Connection.to(server, token, token_file, wait) as connection:
-            return submit_to_server(connection, name, about, board, wishes, **running)
+            return submit_to_server(connection, name, about, board, options, **running)
     with contextlib.closing(Database(database)) as store:
         return _submit_here(
-            store, name, about, board, wishes, {**running, "out": out, "ray": ray, "ray_gpus": ray_gpus}
+            store, name, about, board, options, {**running, "out": out, "ray": ray, "ray_gpus": ray_gpus}
         )
 
 
@@ -96,12 +96,12 @@ def _submit_here(
     name: str,
     about: Mapping[str, Any],
     board_name: str | None,
-    wishes: Mapping[str, Any],
+    options: Mapping[str, Any],
     running: Mapping[str, Any],
 ) -> dict[str, Any]:
-    maker = BoardMaker(database, running["workers"], running["ray"], running["progress"])
+    maker = BoardFactory(database, running["workers"], running["ray"], running["progress"])
     with database.reading() as connection:
-        board, settings = _likely_board(connection, board_name, wishes)
+        board, settings = _likely_board(connection, board_name, options)
     attempt = _LocalAttempt(database, name, about)
     try:
         scenes = as_stored(settings["scenes"])
@@ -170,11 +170,11 @@ class _LocalAttempt:
 
 
 def _likely_board(
-    connection: Transaction, name: str | None, wishes: Mapping[str, Any]
+    connection: Transaction, name: str | None, options: Mapping[str, Any]
 ) -> tuple[Board | None, dict[str, Any]]:
     if name is None:
-        settings = recipes.board_settings(**wishes)
-        return boards.find_board(connection, recipe=recipes.recipe_of(settings), private=False), settings
+        settings = board_options.board_settings(**options)
+        return boards.find_board(connection, recipe=board_options.recipe_of(settings), private=False), settings
     board = boards.board_named(connection, name)
-    recipes.require_agreement(board.described(), wishes)
+    board_options.require_agreement(board.described(), options)
     return board, board.settings

@@ -12,8 +12,8 @@ from typing import Any, Callable, cast
 
 import numpy as np
 
+from driving.planners.adapters.leaderboard.agent import LeaderboardAgent
 from driving.planners.conventions import ConventionCheck
-from driving.planners.leaderboard.agent import LeaderboardAgent
 from driving.planners.remote import RemotePlanner, RunnerLostError
 from driving.planners.saved import SavedPlans
 from driving.rasterizer.rasterizer import Rasterizer

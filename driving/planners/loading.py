@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from driving.planners.adapters.leaderboard.agent import LeaderboardAgent
+from driving.planners.adapters.leaderboard.lifecycle import AgentLifecycle
 from driving.planners.builtin import BUILT_IN
-from driving.planners.leaderboard.agent import LeaderboardAgent
-from driving.planners.leaderboard.life import AgentLife
+from driving.planners.factory import CONFIG_SUFFIXES, ENTRY_POINT, find_maker, is_agent_file, make_planner
 from driving.planners.learned import Learned, checkpoint_of, refuse_if_trained_here
-from driving.planners.making import CONFIG_SUFFIXES, ENTRY_POINT, find_maker, is_agent_file, make_planner
 from driving.planners.remote import RemotePlanner, find_python
 from driving.planners.saved import SavedPlans, plans_file
 from driving.support.errors import InputError
@@ -78,7 +78,7 @@ def load_planner(
         remote = RemotePlanner(find_python(planner_python), *_split(spec), label, arguments)
         return LeaderboardAgent(remote) if remote.is_agent else remote
     planner = make_planner(find_maker(*_split(spec)) if maker is None else maker, label, arguments)
-    return LeaderboardAgent(planner) if isinstance(planner, AgentLife) else planner
+    return LeaderboardAgent(planner) if isinstance(planner, AgentLifecycle) else planner
 
 
 def _ours(spec: str) -> Any:

@@ -41,15 +41,18 @@ PORTABLE = (
         "scene.observation_spec",
         "scene.tracks",
         "simulators.carla.client",
-        "planners.making",
+        "planners.factory",
     ),
     *(f"planners.adapters.{name}" for name in ("navsim_agent", "nuplan_map", "nuplan_planner")),
-    *(f"planners.leaderboard.{name}" for name in ("hero", "life", "navigation", "scenario_runner", "variables")),
+    *(
+        f"planners.adapters.leaderboard.{name}"
+        for name in ("hero", "lifecycle", "navigation", "scenario_runner", "variables")
+    ),
 )
 _ENUMS = (AreaKind, Command, LaneKind, LaneMark)
 _ANSWERS = {kind.__name__: kind for kind in (BirdsEye, Camera, Control, ObservationSpec, Plan)}
 _PIPE_BYTES, _F_SETPIPE_SZ = 1 << 20, 1031
-_FAREWELL = 2.0  # s for the runner's exit handlers
+_EXIT_GRACE = 2.0  # s for the runner's exit handlers
 
 
 class RunnerLostError(Exception):
@@ -76,7 +79,7 @@ def _end(process: Any) -> int:
         with contextlib.suppress(OSError):
             pipe.close()
     with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(_FAREWELL)
+        process.wait(_EXIT_GRACE)
     process.kill()
     return int(process.wait())
 

@@ -228,7 +228,7 @@ class _Session:
         return "record", name, pack(vars(value), self.encode)
 
     def load(self, where: str, is_file: bool, name: str, label: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        making = import_module("driving.planners.making")
+        making = import_module("driving.planners.factory")
         maker = making.find_maker(making.Path(where) if is_file else where, name)
         self._planner = planner = making.make_planner(maker, label, arguments)
         traits = ["cameras", "palette", "noise", "_logged_sensors"]
@@ -236,7 +236,7 @@ class _Session:
         methods = [method for method in (*making.METHODS, "reset") if callable(getattr(planner, method, None))]
         return {
             "methods": methods,
-            "is_agent": isinstance(planner, making.AgentLife),
+            "is_agent": isinstance(planner, making.AgentLifecycle),
             "traits": {trait: getattr(planner, trait) for trait in traits if hasattr(planner, trait)},
         }
 

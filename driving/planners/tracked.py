@@ -22,7 +22,7 @@ from driving.scene.observation import Observation
 from driving.simulators.pedals import Pedals
 from driving.simulators.protocol import Simulator
 from driving.simulators.ticked import TickedSimulator
-from driving.support.cluster.parcel import as_the_driver_sees
+from driving.support.cluster.bundle import as_the_driver_sees
 from driving.support.file_reads import WEIGHTS, FileReads, State
 from driving.support.files import cache_folder
 from driving.support.secrets import scrubbed, without_secrets

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from driving.eval.film import write_film
+from driving.eval.report.video import write_video
 from driving.rasterizer.splats.source import planar_motion
 from driving.rasterizer.splats.splat import FIRST_OBJECT, Picture, Splat, as_motion, world_views
 from driving.reconstruction.folder import PAGE, VIEWS
@@ -61,7 +61,7 @@ def write_views(folder: Path, splat: Splat, footage: Footage, about: dict[str, A
     for left in _SIDES:
         _save(folder / VIEWS / f"aside/{left:+g}.png", draw_shot(splat, footage, middle, threads, left).image)
     lefts = max(_SIDES) * np.sin(np.linspace(0, 2 * np.pi, 40, endpoint=False))
-    write_film(folder / VIEWS / "sweep.gif", (draw_shot(splat, footage, middle, threads, x).image for x in lefts), 40)
+    write_video(folder / VIEWS / "sweep.gif", (draw_shot(splat, footage, middle, threads, x).image for x in lefts), 40)
     pages = jinja2.Environment(loader=jinja2.PackageLoader("driving.reconstruction"), autoescape=True, trim_blocks=True)
     page = pages.get_template("splat.html").render(about=about, figures=figures, sides=_SIDES, shown=_SHOWN)
     write_atomically(folder / PAGE, page.encode(errors="replace"))

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from driving.runs.folder import ROLLOUTS
-from driving.scene.actions import Plan
+from driving.scene.actions import Control, Plan
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import Signals, Tracks
-from driving.support.arrays import Array
+from driving.support.arrays import Array, unchecked
 from driving.support.files import read_npz, write_npz
 
 FORMAT = 1
@@ -45,7 +45,37 @@ def save_rollout(folder: Path, scene: Scene, origin: Mapping[str, Any], rollout:
     arrays = {"ego": rollout.ego, "ego_z": rollout.ego_z, "signals": signals, "agents": moved}
     parts = {name: getattr(agents, name)[moved] for name in _AGENT_PARTS}
     arrays.update({f"agent_{name}": part for name, part in _compact(parts).items()})
+    arrays.update(_plan_arrays(rollout.plans))
     write_npz(rollout_path(folder, scene.id), {"kind": "rollout", "format": FORMAT, **origin}, arrays)
+
+
+def _plan_arrays(answers: Sequence[Plan | Control | None]) -> dict[str, Array]:
+    """`plan_sizes` (K,) has each step's number of poses: 0 for a Control, and -1 for no answer."""
+    if not answers:
+        return {}
+    plans = [answer for answer in answers if isinstance(answer, Plan)]
+    sizes = [len(answer.times) if isinstance(answer, Plan) else -(answer is None) for answer in answers]
+    controls = [(answer.acceleration, answer.steering) for answer in answers if isinstance(answer, Control)]
+    poses = np.concatenate([np.zeros((0, 3)), *(plan.poses for plan in plans)])
+    return {
+        "plan_sizes": np.array(sizes, np.int16),
+        "plan_poses": poses.astype(np.float32),
+        "plan_times": np.concatenate([np.zeros(0), *(plan.times for plan in plans)]),
+        "controls": np.reshape(controls, (-1, 2)),
+    }
+
+
+def _plans_of(arrays: Mapping[str, Array]) -> tuple[Plan | Control | None, ...]:
+    if "plan_sizes" not in arrays:
+        return ()
+    sizes, poses, times = arrays["plan_sizes"], arrays["plan_poses"].astype(float), arrays["plan_times"]
+    controls = iter(arrays["controls"].tolist())
+    return tuple(
+        unchecked(Plan, poses=poses[end - size : end], times=times[end - size : end])
+        if size > 0
+        else (None if size else Control(*next(controls)))
+        for size, end in zip(sizes.tolist(), np.cumsum(sizes.clip(0), dtype=np.int64).tolist())
+    )
 
 
 def _compact(parts: dict[str, Array]) -> dict[str, Array]:
@@ -58,7 +88,7 @@ def _compact(parts: dict[str, Array]) -> dict[str, Array]:
     return {"valid": valid, "changes": changes.astype(np.int32) if np.abs(changes).max() < 2**31 else changes}
 
 
-def load_rollout(folder: Path, scene: Scene) -> Rollout:
+def read_rollout(folder: Path, scene: Scene) -> Rollout:
     _, arrays = read_npz(rollout_path(folder, scene.id), "rollout", FORMAT)
     logged = logged_agents(scene, len(arrays["ego"]))
     if "agent_changes" in arrays:
@@ -69,7 +99,8 @@ def load_rollout(folder: Path, scene: Scene) -> Rollout:
     for name, part in parts.items():
         part[arrays["agents"]] = arrays[f"agent_{name}"]
     agents = Tracks(size=logged.size, kind=logged.kind, ids=logged.ids, **parts)
-    return Rollout(arrays["ego"], arrays["ego_z"], agents, Signals(scene.signals.lane, arrays["signals"]))
+    signals = Signals(scene.signals.lane, arrays["signals"])
+    return Rollout(arrays["ego"], arrays["ego_z"], agents, signals, plans=_plans_of(arrays))
 
 
 def save_plan(folder: Path, scene_id: str, origin: Mapping[str, Any], plan: Plan, **more: Array) -> None:

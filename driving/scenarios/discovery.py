@@ -13,8 +13,8 @@ from driving.logs.navsim import metric_cache, openscene
 from driving.logs.readers import READERS
 from driving.logs.route_files import is_route_file
 from driving.runs.folder import MARKER as RUN_MARKER
-from driving.scenarios import scenario_files
-from driving.scenarios.suites import SIZES
+from driving.scenarios.generated import scenario_files
+from driving.scenarios.generated.suites import SIZES
 from driving.scene import store
 from driving.scene.files import SUFFIX
 from driving.support.errors import InputError

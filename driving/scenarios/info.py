@@ -11,12 +11,12 @@ from driving.geometry.polylines import arc_lengths
 from driving.logs.log import cuts
 from driving.logs.nuplan_map_files import MissingMapError
 from driving.logs.readers import READERS, open_recording
-from driving.scenarios.building import Loader
 from driving.scenarios.discovery import Source, discover
+from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.listing import Listing, list_scenes, nothing_to_run
+from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, check_limit, source_names
 from driving.scenarios.refs import Problem
-from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene, start_arc
 from driving.support.errors import InputError
 from driving.support.files import PathLike

@@ -17,16 +17,16 @@ from driving.logs.navsim import metric_cache, openscene
 from driving.logs.navsim.splits import Split
 from driving.logs.readers import READERS, open_recording
 from driving.runs.folder import read_results
-from driving.scenarios import demo
 from driving.scenarios.discovery import TOKEN_KINDS, Source, discover
+from driving.scenarios.generated import demo
+from driving.scenarios.generated.scenario_files import read_scenario
+from driving.scenarios.generated.suites import SIZES, TYPES, UNBOUNDED, suite_id
 from driving.scenarios.hard_cases import SIZE, HardCases, hard_cases, worst_of
 from driving.scenarios.log_ids import LogIds
 from driving.scenarios.names import Sources, check_limit, is_unbounded, source_names
 from driving.scenarios.refs import DRAW, STORED_TOKEN, Problem, SceneRef, Tagged, stamp_of
-from driving.scenarios.route_listing import list_routes, under_one_rule_set
-from driving.scenarios.scenario_files import read_scenario
+from driving.scenarios.routes.listing import list_routes, under_one_rule_set
 from driving.scenarios.selection import Selection, tags_of, types_in
-from driving.scenarios.suites import SIZES, TYPES, UNBOUNDED, suite_id
 from driving.scene.files import load_scene
 from driving.scene.identity import expected_hash
 from driving.scene.moments import count_moments, moment_count
@@ -87,7 +87,7 @@ def list_scenes(
     selection = Selection(only) if only else None
     check_limit(names, limit)
     with Progress("Finding scenes", visible=progress) as bar:
-        wishes = _Wishes(
+        options = _Options(
             one_shot,
             other_egos,
             limit,
@@ -98,7 +98,7 @@ def list_scenes(
             set(),
             subset,
         )
-        for item, _ in _chosen(names, wishes, selection, listing):
+        for item, _ in _chosen(names, options, selection, listing):
             if expected is not None and item.id not in expected:
                 continue
             if item.id in origins:
@@ -123,7 +123,7 @@ def list_scenes(
             Problem(token, "failed", "--split has this token, and SCENES lacks it") for token in absent
         ]
     if split is not None and split.logs and expected is None and not only and len(listing.refs) != limit:
-        lacking = sorted(split.logs - wishes.logs_found)
+        lacking = sorted(split.logs - options.logs_found)
         listing.problems += [Problem(log, "skipped", "--split has this log, and SCENES lacks it") for log in lacking]
     if not listing.refs and listing.problems:
         raise nothing_to_run(listing.problems)
@@ -152,7 +152,7 @@ def _require_readable_cache(refs: Sequence[SceneRef]) -> None:
         raise InputError(f"{errors[0]} (Nor can {len(errors) - 1} others from all over the cache be read.)")
 
 
-class _Wishes(NamedTuple):
+class _Options(NamedTuple):
     one_shot: bool
     other_egos: bool
     limit: int | None
@@ -164,52 +164,52 @@ class _Wishes(NamedTuple):
     subset: str | None
 
 
-def _chosen(names: list[str], wishes: _Wishes, selection: Selection | None, listing: Listing) -> Iterator[Tagged]:
+def _chosen(names: list[str], options: _Options, selection: Selection | None, listing: Listing) -> Iterator[Tagged]:
     """Until the listing is full, and on from there until each pattern has matched."""
     routes: dict[str, int] = {}
     log_of = LogIds()
     for name in names:
         passed = 0  # scenes in a row that were of no use
-        for item, tags in _items(name, wishes, routes):
+        for item, tags in _items(name, options, routes):
             wanted = selection is None or selection.selects(item.id, tags) or tags is _ANY_SCENES
-            wanted = wanted and (wishes.subset is None or subset_of(log_of(item)) == wishes.subset)
-            if wanted and len(listing.refs) != wishes.limit:
+            wanted = wanted and (options.subset is None or subset_of(log_of(item)) == options.subset)
+            if wanted and len(listing.refs) != options.limit:
                 count = len(listing.refs)
                 yield item, tags
                 passed *= len(listing.refs) == count
-            if len(listing.refs) == wishes.limit and not (selection and selection.unmatched):
+            if len(listing.refs) == options.limit and not (selection and selection.unmatched):
                 return
             passed += 1
             if passed > _MOST_PASSED and is_unbounded(name):
                 break
 
 
-def _items(name: str, wishes: _Wishes, routes: dict[str, int]) -> Iterator[Tagged]:
+def _items(name: str, options: _Options, routes: dict[str, int]) -> Iterator[Tagged]:
     if name in SIZES:
-        yield from _of_suite(name, wishes)
+        yield from _of_suite(name, options)
         return
     if cases := hard_cases(name):
-        yield from _of_hard_cases(cases, wishes)
+        yield from _of_hard_cases(cases, options)
         return
     for source in discover(name):
         if source.kind == "run":
-            yield from _of_run(source.path, wishes.one_shot)
+            yield from _of_run(source.path, options.one_shot)
             continue
         try:
             if source.kind == "routes":
-                yield from list_routes(source.path, wishes.maps, wishes.seed, wishes.version, routes)
+                yield from list_routes(source.path, options.maps, options.seed, options.version, routes)
             elif source.kind == "scenario":
-                yield from _of_scenario(source.path, wishes)
+                yield from _of_scenario(source.path, options)
             elif source.kind in TOKEN_KINDS:
-                yield from ((ref, ()) for ref in _expanded(_of_tokens(source, wishes), wishes.one_shot))
+                yield from ((ref, ()) for ref in _expanded(_of_tokens(source, options), options.one_shot))
             elif source.kind == "store":
-                yield from _of_store(source.path, wishes)
+                yield from _of_store(source.path, options)
             elif source.kind == "file":
                 ref, tags = _of_file(source.path)
-                yield from ((one, tags) for one in _expanded([ref], wishes.one_shot))
+                yield from ((one, tags) for one in _expanded([ref], options.one_shot))
             else:
-                refs = _of_source(source, wishes.other_egos, wishes.maps)
-                yield from ((ref, ()) for ref in _expanded(refs, wishes.one_shot))
+                refs = _of_source(source, options.other_egos, options.maps)
+                yield from ((ref, ()) for ref in _expanded(refs, options.one_shot))
         except InputError as error:
             has_types = source.kind in ("routes", "scenario", "store")
             yield Problem.of(_label(source), error), _ANY_SCENES if has_types else ()
@@ -221,17 +221,17 @@ def _label(source: Source) -> str:
     return READERS[source.kind].log_id(source.path) if source.kind in READERS else source.path.name
 
 
-def _of_tokens(source: Source, wishes: _Wishes) -> list[SceneRef]:
+def _of_tokens(source: Source, options: _Options) -> list[SceneRef]:
     """A split that lists its tokens needs no other test of a cache's entries."""
-    (kind, path), split = source, wishes.split
-    wishes.logs_found.add(metric_cache.log_of(path) if kind == metric_cache.KIND else path.stem)
+    (kind, path), split = source, options.split
+    options.logs_found.add(metric_cache.log_of(path) if kind == metric_cache.KIND else path.stem)
     if kind == metric_cache.KIND:
         wanted = split.tokens is not None or split.logs is None or metric_cache.log_of(path) in split.logs
         return [SceneRef(kind, str(path), metric_cache.token_of(path), 1, stamp_of([path]))] if wanted else []
     if split.logs is not None and not openscene.is_synthetic(path) and path.stem not in split.logs:
         return []
     recording, stamp = openscene.read_recording(path), stamp_of([path])
-    settings = json.dumps({"maps": str(wishes.maps)} if wishes.maps else {})
+    settings = json.dumps({"maps": str(options.maps)} if options.maps else {})
     refs = [SceneRef(kind, str(path), token, 1, stamp, settings=settings) for token in recording.tokens(split)]
     if not refs and split == Split():
         raise UnscorableError("no future: no frame has a route, 1.5 s of log before it and 5 s after it")
@@ -246,19 +246,19 @@ def _stored(store: Store) -> list[SceneRef]:
     ]
 
 
-def _of_store(path: Path, wishes: _Wishes) -> Iterator[Tagged]:
+def _of_store(path: Path, options: _Options) -> Iterator[Tagged]:
     """Scenes that could not be converted stay in view, in their places, so that they count in a mean."""
-    store, split = Store(path), wishes.split
+    store, split = Store(path), options.split
     refs = _stored(store)
     if split.tokens is None and split.logs is not None:
-        wishes.logs_found.update(entry["token"]["log"] for entry in store.entries.values() if "token" in entry)
+        options.logs_found.update(entry["token"]["log"] for entry in store.entries.values() if "token" in entry)
         refs = [ref for ref in refs if store.entries[ref.key].get("token", {}).get("log") in split.logs]
     failed = deque(store.failed)
     for ref in refs:
         entry = store.entries[ref.key]
         while failed and failed[0].rank <= entry["rank"]:
             yield _failure_in_store(failed.popleft())
-        yield from ((one, entry.get("tags", types_in(ref.key))) for one in _expanded([ref], wishes.one_shot))
+        yield from ((one, entry.get("tags", types_in(ref.key))) for one in _expanded([ref], options.one_shot))
     yield from map(_failure_in_store, failed)
 
 
@@ -266,18 +266,18 @@ def _failure_in_store(failure: Failure) -> Tagged:
     return Problem(failure.id, "failed", failure.reason), types_in(failure.id)
 
 
-def _of_suite(suite: str, wishes: _Wishes) -> Iterator[Tagged]:
+def _of_suite(suite: str, options: _Options) -> Iterator[Tagged]:
     moments = count_moments(demo.STEPS, demo.STEPS) if suite == "demo" else 1
-    settings = "{}" if suite == "demo" else json.dumps({"version": wishes.version})
-    for number in itertools.count() if wishes.limit and suite in UNBOUNDED else range(SIZES[suite]):
+    settings = "{}" if suite == "demo" else json.dumps({"version": options.version})
+    for number in itertools.count() if options.limit and suite in UNBOUNDED else range(SIZES[suite]):
         ref = SceneRef(
-            suite, f"{wishes.seed}/{number}", suite_id(suite, wishes.seed, number), moments, "", settings=settings
+            suite, f"{options.seed}/{number}", suite_id(suite, options.seed, number), moments, "", settings=settings
         )
         tags = () if suite == "demo" else (TYPES[number % len(TYPES)],)
-        yield from ((item, tags) for item in _expanded([ref], wishes.one_shot))
+        yield from ((item, tags) for item in _expanded([ref], options.one_shot))
 
 
-def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[Tagged]:
+def _of_scenario(path: Path, options: _Options) -> Iterator[Tagged]:
     scenario, stamp, base = read_scenario(path), stamp_of([path]), None
     if scenario.log is not None:
         refs: list[SceneRef] = []
@@ -288,7 +288,7 @@ def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[Tagged]:
             sources, errors = [], [error]
         for source in sources:
             try:
-                refs += _of_source(source, scenario.scene is not None, wishes.maps)
+                refs += _of_source(source, scenario.scene is not None, options.maps)
             except InputError as error:  # another log of the folder may be the one that is meant
                 errors.append(error)
         if errors and not refs:
@@ -297,7 +297,7 @@ def _of_scenario(path: Path, wishes: _Wishes) -> Iterator[Tagged]:
         if base is None:
             raise InputError(f"{path}: {scenario.log} has no scene {scenario.scene!r}. `driving data info` lists them.")
     for draw in range(scenario.draws):
-        settings = json.dumps({"seed": wishes.seed, "draw": draw, "base": base, "version": wishes.version})
+        settings = json.dumps({"seed": options.seed, "draw": draw, "base": base, "version": options.version})
         yield (
             SceneRef("scenario", str(path), scenario.scene_id(draw), 1, stamp, settings=settings),
             [hazard.type for hazard in scenario.hazards],
@@ -332,7 +332,7 @@ def _of_source(source: Source, other_egos: bool, maps: Path | None) -> list[Scen
     return refs
 
 
-def _of_hard_cases(cases: HardCases, wishes: _Wishes) -> Iterator[Tagged]:
+def _of_hard_cases(cases: HardCases, options: _Options) -> Iterator[Tagged]:
     """A scene without hazards has nothing to draw anew, so it comes once. Ordinary scenes are the run's others."""
     entries = [entry for entry in read_results(cases.run)["scenes"] if "hash" in entry and entry["status"] != "skipped"]
     worst = list(dict.fromkeys(SceneRef(**one["source"])._replace(moment=None) for one in worst_of(entries, cases.run)))
@@ -344,17 +344,17 @@ def _of_hard_cases(cases: HardCases, wishes: _Wishes) -> Iterator[Tagged]:
     def draws(refs: list[SceneRef]) -> Iterator[SceneRef]:
         yield from (ref for ref in refs if not _has_hazards(ref))
         for ref in itertools.cycle(filter(_has_hazards, refs)):
-            draw, settings = [wishes.seed, next(numbers)], json.loads(ref.settings)
+            draw, settings = [options.seed, next(numbers)], json.loads(ref.settings)
             fresh = {"draw": draw} if ref.kind in SIZES else {"seed": (1 + draw[0] << 32) + draw[1]}
             key = f"{DRAW}{draw[0]}-{draw[1]}-{re.sub(rf'^{DRAW}[0-9]+-[0-9]+-', '', ref.key)}"
             yield ref._replace(key=key, settings=json.dumps({**settings, **fresh}))
 
-    rng = random.Random(wishes.seed)
+    rng = random.Random(options.seed)
     hard, ordinary = draws(worst), draws(rng.sample(sorted(others), len(others)))
-    for number in itertools.count() if wishes.limit else range(SIZE):
+    for number in itertools.count() if options.limit else range(SIZE):
         if (ref := next(hard if cases.is_hard(number) else ordinary, None)) is None and cases.is_hard(number):
             return
-        for one in _expanded([ref] if ref else [], wishes.one_shot):
+        for one in _expanded([ref] if ref else [], options.one_shot):
             yield one, types_in(one.key)
 
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from driving.logs.readers import READERS, open_recording
-from driving.scenarios.building import Loader
+from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.listing import list_scenes, nothing_to_run
+from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
-from driving.scenarios.suites import SIZES
-from driving.scenarios.towns import find_town
+from driving.scenarios.routes.towns import find_town
 from driving.scene.scene import Scene
 from driving.scene.store import INDEX
 from driving.scene.subsets import EmptySubsetError, checked_subset, subset_of

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from driving.logs.navsim import metric_cache
 from driving.logs.readers import READERS
-from driving.scenarios.building import Loader
+from driving.scenarios.generated.suites import SIZES
+from driving.scenarios.loader import Loader
 from driving.scenarios.refs import Problem, SceneRef
-from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene
 from driving.scene.store import Store
 from driving.support.errors import InputError

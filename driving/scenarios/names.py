@@ -10,8 +10,8 @@ from typing import Union
 
 from driving.runs.folder import MARKER
 from driving.scenarios.discovery import discover, locate
+from driving.scenarios.generated.suites import SIZES, UNBOUNDED
 from driving.scenarios.hard_cases import hard_cases
-from driving.scenarios.suites import SIZES, UNBOUNDED
 from driving.support.errors import InputError, unknown_name
 from driving.support.files import PathLike, read_json
 

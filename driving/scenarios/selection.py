@@ -6,7 +6,7 @@ import fnmatch
 import re
 from collections.abc import Sequence
 
-from driving.scenarios.suites import TYPES
+from driving.scenarios.generated.suites import TYPES
 from driving.scene.scene import Scene
 
 _TYPES = frozenset(name.lower() for name in TYPES)

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from driving.logs.readers import READERS
-from driving.scenarios.building import Loader
+from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.listing import list_scenes, nothing_to_run
+from driving.scenarios.loader import Loader
 from driving.scenarios.loading import as_scene_objects, warn_of
 from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
-from driving.scenarios.suites import SIZES
 from driving.scene.scene import Scene
 from driving.support.errors import InputError
 

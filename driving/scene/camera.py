@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Union
 
@@ -142,6 +142,14 @@ class BirdsEye:
 
 
 View = Union[Camera, BirdsEye]
+
+
+def view_as_json(view: View) -> dict[str, Any]:
+    return {"kind": type(view).__name__, "fields": vars(view)}
+
+
+def view_from_json(view: Mapping[str, Any]) -> View:
+    return (Camera if view["kind"] == "Camera" else BirdsEye)(**view["fields"])
 
 
 def checked_views(views: Any, what: str) -> tuple[View, ...]:

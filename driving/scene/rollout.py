@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from driving.scene.actions import Control, Plan
 from driving.scene.tracks import Signals, Tracks
 from driving.support.arrays import Array
 from driving.traffic.tables import Traffic
@@ -29,6 +30,8 @@ class Rollout:
     agents: Tracks  # in the order of the scene's tracks
     signals: Signals
     live: Live | None = None
+    # (K,) the planner's answer at each step, in the ego frame of that step. Empty where none were kept.
+    plans: tuple[Plan | Control | None, ...] = ()
 
     @property
     def step(self) -> int:

@@ -34,18 +34,18 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _GPU = "CUDA_VISIBLE_DEVICES"
 _KILLED = (-9, -15)  # by SIGKILL and SIGTERM
 POLL = 0.1  # s
-FAREWELL = 2.0  # s for a worker's exit handlers
+EXIT_GRACE = 2.0  # s for a worker's exit handlers
 
 
 class Message(NamedTuple):
-    """What a handler sent, or of kind "lost": its worker hung or died, and `content` is a Verdict."""
+    """What a handler sent, or of kind "lost": its worker hung or died, and `content` is a WorkerExit."""
 
     task: Any  # None while the handler is being built
     kind: str
     content: Any
 
 
-class Verdict(str):
+class WorkerExit(str):
     """How a worker was lost."""
 
     guarded = False  # it was inside a `Link.limit` block
@@ -118,14 +118,14 @@ class Worker:
             else:
                 os.killpg(self.process.pid, signal.SIGKILL)
 
-    def close(self, patience: float) -> Verdict:
+    def close(self, patience: float) -> WorkerExit:
         """End the process, and say how it went."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
         self._kill()
         code = self.process.wait()
         ending = f"was killed by signal {-code}" if code < 0 else f"ended its process with status {code}"
-        verdict = Verdict(self.verdict or ending)
+        verdict = WorkerExit(self.verdict or ending)
         verdict.guarded, verdict.status = self._watched()[1] > 0, code
         verdict.from_outside = code in _KILLED and not self.verdict
         os.close(self._watch)
@@ -177,19 +177,19 @@ def run_in_workers(
             if kind == "idle" and fresh and worker.task is not None:
                 workers.remove(worker)
                 worker.dismiss()
-                worker.close(FAREWELL)
+                worker.close(EXIT_GRACE)
             elif kind == "idle":
                 worker.idle, worker.task = True, None
             elif kind == "lost":
                 workers.remove(worker)
-                verdict = worker.close(FAREWELL)
+                verdict = worker.close(EXIT_GRACE)
                 if not worker.idle:
                     yield Message(worker.task, kind, verdict)
             else:
                 yield Message(worker.task, kind, content)
         for worker in workers:
             worker.dismiss()
-        patience = FAREWELL
+        patience = EXIT_GRACE
     finally:
         for worker in workers:
             worker.close(patience if worker.idle else 0.0)

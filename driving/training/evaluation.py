@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from driving.envs.observations import ObservationBuilder
-from driving.eval.judging import judge
-from driving.eval.tokens.scoring import prepare_any
+from driving.eval.modes.tokens.scoring import prepare_any
+from driving.eval.rollout_scores import judge
 from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, TOTAL, score
 from driving.models.devices import torch_threads
 from driving.models.policy import Policy

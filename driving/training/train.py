@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from driving.compiled.threads import available_cores, worker_count
-from driving.eval.spreading import cluster_at
+from driving.eval.execution.ray_scenes import cluster_at
 from driving.models.traffic_files import load_traffic, traffic_config
 from driving.rewards.reward import Reward
 from driving.scenarios.loading import as_scene_objects

@@ -14,9 +14,9 @@ import pytest
 
 import driving
 from driving import InputError
-from driving.support.cluster import crew
+from driving.support.cluster import workers as ray_workers
+from driving.support.cluster.actor_group import ActorGroup
 from driving.support.cluster.connection import connect
-from driving.support.cluster.team import Team
 from driving.support.files import read_npz
 from tests.builders import straight_scene, write_av2_forecasting
 from tests.cluster.planners_on_nodes import Counter, Unlucky
@@ -129,9 +129,9 @@ def test_what_a_node_lacks_stops_the_run(cluster, private, monkeypatch):
     with pytest.raises(InputError, match=r"has driving .* this machine has 0\.0\.0"):
         bench("demo", "idm", ray=cluster.address, out="run")
     absent = types.ModuleType("not_on_the_nodes")
-    absent.Keeper = type("Keeper", (crew.Keeper,), {"__module__": absent.__name__})
+    absent.SupervisorActor = type("SupervisorActor", (ray_workers.SupervisorActor,), {"__module__": absent.__name__})
     monkeypatch.setitem(sys.modules, absent.__name__, absent)
-    monkeypatch.setattr(crew, "Keeper", absent.Keeper)
+    monkeypatch.setattr(ray_workers, "SupervisorActor", absent.SupervisorActor)
     with pytest.raises(InputError, match=r"cannot import driving .*No module named 'not_on_the_nodes'.*Install"):
         bench("demo", "idm", ray=cluster.address, out="run")
     assert not Path("run").exists()
@@ -169,7 +169,7 @@ def test_a_store_has_the_same_bytes(cluster):
 
 
 def test_a_team_keeps_its_seats_and_replaces_the_dead(cluster, marks):
-    with connect(cluster.address) as ray, contextlib.closing(Team(ray, Counter, [marks])) as team:
+    with connect(cluster.address) as ray, contextlib.closing(ActorGroup(ray, Counter, [marks])) as team:
         first, second, third = team.call(["a", "b"]), team.call(["c", "d", "e"]), team.call(["f", "unlucky"])
         one, other = (process for _, process, _, _ in first)
         assert [answer[:3] for answer in second] == [("C", one, 2), ("D", other, 2), ("E", one, 3)] and one != other
@@ -179,7 +179,7 @@ def test_a_team_keeps_its_seats_and_replaces_the_dead(cluster, marks):
 
 
 def test_gpus_are_shared_out_by_ray(cluster, marks):
-    with connect(cluster.address, gpus=0.5) as ray, contextlib.closing(Team(ray, Counter, [marks])) as team:
+    with connect(cluster.address, gpus=0.5) as ray, contextlib.closing(ActorGroup(ray, Counter, [marks])) as team:
         assert len(team) == 1 and team.call(["a"])[0][3] == "5"
     with pytest.raises(InputError, match="2 GPUs"):
         bench("demo", "idm", ray=cluster.address, ray_gpus=2)

@@ -13,14 +13,14 @@ import pytest
 
 import driving
 from driving import InputError
-from driving.eval.dispatch import Dispatcher
-from driving.eval.planner_parcel import pack_planner
+from driving.eval.execution.dispatch import Dispatcher
+from driving.eval.execution.planner_bundle import pack_planner
 from driving.models.trust import trust
 from driving.runs.journal import RunJournal
 from driving.scenarios.listing import list_scenes
-from driving.support.cluster import parcel as parcels
-from driving.support.cluster.crew import Losses, Member
-from driving.support.pool import Message, Verdict
+from driving.support.cluster import bundle as bundles
+from driving.support.cluster.workers import Losses, RayWorker
+from driving.support.pool import Message, WorkerExit
 from driving.support.progress import Progress
 
 
@@ -36,8 +36,8 @@ def write(files):
         Path(name).write_text(text)
 
 
-def sent(parcel):
-    return {Path(os.path.relpath(path)).as_posix() for path in parcel.files}
+def sent(bundle):
+    return {Path(os.path.relpath(path)).as_posix() for path in bundle.files}
 
 
 def test_a_planner_takes_what_it_uses_and_no_more():
@@ -52,8 +52,8 @@ def test_a_planner_takes_what_it_uses_and_no_more():
         "weights.pt": "",
     }
     write({**used, "lab/unused.py": "", "lab/.env": "", "lab/nets/notes.txt": "", "plan/x": ""})
-    parcel, planner, arguments = pack_planner("lab/mine.py:P", {"files": ["weights.pt"], "head": "plan"}, [])
-    assert sent(parcel) == set(used) and not parcel.needed
+    bundle, planner, arguments = pack_planner("lab/mine.py:P", {"files": ["weights.pt"], "head": "plan"}, [])
+    assert sent(bundle) == set(used) and not bundle.needed
     assert (planner, arguments) == ("lab/mine.py:P", {"files": ["weights.pt"], "head": "plan"})
     assert sent(pack_planner("lab.nets.big:Net", {}, [])[0]) >= {"lab/nets/big.py", "lab/nets/small.py"}
 
@@ -63,34 +63,34 @@ def test_a_checkpoint_takes_its_network(tmp_path, monkeypatch):
     header = json.dumps({"__metadata__": {"driving": json.dumps({"network": f"{Path.cwd()}/nets.py:Net"})}}).encode()
     Path("run/policy.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
     trust("nets.py:Net", trained=True)
-    parcel, *named = pack_planner("run", {}, [])
-    assert parcel.unpack(tmp_path / "unused") == Path.cwd() and not (tmp_path / "unused").exists()
+    bundle, *named = pack_planner("run", {}, [])
+    assert bundle.unpack(tmp_path / "unused") == Path.cwd() and not (tmp_path / "unused").exists()
     Path("nets.py").write_text("# the node has another version")
-    folder = parcel.unpack(tmp_path / parcels.FOR_RUN)
-    monkeypatch.setenv(parcels.SCRATCH_VARIABLE, str(tmp_path))
+    folder = bundle.unpack(tmp_path / bundles.FOR_RUN)
+    monkeypatch.setenv(bundles.SCRATCH_VARIABLE, str(tmp_path))
     planner, arguments = pickle.loads(pickle.dumps(named))
     assert (planner, arguments) == (str(folder / "run/policy.safetensors"), {"network": f"{folder / 'nets.py'}:Net"})
     assert (folder / "nets.py").read_text() == ""
 
 
 def test_what_is_too_large_must_be_on_the_node(tmp_path, monkeypatch):
-    monkeypatch.setattr(parcels, "MOST_BYTES", 50)
+    monkeypatch.setattr(bundles, "MOST_BYTES", 50)
     write({"mine.py": "", "large.pt": "w" * 51, "models/one/config.json": ""})
-    parcel = pack_planner("mine.py:P", {"weights": "large.pt", "folder": "models/one"}, [])[0]
+    bundle = pack_planner("mine.py:P", {"weights": "large.pt", "folder": "models/one"}, [])[0]
     Path("mine.py").unlink()
-    folder = parcel.unpack(tmp_path / "mirror")
-    assert sent(parcel) == {"mine.py"} and (folder / "large.pt").read_text() == "w" * 51
+    folder = bundle.unpack(tmp_path / "mirror")
+    assert sent(bundle) == {"mine.py"} and (folder / "large.pt").read_text() == "w" * 51
     assert (folder / "models/one/config.json").exists()
     Path("large.pt").write_text("older")
     with pytest.raises(InputError, match=r"large\.pt differs"):
-        parcel.unpack(tmp_path / "other")
+        bundle.unpack(tmp_path / "other")
     Path("models").rename("moved")
     with pytest.raises(InputError, match="one is missing"):
-        parcel.unpack(tmp_path / "other")
+        bundle.unpack(tmp_path / "other")
 
 
 def test_a_task_that_keeps_losing_its_worker_costs_only_the_guilty_scene():
-    refs, verdict = list_scenes("demo", limit=4).refs, Verdict("was lost")
+    refs, verdict = list_scenes("demo", limit=4).refs, WorkerExit("was lost")
     verdict.abrupt = True
 
     def start(tasks):
@@ -114,9 +114,9 @@ def test_a_task_that_keeps_losing_its_worker_costs_only_the_guilty_scene():
 
 
 def test_the_workers_of_one_dead_node_count_as_one_loss():
-    losses, neighbours = Losses(), [Member(None, time.monotonic() - 1) for _ in range(8)]
+    losses, neighbours = Losses(), [RayWorker(None, time.monotonic() - 1) for _ in range(8)]
     assert all(map(losses.allow_another_try, neighbours))
-    assert [losses.allow_another_try(Member(None, time.monotonic() + 1)) for _ in range(2)] == [True, False]
+    assert [losses.allow_another_try(RayWorker(None, time.monotonic() + 1)) for _ in range(2)] == [True, False]
 
 
 @pytest.mark.parametrize(

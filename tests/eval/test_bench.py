@@ -13,7 +13,7 @@ import pytest
 
 import driving
 from driving import InputError
-from driving.runs.rollouts import load_rollout
+from driving.runs.rollouts import read_rollout
 from driving.scene.files import SUFFIX, scene_hash
 from tests.builders import COAST, mover, straight_scene, write_av2_forecasting
 
@@ -41,7 +41,7 @@ def test_workers_and_order_change_nothing(demo):
     assert scores(first) != scores(bench(demo, f"{PLANNERS}:Noisy", traffic="idm", seed=1))
     assert len(Path("loads").read_text().split()) == 1, "loaded once a process"
     assert any("CLS-R" in note for note in first["notes"]) and not first["privileged"]
-    rescored = driving.score_rollout(demo[1], load_rollout(Path(first["folder"]), demo[1]))
+    rescored = driving.score_rollout(demo[1], read_rollout(Path(first["folder"]), demo[1]))
     assert rescored == scores(first)[demo[1].id]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import driving
 from driving.cli.printing import print_results
-from driving.eval.tokens.scoring import prepare_any
+from driving.eval.modes.tokens.scoring import prepare_any
 from driving.logs.navsim import metric_cache
 from driving.logs.navsim.records import STAND_INS
 from driving.logs.pickles import read_pickle, unpickle

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import driving
-from driving.eval.one_shot import at_every_step
-from driving.eval.pseudo import starts
-from driving.eval.pseudo.stages import Stages, real_frame
-from driving.eval.pseudo.traffic import FrameTraffic
+from driving.eval.modes.one_shot import at_every_step
+from driving.eval.modes.pseudo import starts
+from driving.eval.modes.pseudo.stages import Stages, real_frame
+from driving.eval.modes.pseudo.traffic import FrameTraffic
 from driving.geometry.poses import directions, wrap_angles
 from driving.metrics.pdm.motion import box_poses
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES

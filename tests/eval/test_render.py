@@ -6,7 +6,7 @@ from PIL import Image
 
 import driving
 from driving import InputError
-from driving.eval import film
+from driving.eval.report import video
 from tests.builders import mover, straight_scene
 
 SCENE = straight_scene([mover(30)])
@@ -68,7 +68,7 @@ def test_the_command_lets_the_expert_drive_a_scene_without_a_log(cli, tmp_path):
 
 def test_bad_requests_are_named_and_write_nothing(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    monkeypatch.setattr(film, "MAX_GIF_PIXELS", 1_000_000)
+    monkeypatch.setattr(video, "MAX_GIF_PIXELS", 1_000_000)
     for out, options, message in (
         ("a.jpg", {}, r"\.png, \.gif or \.mp4"),
         ("a.mp4", {}, r"pip install .*\[video\]"),

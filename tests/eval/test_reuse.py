@@ -10,8 +10,8 @@ import pytest
 
 import driving
 from driving import InputError
-from driving.eval.resuming import reusable
-from driving.eval.runner import source_of
+from driving.eval.execution.resuming import reusable
+from driving.eval.execution.runner import source_of
 from driving.scenarios.refs import SceneRef
 from driving.support.dependencies import Dependencies, answers_differ
 from driving.support.file_reads import FileReads

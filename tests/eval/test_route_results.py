@@ -12,9 +12,9 @@ import pytest
 
 import driving
 from driving.cli.printing import print_results
-from driving.eval.replay import replay_of
+from driving.eval.report.replay import replay_of
 from driving.eval.rescore import rescore
-from driving.runs.rollouts import load_rollout, rollout_path, save_rollout
+from driving.runs.rollouts import read_rollout, rollout_path, save_rollout
 from tests.builders import straight_scene
 from tests.metrics.routes import places, rollout, route_scene
 
@@ -105,7 +105,7 @@ def test_a_long_rollout_is_small_on_disk_and_in_its_replay(tmp_path):
     driven = rollout(x, agents=agents, valid=np.tile(x % 500 > 50, (50, 1)))
     save_rollout(tmp_path, scene, {}, driven)
     assert rollout_path(tmp_path, scene.id).stat().st_size < driven.agents.states.nbytes / 50
-    loaded = load_rollout(tmp_path, scene)
+    loaded = read_rollout(tmp_path, scene)
     assert np.array_equal(loaded.ego, driven.ego) and np.array_equal(loaded.agents.valid, driven.agents.valid)
     assert np.abs(loaded.agents.states - driven.agents.states).max() <= 0.000501
     replay = replay_of(tmp_path, scene, {"events": [{"cause": "red_light", "step": 3000}]}, one_shot=False)

@@ -11,8 +11,9 @@ from golden import case_scene
 
 import driving
 from driving import InputError
-from driving.eval import convert, workers
-from driving.eval.tokens.traffic import ReactiveTraffic
+from driving.eval import convert
+from driving.eval.execution import workers
+from driving.eval.modes.tokens.traffic import ReactiveTraffic
 from driving.geometry.poses import to_local, to_world
 from driving.logs.navsim.submissions import read_submission
 from driving.logs.nuplan_map import load_city

@@ -6,8 +6,8 @@ import threading
 
 import httpx
 
+from driving.leaderboards.server.access import Access
 from driving.leaderboards.server.app import http_server, listen, make_app
-from driving.leaderboards.server.gate import Access
 from driving.leaderboards.server.limits import Limits
 from driving.leaderboards.store.database import Database
 from driving.leaderboards.wire import QuestionReader

@@ -32,7 +32,7 @@ def test_the_first_entry_makes_a_board_with_baselines(database, leaderboard, sce
 
 
 def test_unlike_runs_never_share_a_board(database, leaderboard, scenes, monkeypatch):
-    monkeypatch.setattr("driving.leaderboards.making.BoardMaker.missing_baselines", lambda *_: [])
+    monkeypatch.setattr("driving.leaderboards.board_factory.BoardFactory.missing_baselines", lambda *_: [])
 
     def board_of(suite=scenes, **settings):
         return driving.submit(Batched(), suite=suite, database=database, **settings, **QUIET)["board"]
@@ -42,7 +42,7 @@ def test_unlike_runs_never_share_a_board(database, leaderboard, scenes, monkeypa
     assert board_of(scenes.rename("moved")) == first == board_of("moved", limit=3)
     driving.save_scene(straight_scene(id="free", steps=12), "moved/free.scene.npz")
     others.append(board_of("moved", limit=3))
-    monkeypatch.setattr("driving.eval.closed_loop.ClosedLoop.VERSIONS", ("a later CLS", ""))
+    monkeypatch.setattr("driving.eval.modes.closed_loop.ClosedLoop.VERSIONS", ("a later CLS", ""))
     others.append(board_of("moved", limit=3))
     assert len({first, *others}) == 7
     assert [sum(board["attempts"].values()) for board in leaderboard.show()["boards"]] == [3, 1, 1, 1, 1, 1, 1]

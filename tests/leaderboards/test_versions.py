@@ -47,9 +47,9 @@ def test_a_released_board_keeps_its_version_and_a_new_one_has_its_own():
 @pytest.mark.parametrize(("version", "score"), [(1, 60.0), (2, 100.0)])
 def test_a_server_scores_by_its_boards_version(monkeypatch, version, score):
     driving.save_scene(straight_scene([mover(-6, vx=16)], steps=12), "hit.scene.npz")
-    monkeypatch.setattr("driving.leaderboards.recipes.SUITE_VERSION", version)
+    monkeypatch.setattr("driving.leaderboards.board_options.SUITE_VERSION", version)
     driving.Leaderboard("b.db").create_board("lab", "hit.scene.npz", **QUICK)
-    monkeypatch.setattr("driving.leaderboards.recipes.SUITE_VERSION", 2)
+    monkeypatch.setattr("driving.leaderboards.board_options.SUITE_VERSION", 2)
     with served("b.db") as url:
         assert ByHand(url).submit(answer=COAST)["scores"]["driving_score"] == score
 

@@ -12,8 +12,8 @@ from driving.logs.nuplan_log import NuplanRecording
 from driving.logs.nuplan_map import CityMap
 from driving.logs.nuplan_sensors import read_sensors
 from driving.logs.utm import to_utm
-from driving.scenarios.building import Loader
 from driving.scenarios.listing import list_scenes
+from driving.scenarios.loader import Loader
 from driving.scene.files import scene_hash
 from tests.nuplan_files import (
     CITY,

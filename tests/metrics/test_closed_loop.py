@@ -7,7 +7,7 @@ import pytest
 
 import driving
 from driving import AgentKind, SignalState
-from driving.eval.judging import score_rollout
+from driving.eval.rollout_scores import score_rollout
 from tests.builders import COAST, STEPS, TIME, drive, mover, straight_road, straight_scene
 
 

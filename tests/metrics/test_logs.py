@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import driving
-from driving.eval import closed_loop
-from driving.eval.judging import judge
+from driving.eval.modes import closed_loop
 from driving.eval.notes import versions_for
+from driving.eval.rollout_scores import judge
 from driving.planners.builtin import LogReplay
 from driving.planners.guard import GuardedPlanner
 from driving.scene.script import Script

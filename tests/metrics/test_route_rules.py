@@ -8,7 +8,7 @@ import pytest
 
 import driving
 from driving import AgentKind
-from driving.eval.judging import failure_details, judge
+from driving.eval.rollout_scores import failure_details, judge
 from driving.metrics.smoothness import smoothness
 from tests.metrics.routes import VEHICLE, places, rollout, route_scene, span
 

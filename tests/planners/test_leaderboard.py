@@ -12,7 +12,7 @@ import pytest
 import driving
 from driving import InputError
 from driving.geometry.vehicle import VX
-from driving.planners.leaderboard import variables
+from driving.planners.adapters.leaderboard import variables
 from driving.simulators.pedals import PedalModel, Pedals
 from driving.simulators.sensors import parse_sensors
 from tests.builders import mover, straight_scene

@@ -10,7 +10,7 @@ import pytest
 
 import driving
 from driving import InputError
-from driving.eval.closed_loop import drive
+from driving.eval.modes.closed_loop import drive
 from driving.planners import remote, runner
 from driving.planners.guard import GuardedPlanner
 from driving.planners.loading import load_planner

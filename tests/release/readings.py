@@ -9,7 +9,7 @@ import pyarrow.parquet
 
 import driving
 from driving.models.scorers import load_scorer
-from driving.runs.rollouts import load_plan, load_rollout
+from driving.runs.rollouts import load_plan, read_rollout
 from tests.builders import COAST, drive
 from tests.leaderboards.serving import get, served
 from tests.semantic.stand_ins import write_tiny_model
@@ -67,7 +67,7 @@ def files_that_users_write():
 
 
 def runs():
-    rollout = load_rollout(Path("runs/closed-loop"), _scene())
+    rollout = read_rollout(Path("runs/closed-loop"), _scene())
     plans = [load_plan(Path("runs", mode), "led").poses[-1].tolist() for mode in ("one-shot", "pseudo")]
     compared = [driving.compare(run, run)[0]["passed"] for run in sorted(Path("runs").iterdir())]
     again = [scene.id for scene in driving.load_scenes("runs/closed-loop")]
@@ -85,7 +85,7 @@ def policies():
     ends = {}
     for name in ("vector", "camera", "ppo", "sac"):
         assert _benched(f"trained/{name}")["counts"]["ok"] == 1
-        ends[name] = load_rollout(Path("benched"), _scene()).ego[10, :4].tolist()
+        ends[name] = read_rollout(Path("benched"), _scene()).ego[10, :4].tolist()
     return ends
 
 

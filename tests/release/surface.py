@@ -16,7 +16,7 @@ from driving.planners.builtin import BUILT_IN
 from driving.reconstruction.settings import Fitting
 from driving.rewards.presets import PRESETS
 from driving.rewards.semantic.options import Semantics
-from driving.scenarios.suites import SIZES
+from driving.scenarios.generated.suites import SIZES
 from driving.training.registry import ALGORITHMS
 
 # As docs/api.md says: types that users get and do not make, and members for the package's own use.

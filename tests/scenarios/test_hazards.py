@@ -6,8 +6,8 @@ import pytest
 import driving
 from driving.geometry.boxes import overlap
 from driving.planners.expert.planner import Expert
+from driving.scenarios.generated.suites import SIZES, TYPES, suite_scene
 from driving.scenarios.hazards.catalogue import CATALOGUE
-from driving.scenarios.suites import SIZES, TYPES, suite_scene
 from driving.scene.files import load_scene, scene_hash
 
 

@@ -8,9 +8,9 @@ import pytest
 import shapely
 
 from driving.logs.route_files import read_route_file
-from driving.scenarios import route_planning, towns
-from driving.scenarios.route_lines import CHANGE_RIGHT, LANE_FOLLOW, LEFT, RIGHT, STRAIGHT
-from driving.scenarios.route_planning import plan_route
+from driving.scenarios.routes import planning, towns
+from driving.scenarios.routes.lines import CHANGE_RIGHT, LANE_FOLLOW, LEFT, RIGHT, STRAIGHT
+from driving.scenarios.routes.planning import plan_route
 from driving.scene.lane_index import lane_index
 from driving.support.errors import InputError
 from tests import carla_files
@@ -134,7 +134,7 @@ def test_parking_exit_starts_in_the_parking_lane(plan):
 
 def test_the_map_is_cropped_and_renumbered(plan, monkeypatch):
     for name, metres in (("MAP_REACH", 20.0), ("LEAD_IN", 5.0), ("RUN_OUT", 5.0)):
-        monkeypatch.setattr(route_planning, name, metres)
+        monkeypatch.setattr(planning, name, metres)
     planned = plan([(30, -1.75), (90, -5.25)])
     lanes = planned.road_map.lanes
     check_consistency(planned)

@@ -88,7 +88,7 @@ def test_mistakes_are_named(tmp_path, text, message):
 
 
 def test_any_allowed_road_gives_a_scene_or_a_clear_error(tmp_path):
-    from driving.scenarios.suites import TYPES
+    from driving.scenarios.generated.suites import TYPES
 
     rng, made = random.Random(0), 0
     for _ in range(60):

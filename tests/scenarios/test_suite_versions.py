@@ -11,7 +11,7 @@ import pytest
 import driving
 from driving.geometry.poses import to_local
 from driving.metrics.driving_score import driving_score
-from driving.scenarios.suites import TYPES, suite_scene
+from driving.scenarios.generated.suites import TYPES, suite_scene
 from driving.scene.actions import NAVSIM_TIMES
 from driving.scene.files import flatten, load_scene, scene_hash
 

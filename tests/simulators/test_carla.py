@@ -18,8 +18,8 @@ import pytest
 import driving
 from driving import InputError
 from driving.geometry.vehicle import VX, YAW_RATE
-from driving.runs.rollouts import load_rollout
-from driving.simulators.carla.caretaker import RETRIES
+from driving.runs.rollouts import read_rollout
+from driving.simulators.carla.monitor import RETRIES
 from driving.simulators.carla.server import Server, ServerFault
 from driving.simulators.carla.simulator import CarlaSimulator
 from driving.simulators.carla.weather import Weather
@@ -146,7 +146,7 @@ def test_contacts_that_only_carla_sees_count(maps, road):
     hits = [[(e["cause"], e["agent"]) for e in scene["events"] if "agent" in e] for scene in results]
     assert hits == [[("collisions_layout", "static.wall")], [("collisions_vehicle", "parked")]]
     assert max(first["front"]) < 50 < min(first["left"]), "a car 16 degrees to the left"
-    assert driving.score_rollout(scenes[0], load_rollout(Path("car"), scenes[0])) == results[1]["scores"]
+    assert driving.score_rollout(scenes[0], read_rollout(Path("car"), scenes[0])) == results[1]["scores"]
     assert "<canvas" in Path("wall/report.html").read_text(encoding="utf-8")
 
 
@@ -154,7 +154,7 @@ def test_controls_give_about_the_same_drive_on_both_simulators(server, road):
     scene = replace(road, route=replace(road.route, goal=road.route.goal + 60))
     on_carla([scene], "Weaving", server.port, out="carla")
     driving.bench([scene], f"{PLANNERS}:Weaving", progress=False, out="vector")
-    theirs, ours = (load_rollout(Path(name), scene).ego for name in ("carla", "vector"))
+    theirs, ours = (read_rollout(Path(name), scene).ego for name in ("carla", "vector"))
     assert theirs.shape == ours.shape and theirs[0].tolist() == ours[0].tolist()
     assert np.abs(theirs - ours)[:, VX].max() < 0.7 and ours[:, VX].max() > 7
     assert np.abs(theirs - ours)[25:, YAW_RATE].max() < 0.04 and np.abs(ours[:, YAW_RATE]).max() > 0.2
@@ -162,7 +162,7 @@ def test_controls_give_about_the_same_drive_on_both_simulators(server, road):
 
 def test_a_plan_can_reverse(server, road):
     on_carla([replace(road, steps=50)], "Steady", server.port, planner_args={"speed": -2.0}, out="run")
-    assert load_rollout(Path("run"), road).ego[-1, VX] == pytest.approx(-2.0, abs=0.3)
+    assert read_rollout(Path("run"), road).ego[-1, VX] == pytest.approx(-2.0, abs=0.3)
 
 
 def test_weather_changes_along_the_route(road):

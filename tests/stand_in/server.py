@@ -39,7 +39,7 @@ BLUEPRINTS = {
 INTEGERS = {"image_size_x", "image_size_y", "points_per_second", "channels", "noise_seed"}
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     pass
 
 
@@ -85,7 +85,7 @@ class Server:
         try:
             with self.lock:
                 value = getattr(self, f"on_{method}")(*arguments)
-        except Refusal as refusal:
+        except HttpError as refusal:
             return None, [[0, [str(refusal)]]]
         except Exception:
             traceback.print_exc()
@@ -178,7 +178,7 @@ class Server:
 
     def actor(self, number):
         if number not in self.actors:
-            raise Refusal(f"no actor {number}")
+            raise HttpError(f"no actor {number}")
         return self.actors[number]
 
     def on_version(self):
@@ -214,7 +214,7 @@ class Server:
 
     def on_load_new_episode(self, town, reset_settings, layers):
         if town not in self.towns:
-            raise Refusal("map not found")
+            raise HttpError("map not found")
         data = self.towns[town].read_bytes()
         self.town, self.opendrive = town, (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).decode()
         self.episode, self.news = time.time_ns(), self.frame + 2  # until then, states say that the map has changed
@@ -244,7 +244,7 @@ class Server:
     def on_spawn_actor_with_parent(self, description, transform, parent, *attachment):
         actor = Actor(next(self.ids), description[1], *transform, description[2], parent)
         if any(actor.touches(other) for other in self.actors.values()):
-            raise Refusal("Spawn failed because of collision at spawn position")
+            raise HttpError("Spawn failed because of collision at spawn position")
         self.actors[actor.id] = actor
         if any(attribute[0] == "role_name" and attribute[-1] == "hero" for attribute in description[2]):
             self.tile_frames = self.frame, self.frame + 5  # a large map loads its tiles around the hero
@@ -279,7 +279,7 @@ class Server:
         for command in commands:
             try:
                 answers.append([[1, self.obey(command)]])
-            except Refusal as refusal:
+            except HttpError as refusal:
                 answers.append([[0, [str(refusal)]]])
         return answers
 

@@ -7,7 +7,7 @@ import pytest
 
 import driving
 from driving import InputError
-from driving.eval.planner_parcel import pack_planner
+from driving.eval.execution.planner_bundle import pack_planner
 from driving.models.files import read_checkpoint, write_checkpoint
 from driving.planners.learned import Learned
 from driving.support.code_hash import code_hash

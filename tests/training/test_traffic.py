@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import driving
-from driving.eval.pseudo.traffic import FrameTraffic
+from driving.eval.modes.pseudo.traffic import FrameTraffic
 from driving.models.traffic_files import ANCHORS
 from driving.simulators.vector.learned_traffic import ALLOWED, SCORE, split_records
 from driving.traffic import candidates as outlook

@@ -14,16 +14,16 @@ from typing import Any, Callable
 from driving.compiled.cache import compile_listeners
 from driving.compiled.threads import worker_count
 from driving.eval.options import check_options
+from driving.leaderboards.board_options import require_agreement
 from driving.leaderboards.client.connection import Connection
-from driving.leaderboards.client.courier import Courier, Errand, Repeat
 from driving.leaderboards.client.record import Record, record_of
+from driving.leaderboards.client.worker import BatchTask, Repeat, SubmissionWorker
 from driving.leaderboards.keys import new_key
-from driving.leaderboards.recipes import require_agreement
 from driving.leaderboards.wire import FORMAT
 from driving.planners.remote import find_python
 from driving.planners.tracked import can_change, named_files
+from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.names import source_names
-from driving.scenarios.suites import SIZES
 from driving.support.dependencies import Dependencies, answers_differ, our_code
 from driving.support.errors import InputError
 from driving.support.files import PathLike
@@ -40,7 +40,7 @@ def submit_to_server(
     name: str,
     about: Mapping[str, Any],
     board_name: str | None,
-    wishes: Mapping[str, Any],
+    options: Mapping[str, Any],
     *,
     planner: Any,
     planner_args: Mapping[str, Any],
@@ -56,10 +56,10 @@ def submit_to_server(
     named, devices = isinstance(planner, str), devices_for(gpus)
     if not named and (devices or planner_python is not None):
         raise InputError("planner_python and gpus need a process for the planner, so name it, as in 'file.py:NAME'.")
-    check_options(wishes.get("mode", "closed-loop"), wishes.get("traffic", "replay"), None, batch_size, plan_timeout)
+    check_options(options.get("mode", "closed-loop"), options.get("traffic", "replay"), None, batch_size, plan_timeout)
     count = worker_count(len(devices) if devices and workers is None else workers) if named else 1
     python = None if planner_python is None else find_python(planner_python)
-    board = _choose_board(connection, board_name, dict(wishes), progress)
+    board = _choose_board(connection, board_name, dict(options), progress)
     if board["mode"] != "pseudo":  # there a batch is made of one scene's frames
         batch_size = min(batch_size, math.ceil(board["scenes"] / count))
     request = {"format": FORMAT, "board": board["name"], "name": name, "planner": about, "batch_size": batch_size}
@@ -68,7 +68,11 @@ def submit_to_server(
     errands: deque[Any] = deque(["a worker must load the planner before the attempt counts"])
 
     def start(tasks: deque[Any]) -> Any:
-        return run_in_workers(Courier, setup, tasks, count, gpus=devices) if named else run_here(Courier, setup, tasks)
+        return (
+            run_in_workers(SubmissionWorker, setup, tasks, count, gpus=devices)
+            if named
+            else run_here(SubmissionWorker, setup, tasks)
+        )
 
     # We cannot tell whether a planner that is an object has changed, so its attempt is never resumed.
     command = [connection.url, connection.token, board["name"], name, about, python, our_code()] if named else None
@@ -81,7 +85,7 @@ def submit_to_server(
             opened = _open(connection, {**request, **traits}, record, dependencies, anew)
             key = record.facts["key"]
             errands.clear()
-            errands.extend(Errand(opened["id"], key, *batch) for batch in opened["batches"])
+            errands.extend(BatchTask(opened["id"], key, *batch) for batch in opened["batches"])
             total, left = opened["scenes"], sum(errand.scenes for errand in errands)
             with Progress(name, total, total - left, visible=progress) as bar:
                 resumed = "; resuming it (--overwrite begins another)" * opened["resumed"]
@@ -93,22 +97,22 @@ def submit_to_server(
     return {**entry, "url": f"{connection.url}/entries/{entry['id']}"}
 
 
-def _choose_board(connection: Connection, name: str | None, wishes: dict[str, Any], progress: bool) -> Any:
+def _choose_board(connection: Connection, name: str | None, options: dict[str, Any], progress: bool) -> Any:
     boards = connection.ask("GET", "/boards?top=0").get("boards")
     if not isinstance(boards, list):
         raise InputError(f"{connection.url} does not answer as a leaderboard does. Check --server.")
-    suites = source_names(wishes.get("suite", "suite:demo"))
+    suites = source_names(options.get("suite", "suite:demo"))
     if name is None and len(suites) == 1 and suites[0] in SIZES:
-        if extra := [f"--{key.replace('_', '-')}" for key in wishes if key not in _ON_REQUEST]:
+        if extra := [f"--{key.replace('_', '-')}" for key in options if key not in _ON_REQUEST]:
             raise InputError(f"only the server's administrator makes a board with {extra[0]}. Drop it, or use --board.")
-        return _requested_board(connection, {**wishes, "suite": suites[0]}, progress)
+        return _requested_board(connection, {**options, "suite": suites[0]}, progress)
     if name is not None:
         found = [board for board in boards if board["name"] == name]
     else:
         # The server has its own copy of the scenes, and knows them by their folder's name.
         name = "+".join(Path(os.path.abspath(suite)).name for suite in suites)
-        del wishes["suite"]
-        alike = [board for board in boards if all(board.get(key) == value for key, value in wishes.items())]
+        del options["suite"]
+        alike = [board for board in boards if all(board.get(key) == value for key, value in options.items())]
         found = [board for board in boards if board["name"] == name] or [b for b in alike if b["suite"] == name]
         newest = max((board.get("suite_version", 1) for board in found), default=1)
         found = [board for board in found if board.get("suite_version", 1) == newest]
@@ -118,13 +122,13 @@ def _choose_board(connection: Connection, name: str | None, wishes: dict[str, An
             f"{connection.url} has {'several boards' if found else 'no board'} for {name!r}. Give --board one of its "
             f"boards ({known}), or --suite one of {', '.join(SIZES)}. Its administrator makes boards of other scenes."
         )
-    require_agreement(found[0], wishes)
+    require_agreement(found[0], options)
     return found[0]
 
 
-def _requested_board(connection: Connection, wishes: Mapping[str, Any], progress: bool) -> Any:
+def _requested_board(connection: Connection, options: Mapping[str, Any], progress: bool) -> Any:
     with Progress("The server is running the new board's baselines", visible=progress):
-        while (board := connection.ask("POST", "/boards", wishes)["board"]) is None:
+        while (board := connection.ask("POST", "/boards", options)["board"]) is None:
             time.sleep(0.5)
     return board
 
@@ -199,7 +203,7 @@ def _unloadable(message: Message) -> InputError:
     return InputError(f"the planner {message.content} while it was being loaded. Check that it can be made on its own.")
 
 
-def _supervise(messages: Iterator[Message], errands: deque[Errand], bar: Progress) -> None:
+def _supervise(messages: Iterator[Message], errands: deque[BatchTask], bar: Progress) -> None:
     """Charge each lost worker to the scene that it was asked about, and take its batch up again."""
     asked: dict[int, Any] = {}
     mishaps: Counter[int] = Counter()

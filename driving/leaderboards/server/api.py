@@ -7,12 +7,12 @@ from fastapi.responses import JSONResponse
 
 from driving import __version__
 from driving.leaderboards import wire
+from driving.leaderboards.board_options import board_settings
 from driving.leaderboards.client.connection import KEY_HEADER
 from driving.leaderboards.names import checked_name
 from driving.leaderboards.pinning import published
-from driving.leaderboards.recipes import board_settings
 from driving.leaderboards.server import models
-from driving.leaderboards.server.drive import Answer
+from driving.leaderboards.server.batch_run import Answer
 from driving.leaderboards.store import tables
 from driving.leaderboards.store.attempts import LARGEST_ID, attempt_numbered, stored
 from driving.leaderboards.store.standings import board_of, shown_attempt, shown_boards
@@ -25,7 +25,7 @@ _KEY = Header(alias=KEY_HEADER, pattern="^[A-Za-z0-9_-]{32,128}$", description=_
 Key = Annotated[str, _KEY]
 Number = Annotated[int, Path(ge=0, le=LARGEST_ID)]
 
-_REFUSALS: dict[Union[int, str], Any] = {"4XX": {"model": models.Complaint}, 503: {"model": models.Complaint}}
+_REFUSALS: dict[Union[int, str], Any] = {"4XX": {"model": models.ErrorBody}, 503: {"model": models.ErrorBody}}
 _WRITES: dict[str, Any] = {"security": [{"token": []}, {}]}
 _QUESTION: dict[str, Any] = {
     "response_class": Response,
@@ -54,10 +54,10 @@ def list_boards(
 
 
 @router.post("/boards", openapi_extra=_WRITES)
-def request_board(request: Request, wish: models.BoardWish) -> dict[str, Optional[dict[str, Any]]]:
+def request_board(request: Request, wish: models.BoardRequest) -> dict[str, Optional[dict[str, Any]]]:
     """The board of a built-in suite. A new one is made, and `board` is null until its baselines have run: ask again."""
     settings = board_settings(SUITE + wish.suite, **wish.model_dump(exclude={"suite"}))
-    board = request.app.state.workshop.board_for(settings)
+    board = request.app.state.suite_boards.board_for(settings)
     return {"board": board and board.described()}
 
 
@@ -77,7 +77,7 @@ def remove_entry(request: Request, number: Number, key: Annotated[Optional[str],
 
     This takes its owner's token or an administrator's, or its key if it was opened without a token.
     """
-    return {"status": request.app.state.referee.remove(request.state.caller, key, number)}
+    return {"status": request.app.state.submissions.remove(request.state.caller, key, number)}
 
 
 @router.post("/submissions", response_model=models.Opened, openapi_extra=_WRITES)
@@ -85,13 +85,13 @@ def open_submission(request: Request, opening: models.Opening, key: Key) -> Any:
     """Begin an attempt, which counts from now on. With a key that is known, say what is left of that attempt."""
     wish = opening.model_dump(include={"batched", "batch_size", "cameras", "palette"})
     name, planner = checked_name(opening.name, "--name"), opening.planner.model_dump()
-    return request.app.state.referee.open(request.state.caller, key, opening.board, name, planner, wish)
+    return request.app.state.submissions.open(request.state.caller, key, opening.board, name, planner, wish)
 
 
 @router.post("/submissions/{number}/batches/{batch}", **_QUESTION)
 def begin_batch(request: Request, number: Number, batch: Number, key: Key) -> Response:
     """A batch's first question: JSON followed by raw arrays, as the manual's page on formats describes."""
-    question = request.app.state.referee.exchange(request.state.caller, key, number, batch, -1, [], 0.0)
+    question = request.app.state.submissions.exchange(request.state.caller, key, number, batch, -1, [], 0.0)
     return Response(question, media_type=wire.MEDIA_TYPE)
 
 
@@ -99,14 +99,14 @@ def begin_batch(request: Request, number: Number, batch: Number, key: Key) -> Re
 def answer_step(request: Request, number: Number, batch: Number, step: Number, body: models.Step, key: Key) -> Response:
     """Answer a question, and get the next. The first answers to a step stand: repeating it only repeats the reply."""
     caller, answers = request.state.caller, [_action(answer) for answer in body.answers]
-    question = request.app.state.referee.exchange(caller, key, number, batch, step, answers, body.plan_ms)
+    question = request.app.state.submissions.exchange(caller, key, number, batch, step, answers, body.plan_ms)
     return Response(question, media_type=wire.MEDIA_TYPE)
 
 
 @router.post("/submissions/{number}/finish", openapi_extra=_WRITES)
 def finish_submission(request: Request, number: Number, key: Key) -> dict[str, Any]:
     """Once every batch is done, enter the scores on the board. Gives the entry."""
-    return dict(request.app.state.referee.finish(request.state.caller, key, number))
+    return dict(request.app.state.submissions.finish(request.state.caller, key, number))
 
 
 def _action(answer: Any) -> Answer:

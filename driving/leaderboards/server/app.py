@@ -17,15 +17,15 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from driving import __version__
+from driving.leaderboards.http_errors import Unavailable
 from driving.leaderboards.names import printable
-from driving.leaderboards.refusals import Unavailable
 from driving.leaderboards.server import api, pages
+from driving.leaderboards.server.access import Access, AccessMiddleware
+from driving.leaderboards.server.batch_run import ScenesChanged
 from driving.leaderboards.server.deadline import TimedProtocol
-from driving.leaderboards.server.drive import ScenesChanged
-from driving.leaderboards.server.gate import Access, Gate
 from driving.leaderboards.server.limits import Limits
-from driving.leaderboards.server.referee import Referee
-from driving.leaderboards.server.workshop import Workshop
+from driving.leaderboards.server.submissions import SubmissionManager
+from driving.leaderboards.server.suite_boards import SuiteBoardBuilder
 from driving.leaderboards.store.database import Database
 from driving.support.errors import InputError
 
@@ -63,18 +63,21 @@ def _answer_error(request: Request, error: Exception) -> Response:
 def make_app(database: Database, access: Access, limits: Limits) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with contextlib.closing(app.state.referee):
+        with contextlib.closing(app.state.submissions):
             yield
 
     about: dict[str, Any] = {"title": "driving leaderboard", "version": __version__, "description": _ABOUT}
     app = FastAPI(docs_url=None, redoc_url=None, lifespan=lifespan, **about)  # FastAPI's own pages load from a CDN
     app.state.database, app.state.limits = database, limits
-    app.state.referee, app.state.workshop = Referee(database, limits), Workshop(database, limits)
+    app.state.submissions, app.state.suite_boards = (
+        SubmissionManager(database, limits),
+        SuiteBoardBuilder(database, limits),
+    )
     app.include_router(api.router)
     app.include_router(pages.router)
     for kind in (InputError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer_error)
-    app.add_middleware(Gate, database=database, access=access, limits=limits, refuse=_answer_error)
+    app.add_middleware(AccessMiddleware, database=database, access=access, limits=limits, refuse=_answer_error)
     plain_schema = app.openapi
 
     def with_tokens() -> dict[str, Any]:

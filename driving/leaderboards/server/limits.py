@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from driving.leaderboards.refusals import Busy
+from driving.leaderboards.http_errors import Busy
 from driving.support.errors import InputError
 
 SMALL_BODY = 256 << 10  # bytes of any request but a step

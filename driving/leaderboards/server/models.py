@@ -21,7 +21,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class BoardWish(Body):
+class BoardRequest(Body):
     """A built-in suite, and the settings to run it with."""
 
     suite: Literal["demo", "hazards", "val", "train"] = "demo"
@@ -109,7 +109,7 @@ class Opened(BaseModel):
     batches: list[tuple[int, int]]
 
 
-class Complaint(BaseModel):
+class ErrorBody(BaseModel):
     """The cause and the fix."""
 
     detail: str

@@ -7,10 +7,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from driving.eval.report import report_values, templates
+from driving.eval.report.page import report_values, templates
+from driving.leaderboards.http_errors import HttpError, NotFound
 from driving.leaderboards.names import LONGEST_NAME, printable
 from driving.leaderboards.pinning import published
-from driving.leaderboards.refusals import NotFound, Refusal
 from driving.leaderboards.server.pairs import paired
 from driving.leaderboards.spreadsheet import as_csv
 from driving.leaderboards.store import tables
@@ -116,11 +116,11 @@ def entry_page(request: Request, number: int) -> Response:
 @router.get("/compare")
 def compare_page(request: Request, entry: Annotated[Optional[list[int]], Query()] = None) -> Response:
     if entry is None or len(entry) != 2:
-        raise Refusal("tick two entries of a board, and then compare them.")
+        raise HttpError("tick two entries of a board, and then compare them.")
     with request.app.state.database.reading() as connection:
         attempts = [attempt_numbered(connection, number) for number in entry]
         if attempts[0].board_id != attempts[1].board_id:
-            raise Refusal("these entries are on different boards, so their scores do not compare.")
+            raise HttpError("these entries are on different boards, so their scores do not compare.")
         board = board_of(connection, attempts[0])
         results, replays = ([stored(connection, t, n) for n in entry] for t in (tables.results, tables.replays))
         entries = Standings(connection, board).shown(attempts)

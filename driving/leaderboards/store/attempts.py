@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy import bindparam, case, func, select
 from sqlalchemy.engine import Connection
 
+from driving.leaderboards.http_errors import Conflict, NotFound
 from driving.leaderboards.keys import digest_of
-from driving.leaderboards.refusals import Conflict, NotFound
 from driving.leaderboards.store import tables
 from driving.leaderboards.store.boards import Board
 from driving.leaderboards.store.database import next_id

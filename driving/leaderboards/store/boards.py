@@ -10,9 +10,9 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.engine import Connection
 
+from driving.leaderboards.http_errors import NotFound
 from driving.leaderboards.keys import new_key
 from driving.leaderboards.names import is_board_name
-from driving.leaderboards.refusals import NotFound
 from driving.leaderboards.store.database import next_id
 from driving.leaderboards.store.tables import boards, packed, pins, unpacked
 

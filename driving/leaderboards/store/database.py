@@ -17,8 +17,8 @@ from sqlalchemy.engine import URL, Connection, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.pool import QueuePool
 
+from driving.leaderboards.http_errors import Unavailable
 from driving.leaderboards.keys import read_secret
-from driving.leaderboards.refusals import Unavailable
 from driving.leaderboards.store.tables import REVISION, VERSION_TABLE
 from driving.support.errors import InputError
 from driving.support.files import PathLike, data_folder

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.engine import Connection
 
-from driving.leaderboards.refusals import Conflict
+from driving.leaderboards.http_errors import Conflict
 from driving.leaderboards.store.database import Database
 from driving.leaderboards.store.tables import attempts, batches, packed, rollouts, steps, unpacked
 

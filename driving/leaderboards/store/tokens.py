@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 from sqlalchemy.engine import Connection
 
+from driving.leaderboards.http_errors import Conflict, NotFound, Unauthorized
 from driving.leaderboards.keys import digest_of, new_key
 from driving.leaderboards.names import checked_name
-from driving.leaderboards.refusals import Conflict, NotFound, Unauthorized
 from driving.leaderboards.store.attempts import iso_time
 from driving.leaderboards.store.tables import tokens
 

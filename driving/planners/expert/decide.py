@@ -10,10 +10,18 @@ from driving.geometry.boxes import overlap
 from driving.geometry.poses import DT, cos_sin
 from driving.geometry.tracker import LOOK_AHEAD
 from driving.geometry.vehicle import AX, HEADING, STEERING, VX, X, Y, move, tangent
-from driving.planners.expert import briefing as road
-from driving.planners.expert.briefing import Briefing
-from driving.planners.expert.course import POINTS, RAMP, detour_span, lateral_offset, lay_course, pose_along, road_at
+from driving.planners.expert import scene_context as road
 from driving.planners.expert.forecast import FORECAST_SIZE, MOST_AGENTS, TICK, TICKS, box_at, forecast
+from driving.planners.expert.reference_line import (
+    POINTS,
+    RAMP,
+    detour_span,
+    lateral_offset,
+    lay_course,
+    pose_along,
+    road_at,
+)
+from driving.planners.expert.scene_context import SceneContext
 from driving.scene.script import Detour
 from driving.support.arrays import Array
 from driving.traffic import cues
@@ -34,11 +42,11 @@ _Profile = tuple[float, int, int, float]
 
 
 @inline
-def _reference(briefing: Briefing, arc: float, travel: float, speed: float, tick: int, profile: _Profile) -> float:
+def _reference(context: SceneContext, arc: float, travel: float, speed: float, tick: int, profile: _Profile) -> float:
     """The speed that the tracker is asked to have one second later."""
     top, go_ticks, manner, stop = profile
     left = stop - travel - 1.15 * speed
-    wanted = min(min(top, speed + _SURGE), road_at(briefing, arc + travel + speed, road.SPEED))
+    wanted = min(min(top, speed + _SURGE), road_at(context, arc + travel + speed, road.SPEED))
     wanted = min(wanted, sqrt(2.0 * _BRAKING * left) if left > 0.3 else 0.0)
     if tick >= go_ticks:
         return 0.0 if manner == _HARD else min(wanted, max(speed - 2.6, 0.0))
@@ -47,7 +55,7 @@ def _reference(briefing: Briefing, arc: float, travel: float, speed: float, tick
 
 @helper
 def _clear_for(
-    briefing: Briefing,
+    context: SceneContext,
     course: Array,
     forecasts: Array,
     count: int,
@@ -62,7 +70,7 @@ def _clear_for(
     travel, speed, acceleration = 0.0, max(ego[VX], 0.0), ego[AX]
     for tick in range(ticks):
         acceleration += 0.55 * (
-            10.0 / 11.0 * (_reference(briefing, arc, travel, speed, tick, profile) - speed) - acceleration
+            10.0 / 11.0 * (_reference(context, arc, travel, speed, tick, profile) - speed) - acceleration
         )
         travel += TICK * speed
         speed = max(speed + TICK * acceleration, 0.0)
@@ -70,8 +78,8 @@ def _clear_for(
         for room in (-caution * min(0.3 * speed, 1.0), caution * min(1.5 + 0.45 * speed, 4.0)):
             x, y, heading = pose_along(course, travel + room)
             cos, sin = cos_sin(heading)
-            x, y = x + briefing.centre_offset * cos, y + briefing.centre_offset * sin
-            box = x, y, cos, sin, briefing.half_length, briefing.half_width + caution * min(0.04 * speed, 0.2)
+            x, y = x + context.centre_offset * cos, y + context.centre_offset * sin
+            box = x, y, cos, sin, context.half_length, context.half_width + caution * min(0.04 * speed, 0.2)
             for n in range(count):
                 other = box_at(forecasts, n, tick)
                 reach = box[4] + other[4] + 3.0
@@ -83,17 +91,17 @@ def _clear_for(
 
 
 @inline
-def _red_light(briefing: Briefing, traffic: Traffic, step: int, arc: float, speed: float) -> float:
+def _red_light(context: SceneContext, traffic: Traffic, step: int, arc: float, speed: float) -> float:
     """How far on it must stand for a signal: one that is red at any time before its tail would be across."""
-    for n in range(len(briefing.lights)):
-        to_line = briefing.lights[n, 0] - arc
+    for n in range(len(context.lights)):
+        to_line = context.lights[n, 0] - arc
         if to_line > 90.0:
             break
         can_stop = to_line + 0.5 > 1.25 * speed
         crossing = (to_line + 4.0) / max(speed, 3.0) + 1.5
         for ahead in range(0, min(int(crossing / DT), 80) + 1, 5):
-            if can_stop and signal_at(traffic, int(briefing.lights[n, 1]), step + ahead, arc) == RED:
-                return to_line - briefing.front - 1.0
+            if can_stop and signal_at(traffic, int(context.lights[n, 1]), step + ahead, arc) == RED:
+                return to_line - context.front - 1.0
     return math.inf
 
 
@@ -109,7 +117,7 @@ def _wary_speed(traffic: Traffic, drivers: Array, arc: float) -> float:
 
 @kernel
 def decide(
-    briefing: Briefing,
+    context: SceneContext,
     traffic: Traffic,
     agents: Array,
     drivers: Array,
@@ -125,46 +133,46 @@ def decide(
     spans = scratch_table(0.0, _MOST_SPANS, 3)
     cos, sin = cos_sin(ego[HEADING])
     body = (
-        ego[X] + briefing.centre_offset * cos,
-        ego[Y] + briefing.centre_offset * sin,
+        ego[X] + context.centre_offset * cos,
+        ego[Y] + context.centre_offset * sin,
         cos,
         sin,
-        briefing.half_length,
-        briefing.half_width,
+        context.half_length,
+        context.half_width,
     )
     speed, top, stop, count, taken = max(ego[VX], 0.0), 100.0, math.inf, 0, 0
     if heeds:
-        count = forecast(briefing, traffic, agents, drivers, step, body, road_at(briefing, arc, road.Z), forecasts)
-        stop = min(_red_light(briefing, traffic, step, arc, speed), sign - arc - briefing.front)
+        count = forecast(context, traffic, agents, drivers, step, body, road_at(context, arc, road.Z), forecasts)
+        stop = min(_red_light(context, traffic, step, arc, speed), sign - arc - context.front)
         top = min(top, _wary_speed(traffic, drivers, arc))
-    for n in range(len(briefing.detours) if heeds else 0):
-        begin, end = detour_span(briefing, traffic, agents, drivers, n, arc, step)
+    for n in range(len(context.detours) if heeds else 0):
+        begin, end = detour_span(context, traffic, agents, drivers, n, arc, step)
         if taken == _MOST_SPANS or end + RAMP < arc or begin - RAMP > arc + 100.0:
             continue
-        left, reason = briefing.detours[n, 2], briefing.detours[n, 4]
+        left, reason = context.detours[n, 2], context.detours[n, 4]
         spans[taken, 0], spans[taken, 1], spans[taken, 2] = begin, end, left
         taken += 1
         if reason == _MAKE_WAY:
             top = min(top, 6.0)
-        aside = lateral_offset(briefing, ego, arc) / left
+        aside = lateral_offset(context, ego, arc) / left
         if reason == _OVERTAKE and aside < 0.15 and arc < begin:
             # Go only when the whole pass is clear; until then wait where there is still room to pull out.
-            lay_course(briefing, spans, taken, ego, arc, course)
+            lay_course(context, spans, taken, ego, arc, course)
             passing = (top, TICKS, _EASY, stop)
             if (
-                _clear_for(briefing, course, forecasts, count, ego, arc, passing, TICKS, end + RAMP - arc, 1.0) < TICKS
+                _clear_for(context, course, forecasts, count, ego, arc, passing, TICKS, end + RAMP - arc, 1.0) < TICKS
                 or begin - arc > 55.0
             ):
                 taken -= 1
                 stop = min(stop, begin - RAMP - 1.0 - arc)
-    lay_course(briefing, spans, taken, ego, arc, course)
-    top = min(top, max(road_at(briefing, arc, road.SPEED), road_at(briefing, arc + 25.0, road.SPEED)))
-    _write_plan(briefing, course, ego, arc, _choose(briefing, course, forecasts, count, ego, arc, top, stop), out)
+    lay_course(context, spans, taken, ego, arc, course)
+    top = min(top, max(road_at(context, arc, road.SPEED), road_at(context, arc + 25.0, road.SPEED)))
+    _write_plan(context, course, ego, arc, _choose(context, course, forecasts, count, ego, arc, top, stop), out)
 
 
 @inline
 def _choose(
-    briefing: Briefing, course: Array, forecasts: Array, count: int, ego: Array, arc: float, top: float, stop: float
+    context: SceneContext, course: Array, forecasts: Array, count: int, ego: Array, arc: float, top: float, stop: float
 ) -> _Profile:
     """If nothing is clear with room to spare, try without; and then take what stays clear longest."""
     best, longest = (0.0, 0, _HARD, stop), -1
@@ -176,7 +184,7 @@ def _choose(
                 profile = (top, 0, _HARD if option % 2 else _EASY, stop)
             if caution < 1.0:  # cut it fine only to brake or to get away, whichever is clear
                 profile = (top, 0, _HARD, stop) if option == 0 else profile
-            clear = _clear_for(briefing, course, forecasts, count, ego, arc, profile, _HORIZON, math.inf, caution)
+            clear = _clear_for(context, course, forecasts, count, ego, arc, profile, _HORIZON, math.inf, caution)
             if clear >= _HORIZON:
                 return profile
             if caution < 1.0 and clear > longest + 2:
@@ -185,7 +193,7 @@ def _choose(
 
 
 @inline
-def _write_plan(briefing: Briefing, course: Array, ego: Array, arc: float, profile: _Profile, out: Array) -> None:
+def _write_plan(context: SceneContext, course: Array, ego: Array, arc: float, profile: _Profile, out: Array) -> None:
     """A drive along the course by pure pursuit, from the ego's own pose and steering.
 
     The tracker reads a plan's first second as one steady change of speed and of steering. Given the bare course, it
@@ -198,9 +206,9 @@ def _write_plan(briefing: Briefing, course: Array, ego: Array, arc: float, profi
         cos, sin = cos_sin(heading)
         goal_x, goal_y, _ = pose_along(course, travel + _PURSUIT + _PURSUIT_TIME * speed)
         dx, dy = goal_x - x, goal_y - y
-        wanted = math.atan(2.0 * briefing.wheelbase * (dy * cos - dx * sin) / max(dx * dx + dy * dy, 1.0))
+        wanted = math.atan(2.0 * context.wheelbase * (dy * cos - dx * sin) / max(dx * dx + dy * dy, 1.0))
         if k % LOOK_AHEAD == 0:
-            change = (_reference(briefing, arc, travel, speed, k // 2, profile) - speed) / LOOK_AHEAD
+            change = (_reference(context, arc, travel, speed, k // 2, profile) - speed) / LOOK_AHEAD
         if k == 0:  # at a crawl the tracker obeys only a part
             rate = _STEERING_GAIN * (wanted - steering) * (1.0 + 5.0 / (1.0 + speed * speed))
         elif k >= LOOK_AHEAD:
@@ -208,6 +216,6 @@ def _write_plan(briefing: Briefing, course: Array, ego: Array, arc: float, profi
         here_x, here_y, along = pose_along(course, travel)
         along_cos, along_sin = cos_sin(along)
         travel += (x - here_x) * along_cos + (y - here_y) * along_sin + DT * speed
-        x, y, heading = move(x, y, heading, cos, sin, speed, speed * tangent(steering) / briefing.wheelbase)
+        x, y, heading = move(x, y, heading, cos, sin, speed, speed * tangent(steering) / context.wheelbase)
         steering = min(max(steering + DT * min(max(rate, -_STEERING_RATE), _STEERING_RATE), -_LOCK), _LOCK)
         speed = max(speed + change, 0.0)

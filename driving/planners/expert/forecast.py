@@ -7,7 +7,7 @@ import math
 from driving.compiled.jit import helper, inline
 from driving.geometry.boxes import Box, overlap
 from driving.geometry.poses import DT, LEVEL_GAP
-from driving.planners.expert.briefing import Briefing
+from driving.planners.expert.scene_context import SceneContext
 from driving.scene.tracks import AgentKind
 from driving.support.arrays import Array
 from driving.traffic import cues
@@ -60,7 +60,14 @@ def _in_range(ego: Box, ego_z: float, x: float, y: float, z: float, reach: float
 
 @helper
 def forecast(
-    briefing: Briefing, traffic: Traffic, agents: Array, drivers: Array, step: int, ego: Box, ego_z: float, out: Array
+    context: SceneContext,
+    traffic: Traffic,
+    agents: Array,
+    drivers: Array,
+    step: int,
+    ego: Box,
+    ego_z: float,
+    out: Array,
 ) -> int:
     """Fill rows of `out` with those who matter, and count them. Boxes are widened by the room that each deserves."""
     count = 0
@@ -69,13 +76,13 @@ def forecast(
         if count < MOST_AGENTS and (
             phase == DRIVING or (phase == WAITING and drivers[d, DUE] < step + TICKS * TICK / DT)
         ):
-            count += _forecast_cue(briefing, traffic, drivers[d], d, step, ego, ego_z, out[count])
+            count += _forecast_cue(context, traffic, drivers[d], d, step, ego, ego_z, out[count])
     for i in range(len(traffic.halves)):
         if count == MOST_AGENTS or traffic.driven[i] or not agents[i, PRESENT]:
             continue
         if not _in_range(ego, ego_z, agents[i, X], agents[i, Y], agents[i, Z], 80.0):
             continue
-        room = 0.4 if briefing.kinds[i] == _PEDESTRIAN else 0.0
+        room = 0.4 if context.kinds[i] == _PEDESTRIAN else 0.0
         for tick in range(TICKS):
             logged = traffic.log[min(step + 2 * (tick + 1), len(traffic.log) - 1), i]
             x = logged[X] if logged[PRESENT] else _ABSENT
@@ -101,7 +108,7 @@ def _runs_into(forecasts: Array, n: int, ego: Box) -> bool:
 
 @inline
 def _forecast_cue(
-    briefing: Briefing, traffic: Traffic, driver: Array, d: int, step: int, ego: Box, ego_z: float, row: Array
+    context: SceneContext, traffic: Traffic, driver: Array, d: int, step: int, ego: Box, ego_z: float, row: Array
 ) -> bool:
     """A box spans from where the actor gets at its present speed to where it gets at the speed that it wants."""
     cue, rows = traffic.cues[d], traffic.samples
@@ -126,7 +133,7 @@ def _forecast_cue(
     held_up = cue[cues.HEEDS] != cues.NOBODY and fast < 1.5 and math.hypot(dx, dy) < 12.0
     urge = 0.0 if held_up else urge
     length, stays = length_of(traffic, path), cue[cues.STAYS] > 0.0
-    room = 0.5 if briefing.kinds[i] == _PEDESTRIAN else 0.15 if fast > 0.5 else 0.0
+    room = 0.5 if context.kinds[i] == _PEDESTRIAN else 0.15 if fast > 0.5 else 0.0
     hits = head_on = False
     for tick in range(TICKS):
         time = (tick + 1) * TICK

@@ -9,8 +9,8 @@ import numpy as np
 
 from driving.geometry.poses import to_local, wrap_angles
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
-from driving.planners.expert.briefing import Briefing, brief
 from driving.planners.expert.decide import decide
+from driving.planners.expert.scene_context import SceneContext, brief
 from driving.scene.actions import Plan
 from driving.scene.crossings import SIGN_ZONE
 from driving.scene.rollout import Live, Rollout
@@ -25,7 +25,7 @@ class Expert:
 
     def __init__(self, blind: bool = False) -> None:
         self._heeds = not blind
-        self._briefings: weakref.WeakKeyDictionary[Scene, Briefing] = weakref.WeakKeyDictionary()
+        self._briefings: weakref.WeakKeyDictionary[Scene, SceneContext] = weakref.WeakKeyDictionary()
 
     def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
         if state.live is None:
@@ -49,15 +49,15 @@ class Expert:
     def _decide(self, scene: Scene, live: Live, ego: Array, step: int, out: Array) -> None:
         if scene not in self._briefings:
             self._briefings[scene] = brief(scene)
-        briefing = self._briefings[scene]
-        sign = _owed_stop(briefing, live)
-        decide(briefing, live.traffic, live.agents, live.drivers, ego, step, live.ego_arc, sign, self._heeds, out)
+        context = self._briefings[scene]
+        sign = _owed_stop(context, live)
+        decide(context, live.traffic, live.agents, live.drivers, ego, step, live.ego_arc, sign, self._heeds, out)
 
 
-def _owed_stop(briefing: Briefing, live: Live) -> float:
+def _owed_stop(context: SceneContext, live: Live) -> float:
     """The arc of the next stop sign, unless the ego has stood at it."""
-    for line in briefing.signs.tolist():
-        at_line = line - briefing.centre_offset
+    for line in context.signs.tolist():
+        at_line = line - context.centre_offset
         if live.ego_arc < at_line + SIGN_ZONE and live.stood_arc < at_line - SIGN_ZONE:
             return float(line)
     return math.inf

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Callable
 
+from driving.support.cluster.bundle import FileBundle
 from driving.support.cluster.connection import Cluster
-from driving.support.cluster.crew import TRIES, Crew, Losses
-from driving.support.cluster.parcel import Parcel
-from driving.support.pool import Message, Verdict
+from driving.support.cluster.workers import TRIES, Losses, RayWorkerPool
+from driving.support.pool import Message, WorkerExit
 
 _QUIET = 10.0  # s without a worker, before we say so
 
@@ -21,7 +21,7 @@ def run_on_cluster(
     factory: Callable[..., Any],
     arguments: Sequence[Any],
     tasks: deque[Any],
-    parcel: Parcel | None = None,
+    bundle: FileBundle | None = None,
     enclose: Callable[[Any], dict[str, bytes]] = lambda task: {},
 ) -> Iterator[Message]:
     """`enclose` gives the files that go with a task, by their paths here.
@@ -31,24 +31,27 @@ def run_on_cluster(
     """
     losses: dict[int, tuple[Any, Losses]] = {}  # holding a task keeps its id its own
     staffed = time.monotonic()
-    with contextlib.closing(Crew(cluster, factory, arguments, parcel)) as crew:
-        while tasks or any(member.task is not None for member in crew.members):
-            for member in crew.members:
-                if member.idle and tasks:
+    with contextlib.closing(RayWorkerPool(cluster, factory, arguments, bundle)) as pool:
+        while tasks or any(worker.task is not None for worker in pool.workers):
+            for worker in pool.workers:
+                if worker.idle and tasks:
                     task = tasks.popleft()
-                    crew.give(member, task, enclose(task))
-            while len(crew.members) < cluster.workers and len(tasks) > sum(m.task is None for m in crew.members):
-                crew.hire()
-            if any(member.node is not None for member in crew.members):
+                    pool.give(worker, task, enclose(task))
+            while len(pool.workers) < cluster.workers and len(tasks) > sum(m.task is None for m in pool.workers):
+                pool.add_worker()
+            if any(worker.node is not None for worker in pool.workers):
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > _QUIET:
                 yield Message(None, "status", "waiting for room on the Ray cluster")
-            for member, kind, content in crew.listen():
+            for worker, kind, content in pool.listen():
                 if kind == "lost" and content.from_outside:
-                    if losses.setdefault(id(member.task), (member.task, Losses()))[1].allow_another_try(member):
+                    if losses.setdefault(id(worker.task), (worker.task, Losses()))[1].allow_another_try(worker):
                         kind = "again"
-                        tasks.appendleft(member.task)
+                        tasks.appendleft(worker.task)
                     else:
-                        last, content = content, Verdict(f"{content} in each of {TRIES} tries, as when memory runs out")
+                        last, content = (
+                            content,
+                            WorkerExit(f"{content} in each of {TRIES} tries, as when memory runs out"),
+                        )
                         vars(content).update(vars(last))
-                yield Message(member.task, kind, content)
+                yield Message(worker.task, kind, content)

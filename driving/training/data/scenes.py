@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driving.augment.reading import shard_paths
+from driving.scenarios.generated.suites import SIZES, TYPES
 from driving.scenarios.hard_cases import hard_cases
 from driving.scenarios.loading import as_scene_objects
 from driving.scenarios.log_ids import LogIds
 from driving.scenarios.names import absolute_names
 from driving.scenarios.stream import scene_sources
-from driving.scenarios.suites import SIZES, TYPES
 from driving.scene.moments import at_moment, moment_count
 from driving.scene.scene import Scene
 from driving.scene.subsets import EmptySubsetError, subset_of

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load, save
 from torch import nn
 
-from driving.eval.spreading import pack_work
+from driving.eval.execution.ray_scenes import pack_work
 from driving.models.heads.head import Head
 from driving.models.loading import make_policy
 from driving.models.policy import NotFiniteError, Policy, differentiable_in_eval
@@ -20,9 +20,9 @@ from driving.models.traffic_files import RULES
 from driving.rewards.reward import Reward
 from driving.rewards.semantic.client import AsyncRewardClient
 from driving.rewards.semantic.estimator import RewardEstimator
+from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.refs import SceneRef
-from driving.scenarios.suites import SIZES
-from driving.support.cluster.team import Team
+from driving.support.cluster.actor_group import ActorGroup
 from driving.support.errors import InputError
 from driving.training.policies import copy_of
 from driving.training.rollout.worker import RolloutBatch, RolloutTask, RolloutWorker
@@ -49,12 +49,12 @@ class RayWorkers:
         files = {ref.path for ref in task.sources if isinstance(ref, SceneRef) and ref.kind not in SIZES}
         present = [*files, config.selection.options["maps"], None if task.traffic in RULES else task.traffic]
         named = {"network": policy.name, "arguments": policy.arguments, "weights": list(reward.weights.items())}
-        parcel, _, named = pack_work([], present, None, named)
+        bundle, _, named = pack_work([], present, None, named)
         of_policy = policy.cameras, copy_of(policy).head.cpu(), policy.bfloat16
         arguments = task, named, *of_policy, reward.preset, asdict(reward.semantics)
         self._policy, self._seeds, self._iteration = policy, seeds, 0
-        self._team = Team(cluster._replace(workers=min(cluster.workers, len(seeds))), _Node, arguments, parcel)
-        run.stack.callback(self._team.close)
+        self._actors = ActorGroup(cluster._replace(workers=min(cluster.workers, len(seeds))), _Node, arguments, bundle)
+        run.stack.callback(self._actors.close)
         self._pool = run.stack.enter_context(ThreadPoolExecutor(1)) if task.settings.lag else None
 
     def start(self, steps_left: int) -> Callable[[], list[RolloutBatch]]:
@@ -68,7 +68,7 @@ class RayWorkers:
         return call if self._pool is None else self._pool.submit(call).result
 
     def _call(self, requests: Sequence[_Request]) -> list[RolloutBatch]:
-        answers = self._team.call(requests)
+        answers = self._actors.call(requests)
         if errors := [answer for answer in answers if isinstance(answer, NotFiniteError)]:
             raise errors[0]
         return answers

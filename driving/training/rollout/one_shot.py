@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from driving.envs.observations import Arrays
-from driving.eval.tokens.scoring import prepare_any
+from driving.eval.modes.tokens.scoring import prepare_any
 from driving.metrics.pdm.frame import STEPS, Frame
 from driving.metrics.pdm.motion import driven_states
 from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, SUB_SCORES, Prepared, score

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driving.eval.one_shot import at_every_step
-from driving.eval.pseudo.stages import Side, delay_count, real_frame
-from driving.eval.pseudo.starts import find_starts, later
+from driving.eval.modes.one_shot import at_every_step
+from driving.eval.modes.pseudo.stages import Side, delay_count, real_frame
+from driving.eval.modes.pseudo.starts import find_starts, later
 from driving.metrics.pdm.frame import STEPS
 from driving.metrics.pdm.scoring import SUB_SCORES
 from driving.scenarios.stream import PREPARING

@@ -1,0 +1,1 @@
+"""Where a benchmark's scenes run: dispatch, worker processes and Ray."""

@@ -1,0 +1,112 @@
+"""Closed loop: the planner drives each scene to its end, and the rollout is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from driving.eval.rollout_scores import failure_details, judge
+from driving.metrics import cls, driving_score
+from driving.metrics.outcome import Outcome
+from driving.planners.builtin import LogReplay
+from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.runs.rollouts import save_rollout
+from driving.scene.rollout import Rollout
+from driving.scene.scene import Scene
+from driving.simulators.pedals import TICK
+from driving.simulators.protocol import Simulator
+from driving.simulators.ticked import PedalSimulator, TickedSimulator
+from driving.simulators.vector.simulator import VectorSimulator
+from driving.simulators.vector.starts import perturbed_scene
+from driving.support.errors import UnscorableError
+from driving.support.worker import Link
+
+_LEAST_STEPS = 10
+
+
+def drive(simulator: Simulator, planner: GuardedPlanner) -> list[Rollout | PlannerError]:
+    """Run every row to its end, or until its planner answers with something that is no action."""
+    count = len(simulator.scenes)
+    errors: dict[int, PlannerError] = {}
+    history: list[list[Any]] = []
+    step = 0
+    while rows := [row for row in np.flatnonzero(~simulator.done).tolist() if row not in errors]:
+        actions: list[Any] = [None] * count
+        try:
+            answers = planner.act(simulator, rows)
+        except PlannerError as error:
+            raise PlannerError(f"{error}, at {step / 10:g} s") from error
+        for row, answer in zip(rows, answers):
+            if isinstance(answer, PlannerError):
+                errors[row] = PlannerError(f"{answer}, at {step / 10:g} s")
+            else:
+                actions[row] = answer
+        simulator.step(actions)
+        history.append(actions)
+        step += 1
+
+    def rollout(row: int) -> Rollout:
+        driven = simulator.rollout(row)
+        return replace(driven, plans=tuple(actions[row] for actions in history[: driven.step]))
+
+    return [errors[row] if row in errors else rollout(row) for row in range(count)]
+
+
+def drive_agent(simulator: TickedSimulator, planner: GuardedPlanner) -> Rollout:
+    """Run a leaderboard agent to the end of one scene, at 20 Hz."""
+    try:
+        planner.set_up_agent(simulator)
+        while not simulator.done[0]:
+            simulator.tick(planner.run_agent(simulator))
+    except PlannerError as error:
+        raise PlannerError(f"{error}, at {simulator.ticks * TICK:g} s") from error
+    finally:
+        planner.destroy_agent()
+    return simulator.rollout()
+
+
+class ClosedLoop:
+    HEADLINE = ("cls", "driving_score")
+    VERSIONS = (cls.VERSION, driving_score.VERSION)
+
+    def __init__(self, folder: Path, traffic: str, seed: int, version: int, perturb: float = 0.0) -> None:
+        self._folder, self._traffic, self._seed, self._version = folder, traffic, seed, version
+        self._perturb = perturb
+        self._human = GuardedPlanner(LogReplay(), Link(print), 0.0)
+
+    def human(self, scene: Scene, previous: str | None) -> Outcome:
+        if not scene.has_human:
+            if scene.route.goal is None:
+                raise UnscorableError("no future: the log ends before the scene does, and the route has no goal")
+            return Outcome({}, [])
+        if len(scene.human) <= _LEAST_STEPS:
+            raise UnscorableError("no future: a closed-loop scene needs at least 1 s of logged drive after its start")
+        (rollout,) = drive(self._simulator([scene]), self._human)
+        if isinstance(rollout, PlannerError):
+            raise UnscorableError(f"the logged drive cannot be followed: {rollout}")
+        return judge(scene, rollout, self._version)
+
+    def failure_details(self, scene: Scene) -> dict[str, Any]:
+        return failure_details(scene)
+
+    def _simulator(self, scenes: Sequence[Scene]) -> VectorSimulator:
+        return VectorSimulator(scenes, traffic=self._traffic, seed=self._seed, threads=1)
+
+    def act(self, scenes: Sequence[Scene], planner: GuardedPlanner) -> list[Rollout | PlannerError]:
+        if self._perturb:
+            moved = [perturbed_scene(scene, self._perturb, self._seed) for scene in scenes]
+            planner.source_paths.update({new: planner.source_paths[old] for old, new in zip(scenes, moved)})
+            scenes = moved
+        if not planner.is_agent:
+            return drive(self._simulator(scenes), planner)
+        return [drive_agent(PedalSimulator(scene, traffic=self._traffic, seed=self._seed), planner) for scene in scenes]
+
+    def finish(self, scene: Scene, previous: str | None, origin: dict[str, Any], rollout: Rollout) -> Outcome:
+        # The file has a place only for the scene's own tracks. A wall that CARLA reported stays among the events.
+        own = rollout.agents.select(slice(len(scene.tracks)))
+        save_rollout(self._folder, scene, origin, replace(rollout, agents=own))
+        return judge(scene, rollout, self._version)

@@ -1,0 +1,1 @@
+"""What shows a run: the report, replays, pictures and the viewer."""

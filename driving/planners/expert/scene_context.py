@@ -1,0 +1,54 @@
+"""What the expert works out once for a scene."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from driving.compiled.pack import Pack, array, number
+from driving.scenarios.hazards.site import DEFAULT_SPEED, TOP_SPEED
+from driving.scene.crossings import route_lights, route_signs
+from driving.scene.scene import Scene
+from driving.scene.script import Script
+from driving.traffic.tables import bend_speeds
+
+_CORNERING = 1.5  # m/s², sideways; the tracker swings wide at more
+_PACE = 0.97  # of the speed limit
+# Columns of the road ahead.
+X, Y, HEADING, Z, SPEED = range(5)
+
+
+class SceneContext(Pack):
+    wheelbase = number(float)
+    front = number(float)
+    centre_offset = number(float)
+    half_length = number(float)
+    half_width = number(float)
+    road = array(float, 2)  # (n, 5) the centerline a metre apart, with unwrapped headings and the speed to keep to
+    lights = array(float, 2)  # (n, 2) where the route meets a signal, and which
+    signs = array(float, 1)  # where it meets a stop sign's line
+    detours = array(float, 2)  # as in Script
+    kinds = array(np.uint8, 1)  # (A,)
+
+
+def brief(scene: Scene) -> SceneContext:
+    route, vehicle = scene.route, scene.vehicle
+    arcs = np.arange(0.0, max(route.arcs[-1], 2.0))
+    poses, index = route.poses_at(arcs), route.index_at(arcs)
+    heading = np.unwrap(poses[:, 2])
+    limit = _PACE * np.minimum(np.nan_to_num(route.speed_limit[index], nan=DEFAULT_SPEED), TOP_SPEED)
+    if route.goal is None:  # otherwise the scene ends at the goal, which may be the road's very end
+        limit[-int(vehicle.front) - 2 :] = 0.0
+    squares = np.minimum(limit, bend_speeds(arcs, heading, _CORNERING)) ** 2
+    speed = np.sqrt(np.maximum(np.minimum.accumulate((squares + 3.0 * arcs)[::-1])[::-1] - 3.0 * arcs, 0.0))
+    return SceneContext.build(
+        wheelbase=vehicle.wheelbase,
+        front=vehicle.front,
+        centre_offset=vehicle.centre_offset,
+        half_length=vehicle.length / 2,
+        half_width=vehicle.width / 2,
+        road=np.column_stack([poses[:, :2], heading, route.z[index], speed]),
+        lights=route_lights(scene),
+        signs=route_signs(scene),
+        detours=(scene.script or Script()).detours,
+        kinds=scene.tracks.kind,
+    )

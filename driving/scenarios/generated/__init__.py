@@ -1,0 +1,1 @@
+"""Generated scenes: roads, the built-in suites, and users' scenario files."""

@@ -1,0 +1,1 @@
+"""Scenes from CARLA's route files and towns."""
