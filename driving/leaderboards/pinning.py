@@ -1,4 +1,4 @@
-"""What a board pins, and whether a run keeps to it."""
+"""What a board pins, and whether a run matches it."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def metric_of(results: Mapping[str, Any]) -> str:
     return str(max(results["summary"], key=lambda key: sum(key in scene["scores"] for scene in results["scenes"])))
 
 
-def keeps_to(pin: Entry, scene: Entry, images: str) -> bool:
+def matches_pin(pin: Entry, scene: Entry, images: str) -> bool:
     if "hash" not in pin:
         return "hash" not in scene and bool(scene["status"] == pin["status"])
     # Whether the log has a scene's real images depends on the cameras that a planner asks for.
@@ -63,7 +63,7 @@ def departure(board: Board, pins: Sequence[Entry], results: Mapping[str, Any]) -
     for pin in pins:
         if pin["id"] not in scenes:
             return f"the scene {pin['id']} is missing"
-        if not keeps_to(pin, scene := scenes.pop(pin["id"]), board.settings["images"]):
+        if not matches_pin(pin, scene := scenes.pop(pin["id"]), board.settings["images"]):
             return f"the scene {pin['id']} has changed" + (f" ({scene['reason']})" if "hash" not in scene else "")
     return f"the scene {next(iter(scenes))} is new" if scenes else None
 

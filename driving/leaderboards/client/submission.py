@@ -32,7 +32,7 @@ from driving.support.pool import Message, run_here, run_in_workers
 from driving.support.progress import Progress
 
 _ON_REQUEST = ("suite", "mode", "traffic", "images", "seed", "limit")
-_MOST_MISHAPS = 3  # workers lost in one batch, outside the planner's calls
+_MOST_CRASHES = 3  # workers lost in one batch, outside the planner's calls
 
 
 def submit_to_server(
@@ -65,32 +65,32 @@ def submit_to_server(
     request = {"format": FORMAT, "board": board["name"], "name": name, "planner": about, "batch_size": batch_size}
     config = {"mode": board["mode"], "images": board["images"], "planner_python": python}
     setup = connection.for_worker() if named else connection, config, planner, planner_args, plan_timeout
-    errands: deque[Any] = deque(["a worker must load the planner before the attempt counts"])
+    tasks: deque[Any] = deque(["a worker must load the planner before the attempt counts"])
 
-    def start(tasks: deque[Any]) -> Any:
+    def start(queued: deque[Any]) -> Any:
         return (
-            run_in_workers(SubmissionWorker, setup, tasks, count, gpus=devices)
+            run_in_workers(SubmissionWorker, setup, queued, count, gpus=devices)
             if named
-            else run_here(SubmissionWorker, setup, tasks)
+            else run_here(SubmissionWorker, setup, queued)
         )
 
     # We cannot tell whether a planner that is an object has changed, so its attempt is never resumed.
     command = [connection.url, connection.token, board["name"], name, about, python, our_code()] if named else None
     try:
-        with record_of(command) as record, contextlib.closing(start(errands)) as messages:
-            anew = overwrite or _is_stale(record, plan_timeout, start if can_change(planner, planner_args) else None)
+        with record_of(command) as record, contextlib.closing(start(tasks)) as messages:
+            restart = overwrite or _is_stale(record, plan_timeout, start if can_change(planner, planner_args) else None)
             dependencies = Dependencies()
             dependencies.add(named_files(planner, planner_args, extra_files) if named else {})
-            traits = _introduction(messages, dependencies)
-            opened = _open(connection, {**request, **traits}, record, dependencies, anew)
+            capabilities = _planner_capabilities(messages, dependencies)
+            opened = _open(connection, {**request, **capabilities}, record, dependencies, restart)
             key = record.facts["key"]
-            errands.clear()
-            errands.extend(BatchTask(opened["id"], key, *batch) for batch in opened["batches"])
-            total, left = opened["scenes"], sum(errand.scenes for errand in errands)
+            tasks.clear()
+            tasks.extend(BatchTask(opened["id"], key, *batch) for batch in opened["batches"])
+            total, left = opened["scenes"], sum(task.scenes for task in tasks)
             with Progress(name, total, total - left, visible=progress) as bar:
                 resumed = "; resuming it (--overwrite begins another)" * opened["resumed"]
                 bar.say(f"Attempt {opened['id']}: {name} on {total} scenes of the board {board['name']}{resumed}")
-                _supervise(_recorded(messages, connection, record, plan_timeout), errands, bar)
+                _supervise(_recorded(messages, connection, record, plan_timeout), tasks, bar)
                 entry = connection.ask("POST", f"/submissions/{opened['id']}/finish", key=key)
     finally:
         compile_listeners.clear()
@@ -148,11 +148,11 @@ def _is_stale(record: Record, plan_timeout: float, start: Callable[[deque[Any]],
 
 
 def _open(
-    connection: Connection, request: Mapping[str, Any], record: Record, dependencies: Dependencies, anew: bool
+    connection: Connection, request: Mapping[str, Any], record: Record, dependencies: Dependencies, restart: bool
 ) -> Mapping[str, Any]:
-    """A key is on disk before the server hears of it, so no attempt is opened twice. A refusal changes nothing."""
+    """A key is on disk before it is sent to the server, so no attempt is opened twice. A refusal changes nothing."""
     old = record.facts.get("key")
-    if old is not None and not anew:
+    if old is not None and not restart:
         opened = connection.ask("POST", "/submissions", request, old)
         if opened["status"] in ("open", "finished"):
             record.dependencies.add(dependencies.files, at_load=True)
@@ -190,42 +190,42 @@ def _recorded(
         yield message
 
 
-def _introduction(messages: Iterator[Message], dependencies: Dependencies) -> dict[str, Any]:
+def _planner_capabilities(messages: Iterator[Message], dependencies: Dependencies) -> dict[str, Any]:
     while (message := next(messages)).kind != "planner":
         if message.kind == "lost":
-            raise _unloadable(message)
+            raise _load_error(message)
         if message.kind == "files":
             dependencies.add(*message.content)
     return dict(message.content)
 
 
-def _unloadable(message: Message) -> InputError:
+def _load_error(message: Message) -> InputError:
     return InputError(f"the planner {message.content} while it was being loaded. Check that it can be made on its own.")
 
 
-def _supervise(messages: Iterator[Message], errands: deque[BatchTask], bar: Progress) -> None:
-    """Charge each lost worker to the scene that it was asked about, and take its batch up again."""
+def _supervise(messages: Iterator[Message], tasks: deque[BatchTask], bar: Progress) -> None:
+    """Fail the scene that a lost worker was planning for, and queue its batch again."""
     asked: dict[int, Any] = {}
-    mishaps: Counter[int] = Counter()
+    crashes: Counter[int] = Counter()
     for message in messages:
-        errand, kind, content = message
+        task, kind, content = message
         if kind == "status":
             bar.update(status=content)
         elif kind == "asking":
-            asked[errand.batch] = content
+            asked[task.batch] = content
         elif kind == "done":
-            asked.pop(errand.batch, None)
-            bar.update(errand.scenes)
-        elif kind == "lost" and errand is None:
-            raise _unloadable(message)
+            asked.pop(task.batch, None)
+            bar.update(task.scenes)
+        elif kind == "lost" and task is None:
+            raise _load_error(message)
         elif kind == "lost":
             if not content.guarded:
-                mishaps[errand.batch] += 1
-                if mishaps[errand.batch] == _MOST_MISHAPS:
+                crashes[task.batch] += 1
+                if crashes[task.batch] == _MOST_CRASHES:
                     raise InputError(f"a worker {content}, again and again. Repeat the command, with fewer --workers.")
-            elif (call := asked.pop(errand.batch, None)) is None:
-                errand = errand._replace(alone=True)
+            elif (call := asked.pop(task.batch, None)) is None:
+                task = task._replace(alone=True)
             else:
                 cause = f"the planner {content}" + " (--plan-timeout raises the limit)" * ("answer" in content)
-                errand = errand._replace(lost=(*errand.lost, *((call[0], scene, cause) for scene in call[1])))
-            errands.appendleft(errand)
+                task = task._replace(lost=(*task.lost, *((call[0], scene, cause) for scene in call[1])))
+            tasks.appendleft(task)

@@ -1,4 +1,4 @@
-"""What a submitter's worker does: fetch a batch's observations, call the planner, and post its answers."""
+"""A submitter's worker: it fetches a batch's observations, calls the planner, and posts its answers."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ class Repeat(NamedTuple):
 
 
 class SubmissionWorker:
-    """Sends "planner" once; "sample" with its first question and the sums of its answers; and "done" after each errand.
+    """Sends "planner" once; "sample" with its first question and the sums of its answers; and "done" after each task.
 
-    Before each call it sends "asking", with the step and the scenes that are to blame if the worker is lost.
+    Before each call it sends "asking", with the step and the scenes that fail if the worker is lost.
     """
 
     def __init__(
@@ -66,33 +66,33 @@ class SubmissionWorker:
             raise InputError(f"the agent needs sensors that a server does not send. {_LOCAL}")
         if loaded.saved is not None and config["mode"] != "one-shot":
             raise InputError(f"{loaded.saved.path.name} holds one plan for each scene. Choose a one-shot board.")
-        traits = {
-            # Ours keep nothing between calls, so their scenes may take turns.
+        capabilities = {
+            # Ours keep nothing between calls, so their scenes may be interleaved.
             "batched": loaded.batched or (isinstance(planner, str) and planner in STATELESS),
             "cameras": [view_as_json(view) for view in loaded.cameras],
             "palette": loaded.palette,
         }
-        link.send("planner", traits)
+        link.send("planner", capabilities)
 
-    def __call__(self, errand: BatchTask | Repeat) -> None:
-        self._errand, self._seed = BatchTask(0, "", 0, 0) if isinstance(errand, Repeat) else errand, 0
+    def __call__(self, task: BatchTask | Repeat) -> None:
+        self._task, self._seed = BatchTask(0, "", 0, 0) if isinstance(task, Repeat) else task, 0
         planner, reader = self._planner, QuestionReader()
         planner.seconds, planner.plans = 0.0, 0
         planner.restart_counts()
-        if isinstance(errand, Repeat):
-            if (question := self._read(reader, errand.question)) is not None:
+        if isinstance(task, Repeat):
+            if (question := self._read(reader, task.question)) is not None:
                 self._answers(question)
             return self._link.send("sample", (None, planner.sums))
-        path = f"/submissions/{errand.submission}/batches/{errand.batch}"
-        response = self._connection.send("POST", path, key=errand.key)
-        is_first, self._is_fresh = self._is_fresh and not errand.alone and not errand.lost, False
+        path = f"/submissions/{task.submission}/batches/{task.batch}"
+        response = self._connection.send("POST", path, key=task.key)
+        is_first, self._is_fresh = self._is_fresh and not task.alone and not task.lost, False
         while (question := self._read(reader, response.content)) is not None:
-            answers = [_plain(answer) for answer in self._answers(question)]
+            answers = [_as_json(answer) for answer in self._answers(question)]
             if is_first and self._can_change:
                 self._link.send("sample", (response.content, planner.sums))
             is_first, plan_ms = False, 1e3 * planner.seconds / max(planner.plans, 1)
             body = {"answers": answers, "plan_ms": plan_ms}
-            response = self._connection.send("POST", f"{path}/steps/{question.step}", body, errand.key)
+            response = self._connection.send("POST", f"{path}/steps/{question.step}", body, task.key)
         self._link.send("done")
 
     def _read(self, reader: QuestionReader, message: bytes) -> Question | None:
@@ -103,38 +103,38 @@ class SubmissionWorker:
 
     def _answers(self, question: Question) -> list[Plan | Control | PlannerError]:
         observations, step = question.observations, question.step
-        lost = {scene: PlannerError(cause) for at, scene, cause in self._errand.lost if at == step}
+        lost = {scene: PlannerError(cause) for at, scene, cause in self._task.lost if at == step}
         if question.reset is not None and len(lost) < len(observations):
             self._seed = question.reset
-            self._link.send("asking", (step, [seen.scene_id for seen in observations]))
+            self._link.send("asking", (step, [observation.scene_id for observation in observations]))
             try:
                 self._planner.reset(self._seed)
             except PlannerError as error:
                 return [error] * len(observations)
-        if len(observations) > 1 and not self._errand.alone and not lost:
+        if len(observations) > 1 and not self._task.alone and not lost:
             self._link.send("asking", None)
             try:
                 return self._planner.answer(observations)
             except PlannerError as error:
-                self._revive(error)
-        return [lost.get(seen.scene_id) or self._answer(step, seen) for seen in observations]
+                self._restart_if_lost(error)
+        return [lost.get(observation.scene_id) or self._answer(step, observation) for observation in observations]
 
     def _answer(self, step: int, observation: Observation) -> Plan | Control | PlannerError:
         self._link.send("asking", (step, [observation.scene_id]))
         try:
             return self._planner.answer([observation])[0]
         except PlannerError as error:
-            self._revive(error)
+            self._restart_if_lost(error)
             return error
 
-    def _revive(self, error: PlannerError) -> None:
+    def _restart_if_lost(self, error: PlannerError) -> None:
         """The batch's other scenes need the planner's own interpreter, and a reset starts it again."""
         if isinstance(error.__cause__, RunnerLostError):
             with contextlib.suppress(PlannerError):
                 self._planner.reset(self._seed)
 
 
-def _plain(answer: Plan | Control | PlannerError) -> dict[str, Any]:
+def _as_json(answer: Plan | Control | PlannerError) -> dict[str, Any]:
     if isinstance(answer, Plan):
         return {"packed": packed_plan(answer)}
     return vars(answer) if isinstance(answer, Control) else {"error": printable(str(answer), LONGEST_TEXT)}

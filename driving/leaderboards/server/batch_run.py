@@ -1,7 +1,7 @@
 """One batch of a submission, while it runs.
 
-The benchmark's own Runner drives it, in a thread that waits wherever `bench` would call the planner. Given the same
-answers it takes the same course, so a batch that was lost is rebuilt from its journal.
+The benchmark's own Runner runs it, in a thread that waits wherever `bench` would call the planner. It is deterministic
+given the answers, so a batch that was lost is rebuilt from its journal.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import numpy as np
 
 from driving.eval.execution.runner import Job, Runner, Task
 from driving.leaderboards.http_errors import Conflict
-from driving.leaderboards.pinning import keeps_to
+from driving.leaderboards.pinning import matches_pin
 from driving.leaderboards.store.boards import Board
 from driving.leaderboards.wire import Question, QuestionWriter
 from driving.planners.guard import GuardedPlanner, PlannerError
@@ -74,14 +74,14 @@ def views_of(setup: Mapping[str, Any]) -> list[View]:
     return [view_from_json(view) for view in setup["cameras"]]
 
 
-class _Asked(NamedTuple):
+class _PlanRequest(NamedTuple):
     simulator: Simulator
     rows: Sequence[int]
     reset: int | None
 
 
 class _Closed(BaseException):
-    """Unwinds a drive's thread."""
+    """Unwinds a BatchRun's thread."""
 
 
 class Relay(GuardedPlanner):
@@ -90,7 +90,7 @@ class Relay(GuardedPlanner):
     def __init__(self, setup: Mapping[str, Any]) -> None:
         super().__init__(SimpleNamespace(cameras=views_of(setup), palette=setup["palette"]), Link(print), 0.0)
         self.batched, self._seed = setup["batched"], None
-        self.questions: queue.SimpleQueue[_Asked | BaseException | None] = queue.SimpleQueue()
+        self.questions: queue.SimpleQueue[_PlanRequest | BaseException | None] = queue.SimpleQueue()
         self.answers: queue.SimpleQueue[list[Answer] | None] = queue.SimpleQueue()
 
     def reset(self, seed: int | None) -> None:
@@ -98,7 +98,7 @@ class Relay(GuardedPlanner):
 
     def _ask(self, simulator: Simulator, rows: Sequence[int]) -> list[Answer]:
         """It never raises PlannerError, after which a Runner would try the scenes again."""
-        self.questions.put(_Asked(simulator, rows, self._seed))
+        self.questions.put(_PlanRequest(simulator, rows, self._seed))
         self._seed, answers = None, self.answers.get()
         if answers is None:
             raise _Closed
@@ -106,7 +106,7 @@ class Relay(GuardedPlanner):
 
 
 class _BatchLoader(Loader):
-    """Keeps all the batch's scenes, since their moments take turns."""
+    """Keeps all the batch's scenes, since their moments are interleaved."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -135,45 +135,45 @@ class BatchRun:
 
     @property
     def done(self) -> bool:
-        return self._asked is None
+        return self._request is None
 
     @property
     def rows(self) -> int:
-        return 0 if self._asked is None else len(self._asked.rows)
+        return 0 if self._request is None else len(self._request.rows)
 
     def advance(self, answers: list[Answer]) -> None:
         self._relay.answers.put(answers)
         self._wait()
 
     def question(self) -> bytes:
-        assert self._asked is not None
-        observations = self._relay.observe(self._asked.simulator, self._asked.rows)
+        assert self._request is not None
+        observations = self._relay.observe(self._request.simulator, self._request.rows)
         if self._board.private:
-            observations = [self._disguised(seen) for seen in observations]
-        return self._writer.write(Question(self.step, self._asked.reset, observations))
+            observations = [self._anonymised(observation) for observation in observations]
+        return self._writer.write(Question(self.step, self._request.reset, observations))
 
     def close(self) -> None:
         self._relay.answers.put(None)
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _disguised(self, seen: Observation) -> Observation:
-        ids = np.array([self._alias(name) for name in seen.agents.ids.tolist()], str)
-        agents = unchecked(type(seen.agents), **{**vars(seen.agents), "ids": ids})
-        return replace(seen, scene_id=self._alias(seen.scene_id), agents=agents)
+    def _anonymised(self, observation: Observation) -> Observation:
+        ids = np.array([self._alias(name) for name in observation.agents.ids.tolist()], str)
+        agents = unchecked(type(observation.agents), **{**vars(observation.agents), "ids": ids})
+        return replace(observation, scene_id=self._alias(observation.scene_id), agents=agents)
 
     def _wait(self) -> None:
-        asked = self._relay.questions.get()
-        if isinstance(asked, BaseException):
+        request = self._relay.questions.get()
+        if isinstance(request, BaseException):
             self.close()
-            raise asked
-        self._asked, self.step = asked, self.step + 1
-        if asked is not None:
-            self._writer.note(self.step, [asked.simulator.scenes[row] for row in asked.rows])
+            raise request
+        self._request, self.step = request, self.step + 1
+        if request is not None:
+            self._writer.note(self.step, [request.simulator.scenes[row] for row in request.rows])
 
     def _run(self, chains: Sequence[Chain], batch_size: int) -> None:
         config = {**self._board.settings, "simulator": "vector", "max_agents": None}
         try:
-            link = Link(self._hear)
+            link = Link(self._on_message)
             runner = Runner(link, self.folder, config, self._relay, {}, 0.0, None, batch_size, loader=_BatchLoader())
             # A later moment shows the future of an earlier one, so it is not asked until that is answered.
             for jobs in zip_longest(*chains):
@@ -182,15 +182,15 @@ class BatchRun:
         except _Closed:
             pass
         except (InputError, OSError) as error:  # its message may name a private scene
-            is_told = isinstance(error, ScenesChanged)
-            self._relay.questions.put(error if is_told else ScenesChanged(self._board, one_line(error)))
+            is_public = isinstance(error, ScenesChanged)
+            self._relay.questions.put(error if is_public else ScenesChanged(self._board, one_line(error)))
         except BaseException as error:
             self._relay.questions.put(error)
 
-    def _hear(self, message: tuple[str, Any]) -> None:
+    def _on_message(self, message: tuple[str, Any]) -> None:
         kind, content = message
         for entry in content if kind == "begin" else [content] if kind == "entry" else ():
-            if not keeps_to(self._pins[entry["id"]], entry, self._board.settings["images"]):
+            if not matches_pin(self._pins[entry["id"]], entry, self._board.settings["images"]):
                 raise ScenesChanged(self._board, f"{entry['id']}: {entry['reason'] or 'its content has changed'}")
         if kind == "entry":
             self.entries.append(content)
