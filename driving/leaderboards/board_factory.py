@@ -99,7 +99,7 @@ class BoardFactory:
             at_hand = name == _FIRST and first is not None
             with contextlib.nullcontext(first) if at_hand else self._running(name, board.settings, size) as results:
                 assert results is not None
-                entry, replays = kept_of(self._database, board, results)
+                entry, replays = entry_of_run(self._database, board, results)
             with self._database.writing() as connection:
                 if attempts.attempt_with_key(connection, key := _key(board, name)) is None:
                     planner = describe_planner(name, {}, None)
@@ -131,11 +131,11 @@ class BoardFactory:
             yield results
 
 
-def kept_of(database: Database, board: Board, results: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+def entry_of_run(database: Database, board: Board, results: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
     """The results and replays that a board keeps of a run. Raises Conflict if the run is not of that board."""
     with database.reading() as connection:
         pins = boards.pins_of(connection, board)
-    if cause := pinning.departure(board, pins, results):
+    if cause := pinning.mismatch(board, pins, results):
         raise Conflict(f"the run is unlike the board {board.name}: {cause}. Restore that, or make a new board.")
     replays = pinning.replays_of(board, Path(results["folder"]), pinning.to_replay(board, results["scenes"]))
     return pinning.as_entry(board, pins, results), replays
@@ -164,7 +164,7 @@ def _board_values(
         "metric": pinning.metric_of(results),
         "headline": list(results["summary"]),
         "versions": results["versions"],
-        "scorer": board_options.scorer_of(settings),
+        "scorer": board_options.scorer_versions(settings),
         "scenes": len(results["scenes"]) - results["counts"]["skipped"],
         "baselines": names if baselines else [],
         "servable": not SceneRef(**driven[0]["source"]).is_token,
@@ -172,7 +172,7 @@ def _board_values(
     }
     return {
         "identity": pinning.identity_of(settings, results, private),
-        "recipe": board_options.recipe_of(settings),
+        "recipe": board_options.settings_digest(settings),
         "suite": board_options.suite_label(settings),
         "settings": dict(settings),
         "facts": facts,

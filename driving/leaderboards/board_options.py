@@ -67,7 +67,7 @@ def _absolute(path: PathLike | None) -> str | None:
     return None if path is None else os.path.abspath(os.path.expanduser(path))
 
 
-def scorer_of(settings: Mapping[str, Any]) -> list[str]:
+def scorer_versions(settings: Mapping[str, Any]) -> list[str]:
     """The versions of this installation's scores. A server that knows only suite version 1 refuses any other by it."""
     return [*MODES[settings["mode"]].VERSIONS, *suite_mark(settings)]
 
@@ -78,9 +78,9 @@ def suite_mark(settings: Mapping[str, Any]) -> list[str]:
     return [f"suite version {version}"] * (version > 1)
 
 
-def recipe_of(settings: Mapping[str, Any]) -> str:
+def settings_digest(settings: Mapping[str, Any]) -> str:
     """Finds a board without reading its scenes. Only their hashes say whether it is still the right one."""
-    return digest_of([settings, scorer_of(settings), __version__])
+    return digest_of([settings, scorer_versions(settings), __version__])
 
 
 def is_generated(settings: Mapping[str, Any]) -> bool:

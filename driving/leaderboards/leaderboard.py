@@ -1,4 +1,4 @@
-"""The front door for all that `driving leaderboard` does."""
+"""The Python interface to all that `driving leaderboard` does."""
 
 from __future__ import annotations
 
@@ -77,8 +77,8 @@ class Leaderboard:
         rules: dict[str, Any] = {"replays": replays, "quota": quota, "quota_days": quota_days, "baselines": baselines}
         chosen, draw_seed = board_settings(suite, **settings), private and settings.get("seed") is None
         with self._database() as database:
-            maker = BoardFactory(database, workers, ray, progress)
-            maker.create(name, chosen, draw_seed=draw_seed, private=private, **rules)
+            factory = BoardFactory(database, workers, ray, progress)
+            factory.create(name, chosen, draw_seed=draw_seed, private=private, **rules)
         return dict(self.show(name)["boards"][0])
 
     def remove_board(self, name: str) -> None:

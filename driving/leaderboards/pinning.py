@@ -55,7 +55,7 @@ def matches_pin(pin: Entry, scene: Entry, images: str) -> bool:
     return ("hash" in scene and same_scene(pin, scene)) or (images == "real" and scene["status"] == "skipped")
 
 
-def departure(board: Board, pins: Sequence[Entry], results: Mapping[str, Any]) -> str | None:
+def mismatch(board: Board, pins: Sequence[Entry], results: Mapping[str, Any]) -> str | None:
     """How a run is unlike its board, if it is."""
     if results["versions"] != board.facts["versions"]:
         return "the scores' versions have changed"

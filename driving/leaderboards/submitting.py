@@ -13,7 +13,7 @@ from sqlalchemy.engine import Connection as Transaction
 
 from driving.eval.bench import bench
 from driving.leaderboards import board_options
-from driving.leaderboards.board_factory import BoardFactory, kept_of
+from driving.leaderboards.board_factory import BoardFactory, entry_of_run
 from driving.leaderboards.client.connection import Connection
 from driving.leaderboards.client.submission import submit_to_server
 from driving.leaderboards.http_errors import Conflict
@@ -99,7 +99,7 @@ def _submit_here(
     options: Mapping[str, Any],
     running: Mapping[str, Any],
 ) -> dict[str, Any]:
-    maker = BoardFactory(database, running["workers"], running["ray"], running["progress"])
+    factory = BoardFactory(database, running["workers"], running["ray"], running["progress"])
     with database.reading() as connection:
         board, settings = _likely_board(connection, board_name, options)
     attempt = _LocalAttempt(database, name, about)
@@ -109,17 +109,17 @@ def _submit_here(
         kept = None
         # Unless the board was named, other scenes belong on another.
         with contextlib.suppress(*[Conflict] * (board_name is None)):
-            kept = None if board is None else kept_of(database, board, results)
+            kept = None if board is None else entry_of_run(database, board, results)
     except BaseException as error:
         attempt.end(counts=not isinstance(error, InputError))
         raise
     if board is None or kept is None:
         attempt.end(counts=False)
-        board = maker.find_or_make(settings)
-        kept = kept_of(database, board, results)
+        board = factory.find_or_make(settings)
+        kept = entry_of_run(database, board, results)
         attempt.begin(board, attempt.run)
     number = attempt.finish(board, *kept)
-    maker.add_baselines(board)
+    factory.add_baselines(board)
     with database.reading() as connection:
         return {**shown_attempt(connection, number), "folder": results["folder"]}
 
@@ -174,7 +174,7 @@ def _likely_board(
 ) -> tuple[Board | None, dict[str, Any]]:
     if name is None:
         settings = board_options.board_settings(**options)
-        return boards.find_board(connection, recipe=board_options.recipe_of(settings), private=False), settings
+        return boards.find_board(connection, recipe=board_options.settings_digest(settings), private=False), settings
     board = boards.board_named(connection, name)
     board_options.require_agreement(board.described(), options)
     return board, board.settings

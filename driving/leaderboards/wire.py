@@ -33,7 +33,7 @@ _LENGTH = struct.Struct("<Q")
 _ALIGNMENT = 16
 _ARRAY = "\0"  # the key of an array's place, which no name of a user's can be
 _PLAIN = ("scene_id", "seed", "time", "ego_history", "route_progress", "images")
-_LASTING = ("road_map", "route")
+_SENT_ONCE = ("road_map", "route")
 
 
 def dumps(content: Any) -> bytes:
@@ -114,22 +114,24 @@ class QuestionWriter:
 
     def note(self, step: int, scenes: Sequence[Scene]) -> None:
         """Every question must be noted, also one that is not written."""
-        for name, part in ((name, getattr(scene, name)) for scene in scenes for name in _LASTING):
+        for name, part in ((name, getattr(scene, name)) for scene in scenes for name in _SENT_ONCE):
             if part not in self._keys:
                 self._keys[part] = hashlib.sha256(dumps(_flat(name, part))).hexdigest()[:20]
                 self._first_step.setdefault(self._keys[part], step)
 
     def write(self, question: Question) -> bytes:
-        parts: dict[str, dict[str, Any]] = {name: {} for name in _LASTING}
+        parts: dict[str, dict[str, Any]] = {name: {} for name in _SENT_ONCE}
         observations = []
-        for seen in question.observations:
-            fields = {name: getattr(seen, name) for name in _PLAIN}
-            fields.update(vehicle=vars(seen.vehicle), agents=vars(seen.agents), signals=vars(seen.signals))
-            fields.update(command=int(seen.command), features=seen.features._asdict())
-            for name in _LASTING:
-                key = fields[name] = self._keys[getattr(seen, name)]
+        for observation in question.observations:
+            fields = {name: getattr(observation, name) for name in _PLAIN}
+            fields.update(
+                vehicle=vars(observation.vehicle), agents=vars(observation.agents), signals=vars(observation.signals)
+            )
+            fields.update(command=int(observation.command), features=observation.features._asdict())
+            for name in _SENT_ONCE:
+                key = fields[name] = self._keys[getattr(observation, name)]
                 if self._first_step[key] == question.step and key not in parts[name]:
-                    parts[name][key] = _flat(name, getattr(seen, name))
+                    parts[name][key] = _flat(name, getattr(observation, name))
             observations.append(fields)
         head = {"format": FORMAT, "done": False, "step": question.step, "reset": question.reset}
         return dumps({**head, "parts": parts, "observations": observations})
@@ -146,14 +148,14 @@ class QuestionReader:
         content = loads(message)
         if content["done"]:
             return None
-        for name in _LASTING:
+        for name in _SENT_ONCE:
             self._parts.update({key: unflatten(flat, name) for key, flat in content["parts"][name].items()})
         return Question(content["step"], content["reset"], [self._observation(one) for one in content["observations"]])
 
     def _observation(self, fields: Mapping[str, Any]) -> Observation:
         return Observation(
             **{name: fields[name] for name in _PLAIN},
-            **{name: self._parts[fields[name]] for name in _LASTING},
+            **{name: self._parts[fields[name]] for name in _SENT_ONCE},
             vehicle=unchecked(Vehicle, **fields["vehicle"]),
             agents=unchecked(Tracks, **fields["agents"]),
             signals=unchecked(Signals, **fields["signals"]),

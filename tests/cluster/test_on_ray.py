@@ -168,7 +168,7 @@ def test_a_store_has_the_same_bytes(cluster):
     assert all(Path("ray", name).read_bytes() == Path("here", name).read_bytes() for name in os.listdir("here"))
 
 
-def test_a_team_keeps_its_seats_and_replaces_the_dead(cluster, marks):
+def test_an_actor_group_keeps_its_workers_and_replaces_lost_ones(cluster, marks):
     with connect(cluster.address) as ray, contextlib.closing(ActorGroup(ray, Counter, [marks])) as team:
         first, second, third = team.call(["a", "b"]), team.call(["c", "d", "e"]), team.call(["f", "unlucky"])
         one, other = (process for _, process, _, _ in first)

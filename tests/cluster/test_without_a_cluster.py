@@ -19,7 +19,7 @@ from driving.models.trust import trust
 from driving.runs.journal import RunJournal
 from driving.scenarios.listing import list_scenes
 from driving.support.cluster import bundle as bundles
-from driving.support.cluster.workers import Losses, RayWorker
+from driving.support.cluster.workers import RayWorker, RetryCounter
 from driving.support.pool import Message, WorkerExit
 from driving.support.progress import Progress
 
@@ -78,7 +78,7 @@ def test_what_is_too_large_must_be_on_the_node(tmp_path, monkeypatch):
     write({"mine.py": "", "large.pt": "w" * 51, "models/one/config.json": ""})
     bundle = pack_planner("mine.py:P", {"weights": "large.pt", "folder": "models/one"}, [])[0]
     Path("mine.py").unlink()
-    folder = bundle.unpack(tmp_path / "mirror")
+    folder = bundle.unpack(tmp_path / "node")
     assert sent(bundle) == {"mine.py"} and (folder / "large.pt").read_text() == "w" * 51
     assert (folder / "models/one/config.json").exists()
     Path("large.pt").write_text("older")
@@ -114,9 +114,9 @@ def test_a_task_that_keeps_losing_its_worker_costs_only_the_guilty_scene():
 
 
 def test_the_workers_of_one_dead_node_count_as_one_loss():
-    losses, neighbours = Losses(), [RayWorker(None, time.monotonic() - 1) for _ in range(8)]
-    assert all(map(losses.allow_another_try, neighbours))
-    assert [losses.allow_another_try(RayWorker(None, time.monotonic() + 1)) for _ in range(2)] == [True, False]
+    retries, neighbours = RetryCounter(), [RayWorker(None, time.monotonic() - 1) for _ in range(8)]
+    assert all(map(retries.allow_another_try, neighbours))
+    assert [retries.allow_another_try(RayWorker(None, time.monotonic() + 1)) for _ in range(2)] == [True, False]
 
 
 @pytest.mark.parametrize(

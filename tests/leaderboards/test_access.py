@@ -117,7 +117,7 @@ def test_the_limits_hold(serve, leaderboard, board, monkeypatch):
     assert [response.status_code for response in opened] == [200, 200, 409, 200, 409, 200]
     question = first.step(0, [COAST] * 3).content
     assert second.begin().status_code == 429
-    monkeypatch.setattr("driving.leaderboards.server.batch_cache._YIELDS_AFTER", 0.0)
+    monkeypatch.setattr("driving.leaderboards.server.batch_cache._EVICTED_AFTER", 0.0)
     assert second.begin().status_code == 200 and first.step(0, []).status_code == 400
     assert first.step(0, [COAST] * 3).content == question
     assert first.send("/boards", {"suite": "demo"}).status_code == 403

@@ -25,7 +25,7 @@ KEY_HEADER = "Submission-Key"
 _WAIT, _FIRST_WAIT = 300.0, 10.0  # s; a server that has never answered is more likely a slip in its URL
 _SLOWEST_ANSWER = 900.0  # s; the first may wait for kernels to compile, and for a batch of scenes to load
 _LONGEST_PAUSE = 2.0
-_PASSING = (408, 429, 502, 503, 504)
+_RETRIED = (408, 429, 502, 503, 504)
 
 
 @dataclass
@@ -68,9 +68,9 @@ class Connection:
             try:
                 response = self._client.request(method, f"{self.url}/api{path}", content=content, headers=headers)
                 self.first_wait = self.wait
-                if response.status_code not in _PASSING:
+                if response.status_code not in _RETRIED:
                     break
-                cause = _complaint(response)
+                cause = _error_message(response)
             except httpx.RequestError as error:
                 cause = one_line(error)
             if failing_since is None:
@@ -83,7 +83,7 @@ class Connection:
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
         if not response.is_success:
-            raise InputError(f"{self.url}: {_complaint(response)}")
+            raise InputError(f"{self.url}: {_error_message(response)}")
         return response
 
     def ask(self, method: str, path: str, body: Any = None, key: str | None = None) -> Mapping[str, Any]:
@@ -94,7 +94,7 @@ class Connection:
         raise InputError(f"{self.url} does not answer as a leaderboard does. Check --server.")
 
 
-def _complaint(response: httpx.Response) -> str:
+def _error_message(response: httpx.Response) -> str:
     with contextlib.suppress(ValueError, KeyError, TypeError):
         return printable(str(response.json()["detail"]), 1000)
     if response.is_redirect:

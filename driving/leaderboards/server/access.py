@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from driving.leaderboards.hosts import as_address, is_loopback, without_port
 from driving.leaderboards.http_errors import Forbidden, HttpError, TooLarge, Unauthorized
-from driving.leaderboards.server.limits import SMALL_BODY, Limits, Rate
+from driving.leaderboards.server.limits import SMALL_BODY, Limits, RateLimiter
 from driving.leaderboards.store import tokens
 from driving.leaderboards.store.database import Database
 
@@ -51,8 +51,11 @@ class AccessMiddleware:
         refuse: Callable[[Request, HttpError], Response],
     ) -> None:
         self._app, self._database, self._access, self._limits, self._refuse = app, database, access, limits, refuse
-        self._reads, self._writes = Rate(limits.reads_a_minute, "reads"), Rate(limits.writes_a_minute, "writes")
-        self._steps = Rate(limits.steps_a_minute, "steps")
+        self._reads, self._writes = (
+            RateLimiter(limits.reads_a_minute, "reads"),
+            RateLimiter(limits.writes_a_minute, "writes"),
+        )
+        self._steps = RateLimiter(limits.steps_a_minute, "steps")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

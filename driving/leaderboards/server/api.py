@@ -54,9 +54,9 @@ def list_boards(
 
 
 @router.post("/boards", openapi_extra=_WRITES)
-def request_board(request: Request, wish: models.BoardRequest) -> dict[str, Optional[dict[str, Any]]]:
+def request_board(request: Request, body: models.BoardRequest) -> dict[str, Optional[dict[str, Any]]]:
     """The board of a built-in suite. A new one is made, and `board` is null until its baselines have run: ask again."""
-    settings = board_settings(SUITE + wish.suite, **wish.model_dump(exclude={"suite"}))
+    settings = board_settings(SUITE + body.suite, **body.model_dump(exclude={"suite"}))
     board = request.app.state.suite_boards.board_for(settings)
     return {"board": board and board.described()}
 
@@ -83,9 +83,9 @@ def remove_entry(request: Request, number: Number, key: Annotated[Optional[str],
 @router.post("/submissions", response_model=models.Opened, openapi_extra=_WRITES)
 def open_submission(request: Request, opening: models.Opening, key: Key) -> Any:
     """Begin an attempt, which counts from now on. With a key that is known, say what is left of that attempt."""
-    wish = opening.model_dump(include={"batched", "batch_size", "cameras", "palette"})
+    setup = opening.model_dump(include={"batched", "batch_size", "cameras", "palette"})
     name, planner = checked_name(opening.name, "--name"), opening.planner.model_dump()
-    return request.app.state.submissions.open(request.state.caller, key, opening.board, name, planner, wish)
+    return request.app.state.submissions.open(request.state.caller, key, opening.board, name, planner, setup)
 
 
 @router.post("/submissions/{number}/batches/{batch}", **_QUESTION)

@@ -13,7 +13,7 @@ from driving.leaderboards.http_errors import Busy
 from driving.support.errors import InputError
 
 SMALL_BODY = 256 << 10  # bytes of any request but a step
-_MOST_CLIENTS = 10_000  # before those whose allowance is whole again are forgotten
+_MOST_CLIENTS = 10_000  # before those whose bucket is full again are forgotten
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,19 @@ class Limits:
         return cls(**{name: int(value) for name, value in given.items()})
 
 
-class Rate:
-    """Each client may spend a minute's allowance at once, and it then comes back evenly."""
+class RateLimiter:
+    """A token bucket for each client, which holds a minute's allowance and refills evenly."""
 
     def __init__(self, a_minute: int, what: str) -> None:
         self._allowance, self._what, self._lock = a_minute, what, threading.Lock()
-        self._whole_at: dict[Hashable, float] = {}
+        self._full_at: dict[Hashable, float] = {}
 
     def spend(self, client: Hashable) -> None:
         with self._lock:
             now = time.monotonic()
-            if len(self._whole_at) > _MOST_CLIENTS:
-                self._whole_at = {key: moment for key, moment in self._whole_at.items() if moment > now}
-            debt = max(self._whole_at.get(client, now) - now, 0.0) + 60 / self._allowance
+            if len(self._full_at) > _MOST_CLIENTS:
+                self._full_at = {key: moment for key, moment in self._full_at.items() if moment > now}
+            debt = max(self._full_at.get(client, now) - now, 0.0) + 60 / self._allowance
             if debt > 60 + 1e-9:
                 raise Busy(f"more than {self._allowance} {self._what} a minute. Slow down.")
-            self._whole_at[client] = now + debt
+            self._full_at[client] = now + debt

@@ -1,4 +1,4 @@
-"""Runs submissions: opens them within their limits, takes their answers step by step, and enters their results."""
+"""Runs submissions: opens them within their limits, takes their answers step by step, and stores their results."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from sqlalchemy.engine import Connection
 
 from driving.eval.results import assemble_results
 from driving.leaderboards import pinning, wire
-from driving.leaderboards.board_options import scorer_of
+from driving.leaderboards.board_options import scorer_versions
 from driving.leaderboards.http_errors import Conflict, Forbidden, HttpError, NotFound
 from driving.leaderboards.keys import digest_of
 from driving.leaderboards.server.batch_cache import BatchCache, CachedBatch
@@ -41,11 +41,11 @@ from driving.support.arrays import unchecked
 from driving.support.errors import InputError, one_line
 from driving.support.files import write_atomically
 
-_PIXELS_A_SCENE = 500_000  # count as much memory as a scene
+_PIXELS_A_SCENE = 500_000  # this many pixels take about as much memory as a scene
 
 
-class _AttemptState(NamedTuple):
-    """A board's scenes."""
+class _BoardScenes(NamedTuple):
+    """A board's pinned scenes, in the order in which they are run."""
 
     pins: dict[str, Entry]
     chains: list[Chain]
@@ -60,36 +60,42 @@ class _AttemptState(NamedTuple):
 
 class SubmissionManager:
     def __init__(self, database: Database, limits: Limits) -> None:
-        self._database, self._limits, self._seats = database, limits, BatchCache(limits.live_scenes)
+        self._database, self._limits, self._cache = database, limits, BatchCache(limits.live_scenes)
         self._scratch = tempfile.TemporaryDirectory(prefix="driving-")
-        self._courses = functools.lru_cache(16)(self._read_course)
+        self._scenes_cache = functools.lru_cache(16)(self._read_scenes)
 
     def close(self) -> None:
         self._scratch.cleanup()
 
     def open(
-        self, caller: Caller, key: str, board_name: str, name: str, planner: Mapping[str, Any], wish: Mapping[str, Any]
+        self,
+        caller: Caller,
+        key: str,
+        board_name: str,
+        name: str,
+        planner: Mapping[str, Any],
+        requested: Mapping[str, Any],
     ) -> dict[str, Any]:
         """A key that is known gives its own attempt again."""
         with self._database.reading() as connection:
             board = boards.board_named(connection, board_name)
-        course, setup = self._course(board), self._setup(board, wish)
-        _require_scenes(board, course)
+        scenes, setup = self._scenes_of(board), self._setup(board, requested)
+        _require_scenes(board, scenes)
         with self._database.writing() as connection:
             attempts.sweep(connection)
             attempt = attempts.attempt_with_key(connection, key)
             resumed = attempt is not None
             if attempt is None:
-                self._require_room(connection, board, caller)
+                self._require_within_limits(connection, board, caller)
                 number = attempts.open_attempt(connection, board, key, name, "server", planner, caller.name, setup)
                 attempt = attempts.attempt_numbered(connection, number)
             if (attempt.owner, attempt.board_id, attempt.origin) != (caller.name, board.id, "server"):
                 raise Forbidden("this key belongs to another submission")
             done = journal.done_batches(connection, attempt.id)
-        numbers = range(len(course.batches(attempt.setup))) if attempt.status == "open" else ()
-        left = [(n, sum(map(len, course.batch(attempt.setup, n)))) for n in numbers if n not in done]
-        scenes = sum(map(len, course.chains))
-        return {"id": attempt.id, "status": attempt.status, "resumed": resumed, "scenes": scenes, "batches": left}
+        numbers = range(len(scenes.batches(attempt.setup))) if attempt.status == "open" else ()
+        left = [(n, sum(map(len, scenes.batch(attempt.setup, n)))) for n in numbers if n not in done]
+        count = sum(map(len, scenes.chains))
+        return {"id": attempt.id, "status": attempt.status, "resumed": resumed, "scenes": count, "batches": left}
 
     def exchange(
         self, caller: Caller, key: str, number: int, batch: int, step: int, answers: Sequence[Answer], plan_ms: float
@@ -99,55 +105,55 @@ class SubmissionManager:
         A step that has answers keeps them, so that repeating it changes nothing and shows nothing new.
         """
         with self._database.reading() as connection:
-            attempt = _own(connection, caller, key, number)
+            attempt = _own_attempt(connection, caller, key, number)
             board = board_of(connection, attempt)
         if attempt.status == "finished":
             return wire.DONE
-        course = self._course(board)
-        if batch >= len(course.batches(attempt.setup)):
+        scenes = self._scenes_of(board)
+        if batch >= len(scenes.batches(attempt.setup)):
             raise NotFound(f"submission {number} has no batch {batch}")
-        kept, chains = BatchJournal(self._database, number, batch), course.batch(attempt.setup, batch)
+        batch_journal, chains = BatchJournal(self._database, number, batch), scenes.batch(attempt.setup, batch)
         weight = len(chains) + attempt.setup["pixels"] // _PIXELS_A_SCENE
-        with self._seats.taken(attempt.digest, batch, weight) as seat:
-            if seat.drive is None or seat.drive.step != step:
-                if (recorded := kept.length()) is None:
-                    seat.clear()
+        with self._cache.locked(attempt.digest, batch, weight) as cached:
+            if cached.run is None or cached.run.step != step:
+                if (recorded := batch_journal.length()) is None:
+                    cached.clear()
                     return wire.DONE
                 if step > recorded:
                     raise Conflict(f"step {step} has not been asked. This batch is at step {recorded}.")
-                if seat.drive is None or seat.drive.step > step + 1:
-                    seat.clear()
-                    seat.drive = BatchRun(board, course.pins, chains, attempt.setup, self._new_folder())
-                while not seat.drive.done and seat.drive.step < step:
-                    _advance(seat, kept.answers(seat.drive.step))
-            drive = seat.drive
-            if drive.step == step and not drive.done:
-                if len(answers) != drive.rows:
-                    raise HttpError(f"step {step} has {drive.rows} observations, and got {len(answers)} answers")
-                _advance(seat, kept.record(step, _written(answers, plan_ms)))
-            if not drive.done:
-                return drive.question()
-            chosen = [entry["id"] for entry in pinning.to_replay(board, drive.entries)]
-            files = {scene: rollout_path(drive.folder, scene).read_bytes() for scene in chosen}
-            kept.close({"scenes": drive.entries, "plan_ms": drive.plan_ms}, files)
-            seat.clear()
+                if cached.run is None or cached.run.step > step + 1:
+                    cached.clear()
+                    cached.run = BatchRun(board, scenes.pins, chains, attempt.setup, self._new_folder())
+                while not cached.run.done and cached.run.step < step:
+                    _advance(cached, batch_journal.answers(cached.run.step))
+            run = cached.run
+            if run.step == step and not run.done:
+                if len(answers) != run.rows:
+                    raise HttpError(f"step {step} has {run.rows} observations, and got {len(answers)} answers")
+                _advance(cached, batch_journal.record(step, _encoded(answers, plan_ms)))
+            if not run.done:
+                return run.question()
+            chosen = [entry["id"] for entry in pinning.to_replay(board, run.entries)]
+            files = {scene: rollout_path(run.folder, scene).read_bytes() for scene in chosen}
+            batch_journal.close({"scenes": run.entries, "plan_ms": run.plan_ms}, files)
+            cached.clear()
             return wire.DONE
 
     def finish(self, caller: Caller, key: str, number: int) -> dict[str, Any]:
         """No score is told before this, and this ranks the entry, so nobody can withhold a bad one."""
         with self._database.reading() as connection:
-            attempt = _own(connection, caller, key, number)
+            attempt = _own_attempt(connection, caller, key, number)
             if attempt.status == "finished":
                 return shown_attempt(connection, number)
             board, outcomes = board_of(connection, attempt), journal.outcomes(connection, number)
-        course = self._course(board)
-        if left := len(course.batches(attempt.setup)) - len(outcomes):
+        scenes = self._scenes_of(board)
+        if left := len(scenes.batches(attempt.setup)) - len(outcomes):
             raise Conflict(f"{left} batches of submission {number} are not done")
         if not any("hash" in scene for outcome in outcomes for scene in outcome["scenes"]):
             self.remove(caller, key, number)
             raise Conflict("no scene has real images from the planner's cameras. Use the log's own, from load_rig.")
-        results = _results(board, course, outcomes, time.time() - attempt.opened)
-        entry = pinning.as_entry(board, list(course.pins.values()), results)
+        results = _results(board, scenes, outcomes, time.time() - attempt.opened)
+        entry = pinning.as_entry(board, list(scenes.pins.values()), results)
         replays = self._replays(board, number, results["scenes"])
         with self._database.writing() as connection:
             attempts.finish_attempt(connection, board, number, entry, replays)
@@ -161,27 +167,27 @@ class SubmissionManager:
             if not (is_owner or caller.admin):
                 raise Forbidden(f"only its owner or an administrator removes entry {number}. Use the token of one.")
             status = attempts.withdraw(connection, number)
-        self._seats.release(attempt.digest)
+        self._cache.release(attempt.digest)
         return status
 
-    def _course(self, board: Board) -> _AttemptState:
+    def _scenes_of(self, board: Board) -> _BoardScenes:
         if not board.facts["servable"]:
             raise Conflict(f"the board {board.name} is of NAVSIM's tokens. Submit without --server, at its database.")
-        if board.facts["scorer"] != scorer_of(board.settings):
+        if board.facts["scorer"] != scorer_versions(board.settings):
             raise Conflict(f"the board {board.name} was scored by another version of driving. Use a new board.")
-        return self._courses(board.secret, board.revised)
+        return self._scenes_cache(board.secret, board.revised)
 
-    def _read_course(self, secret: str, _revised: float) -> _AttemptState:
+    def _read_scenes(self, secret: str, _revised: float) -> _BoardScenes:
         with self._database.reading() as connection:
             if (board := boards.find_board(connection, secret=secret)) is None:
                 raise NotFound("the board has been removed")
             pins = boards.pins_of(connection, board)
-        return _AttemptState({pin["id"]: pin for pin in pins}, chains_of(board, pins))
+        return _BoardScenes({pin["id"]: pin for pin in pins}, chains_of(board, pins))
 
-    def _setup(self, board: Board, wish: Mapping[str, Any]) -> dict[str, Any]:
+    def _setup(self, board: Board, requested: Mapping[str, Any]) -> dict[str, Any]:
         """Adds the `pixels` of an observation, and how many `chains` make a batch."""
         try:
-            views = views_of(wish)
+            views = views_of(requested)
         except TypeError as error:
             raise HttpError(f"a camera has unknown fields ({one_line(error)}). Use the server's version.") from error
         pixels = sum(view.width * view.height for view in views)
@@ -191,12 +197,12 @@ class SubmissionManager:
             )
         if board.settings["images"] == "real" and not any(isinstance(view, Camera) for view in views):
             raise HttpError(f"the board {board.name} shows real images, so its planners must list a driving.Camera.")
-        Relay(wish)  # refuses what cannot be drawn
-        size = min(wish["batch_size"], self._limits.batch_size, self._limits.pixels // max(pixels, 1))
-        chains = size if wish["batched"] and board.mode != "pseudo" else 1
-        return {**wish, "batch_size": size, "chains": chains, "pixels": pixels}
+        Relay(requested)  # refuses what cannot be drawn
+        size = min(requested["batch_size"], self._limits.batch_size, self._limits.pixels // max(pixels, 1))
+        chains = size if requested["batched"] and board.mode != "pseudo" else 1
+        return {**requested, "batch_size": size, "chains": chains, "pixels": pixels}
 
-    def _require_room(self, connection: Connection, board: Board, caller: Caller) -> None:
+    def _require_within_limits(self, connection: Connection, board: Board, caller: Caller) -> None:
         count = functools.partial(attempts.count_attempts, connection, origin="server")
         since = time.time() - board.quota_days * attempts.DAY if board.quota_days else 0.0
         if board.quota is not None and count(since, board_id=board.id, owner=caller.name) >= board.quota:
@@ -225,7 +231,7 @@ class SubmissionManager:
             return pinning.replays_of(board, Path(folder), chosen)
 
 
-def _own(connection: Connection, caller: Caller, key: str, number: int) -> Attempt:
+def _own_attempt(connection: Connection, caller: Caller, key: str, number: int) -> Attempt:
     attempt = attempts.attempt_numbered(connection, number)
     if attempt.digest != digest_of(key) or attempt.owner != caller.name or attempt.origin != "server":
         raise Forbidden(f"submission {number} was opened with another key or token")
@@ -234,47 +240,47 @@ def _own(connection: Connection, caller: Caller, key: str, number: int) -> Attem
     return attempt
 
 
-def _require_scenes(board: Board, course: _AttemptState) -> None:
+def _require_scenes(board: Board, scenes: _BoardScenes) -> None:
     """So that a board whose scenes are elsewhere costs nobody an attempt."""
-    ref = course.chains[0][0].ref
+    ref = scenes.chains[0][0].ref
     try:
         found = hashes_of(Loader().load(ref))
     except (InputError, OSError) as error:
         raise ScenesChanged(board, one_line(error)) from error
-    pin = course.pins[ref.id]
+    pin = scenes.pins[ref.id]
     if not same_scene(pin, {**found, "source": pin["source"]}):
         raise ScenesChanged(board, f"{ref.id}: its content has changed")
 
 
-def _written(answers: Sequence[Answer], plan_ms: float) -> bytes:
+def _encoded(answers: Sequence[Answer], plan_ms: float) -> bytes:
     return wire.dumps([plan_ms, [str(one) if isinstance(one, PlannerError) else vars(one) for one in answers]])
 
 
-def _advance(seat: CachedBatch, written: bytes) -> None:
+def _advance(cached: CachedBatch, encoded: bytes) -> None:
     """Always by what the journal holds, so that a batch that is rebuilt cannot differ."""
-    assert seat.drive is not None
-    seat.drive.plan_ms, answers = wire.loads(written)
+    assert cached.run is not None
+    cached.run.plan_ms, answers = wire.loads(encoded)
     actions = [
         PlannerError(one) if isinstance(one, str) else unchecked(Plan if "poses" in one else Control, **one)
         for one in answers
     ]
     try:
-        seat.drive.advance(actions)
+        cached.run.advance(actions)
     except BaseException:
-        seat.clear()
+        cached.clear()
         raise
 
 
 def _results(
-    board: Board, course: _AttemptState, outcomes: Sequence[Mapping[str, Any]], seconds: float
+    board: Board, scenes: _BoardScenes, outcomes: Sequence[Mapping[str, Any]], seconds: float
 ) -> dict[str, Any]:
     """As in a run's `results.json`."""
     driven = {entry["id"]: entry for outcome in outcomes for entry in outcome["scenes"]}
-    pins = course.pins.values()
+    pins = scenes.pins.values()
     listing = Listing(
         [SceneRef(**pin["source"]) for pin in pins if "source" in pin],
         [Problem(pin["id"], pin["status"], pin["reason"]) for pin in pins if "source" not in pin],
     )
-    config, finished = {**board.settings, "max_agents": None}, {**course.pins, **driven}
+    config, finished = {**board.settings, "max_agents": None}, {**scenes.pins, **driven}
     timing = {"seconds": seconds, "plan_ms": statistics.median(outcome["plan_ms"] for outcome in outcomes)}
     return {**assemble_results(config, listing, finished, False, None, None), "timing": timing}  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""An attempt's life: it is opened, and then finished, abandoned or removed. Its row stays, so it is always counted."""
+"""An attempt is opened, and then finished, abandoned or removed. Its row stays, so it is always counted."""
 
 from __future__ import annotations
 

@@ -83,10 +83,10 @@ def board_named(connection: Connection, name: str) -> Board:
     return board
 
 
-def free_name(connection: Connection, wish: str) -> str:
-    wish = re.sub(r"[^A-Za-z0-9_.-]+", "_", wish).lstrip("_.-")[:58] or "board"
+def free_name(connection: Connection, wanted: str) -> str:
+    wanted = re.sub(r"[^A-Za-z0-9_.-]+", "_", wanted).lstrip("_.-")[:58] or "board"
     taken = set(connection.execute(select(boards.c.name)).scalars())
-    return next(name for name in (wish, *(f"{wish}-{n}" for n in range(2, len(taken) + 2))) if name not in taken)
+    return next(name for name in (wanted, *(f"{wanted}-{n}" for n in range(2, len(taken) + 2))) if name not in taken)
 
 
 def add_board(connection: Connection, scenes: list[dict[str, Any]], **values: Any) -> int:

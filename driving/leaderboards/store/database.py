@@ -26,7 +26,7 @@ from driving.support.plugins import require_extra
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _FILE = "leaderboard.db"
-_PATIENCE = 60  # s to wait for another writer
+_LOCK_TIMEOUT = 60  # s to wait for another writer
 _LOCK = 0x64726976696E67  # the number of our advisory lock in PostgreSQL
 _FORMS = "Give a file for SQLite, or postgresql://USER@HOST/NAME."
 
@@ -55,7 +55,7 @@ def next_id(connection: Connection, table: Table) -> int:
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: Any) -> None:
     connection.isolation_level = None  # we say when a transaction begins, and of which kind
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")
@@ -76,16 +76,16 @@ class Database:
         url = database_url(location)
         self._is_sqlite = url.get_backend_name() == "sqlite"
         options: dict[str, Any] = {"future": True, "poolclass": QueuePool, "pool_size": 8, "max_overflow": 16}
-        self._turn: Any = contextlib.nullcontext()
+        self._write_lock: Any = contextlib.nullcontext()
         if self._is_sqlite:
             self.label = str(url.database)
             _make_file(Path(self.label))
-            options["connect_args"] = {"timeout": _PATIENCE, "check_same_thread": False}
-            self._turn = threading.Lock()  # SQLite's own wait is by polling, which starves some threads
+            options["connect_args"] = {"timeout": _LOCK_TIMEOUT, "check_same_thread": False}
+            self._write_lock = threading.Lock()  # SQLite's own wait is by polling, which starves some threads
         else:
             require_extra("server", "PostgreSQL", "psycopg")
             self.label = f"{url.database} on {url.host or 'this machine'}"
-            options.update(pool_pre_ping=True, pool_timeout=_PATIENCE, connect_args={"connect_timeout": 10})
+            options.update(pool_pre_ping=True, pool_timeout=_LOCK_TIMEOUT, connect_args={"connect_timeout": 10})
         self._engine = sqlalchemy.create_engine(url, **options)
         if self._is_sqlite:
             sqlalchemy.event.listen(self._engine, "connect", _set_up_sqlite)
@@ -100,9 +100,9 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self, *, exclusive: bool = True) -> Iterator[Connection]:
-        """Exclusive writers take turns. Others must begin by updating the attempt whose work they change."""
+        """Exclusive writers run one at a time. Others must begin by updating the attempt whose work they change."""
         lock = f"SELECT pg_advisory_xact_lock({_LOCK})" if exclusive else None
-        with self._turn, self._transaction("BEGIN IMMEDIATE" if self._is_sqlite else lock) as connection:
+        with self._write_lock, self._transaction("BEGIN IMMEDIATE" if self._is_sqlite else lock) as connection:
             yield connection
 
     @contextlib.contextmanager

@@ -44,7 +44,7 @@ class BatchJournal:
         """Gives the answers that stand, which are the first."""
         key = {**self._key, "step": step}
         with self._database.writing(exclusive=False) as connection:
-            self._hold(connection)
+            self._lock_attempt(connection)
             first = connection.execute(_STEP, key).scalar()
             if first is None:
                 connection.execute(steps.insert(), {**key, "content": answers})
@@ -53,14 +53,14 @@ class BatchJournal:
     def close(self, outcome: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         """Replace the steps by what came of them, and by the rollouts that may become replays."""
         with self._database.writing(exclusive=False) as connection:
-            self._hold(connection)
+            self._lock_attempt(connection)
             connection.execute(steps.delete().filter_by(**self._key))
             if not connection.execute(_DONE, self._key).first():
                 connection.execute(batches.insert(), {**self._key, "content": packed(outcome)})
                 for scene, content in files.items():
                     connection.execute(rollouts.insert().values(attempt_id=self._attempt, scene=scene, content=content))
 
-    def _hold(self, connection: Connection) -> None:
+    def _lock_attempt(self, connection: Connection) -> None:
         if not connection.execute(_TOUCH, {"number": self._attempt, "touched": time.time()}).rowcount:
             raise Conflict(f"submission {self._attempt} is no longer open. Repeat the command to begin another.")
 

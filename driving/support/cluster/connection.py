@@ -18,7 +18,7 @@ from driving.support.errors import InputError
 from driving.support.plugins import require_extra
 
 _CLIENT, _CLIENT_PORT, _HEAD_PORT = "ray://", 10001, 6379
-_PATIENCE = 5.0  # s
+_CONNECT_TIMEOUT = 5.0  # s
 _HTTP2_HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])  # with an empty SETTINGS frame
 _FORMS = "Give auto or the head's HOST:PORT on a machine of the cluster, and ray://HOST:PORT elsewhere."
 _connected: list[str] = []  # the address of the connection that we made
@@ -56,7 +56,7 @@ def connect(address: str, workers: int | None = None, gpus: float = 0.0) -> Iter
             stack.callback(_connected.clear)
         elif address not in ("auto", *_connected) and address != ray.get_runtime_context().gcs_address:
             raise InputError(f"this process is connected to Ray already. Give ray='auto', not {address!r}.")
-        yield Cluster(ray, workers or _room(ray, gpus), gpus)
+        yield Cluster(ray, workers or _worker_capacity(ray, gpus), gpus)
 
 
 def _init(ray: Any, address: str) -> None:
@@ -79,10 +79,10 @@ def _init(ray: Any, address: str) -> None:
     try:
         ray.init(address, logging_level=logging.ERROR)
     except Exception as error:  # versions that differ, a missing token, and gRPC's own
-        said = str(error.__cause__ or error).strip()
-        if "Traceback" in said:
-            said = f"{said.splitlines()[-1].rstrip('.')}. {_FORMS}"
-        raise InputError(f"cannot join Ray at {address}: {' '.join(said.split())}") from error
+        cause = str(error.__cause__ or error).strip()
+        if "Traceback" in cause:
+            cause = f"{cause.splitlines()[-1].rstrip('.')}. {_FORMS}"
+        raise InputError(f"cannot join Ray at {address}: {' '.join(cause.split())}") from error
 
 
 @contextlib.contextmanager
@@ -106,10 +106,10 @@ def _reachable(address: str) -> str:
     except ValueError:
         raise InputError(f"--ray {address!r} is no address. {_FORMS}") from None
     try:
-        with socket.create_connection((host, port), _PATIENCE) as line:
+        with socket.create_connection((host, port), _CONNECT_TIMEOUT) as stream:
             if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-                line.sendall(_HTTP2_HELLO)
-                with line.makefile("rb") as answer:
+                stream.sendall(_HTTP2_HELLO)
+                with stream.makefile("rb") as answer:
                     if answer.read(4)[3:] != b"\x04":
                         raise InputError(f"--ray {address} is not a Ray head, but another kind of server. {_FORMS}")
     except (OSError, UnicodeError) as error:
@@ -120,12 +120,12 @@ def _reachable(address: str) -> str:
     return f"{scheme}{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def _room(ray: Any, gpus: float) -> int:
+def _worker_capacity(ray: Any, gpus: float) -> int:
     """How many workers the nodes have CPUs and GPUs for."""
     count = 0
     for resources in (node["Resources"] for node in ray.nodes() if node["Alive"]):
-        cpus, cards = resources.get("CPU", 0), resources.get("GPU", 0)
-        count += int(min(cpus, cards // gpus if gpus > 1 else cards * int(1 / gpus + 1e-9)) if gpus else cpus)
+        cpus, devices = resources.get("CPU", 0), resources.get("GPU", 0)
+        count += int(min(cpus, devices // gpus if gpus > 1 else devices * int(1 / gpus + 1e-9)) if gpus else cpus)
     if not count:
         raise InputError(
             f"no node of the Ray cluster has {f'a CPU and {gpus:g} GPUs' if gpus else 'a CPU'}. Add one, or give "

@@ -10,10 +10,10 @@ from typing import Any, Callable
 
 from driving.support.cluster.bundle import FileBundle
 from driving.support.cluster.connection import Cluster
-from driving.support.cluster.workers import TRIES, Losses, RayWorkerPool
+from driving.support.cluster.workers import TRIES, RayWorkerPool, RetryCounter
 from driving.support.pool import Message, WorkerExit
 
-_QUIET = 10.0  # s without a worker, before we say so
+_STATUS_AFTER = 10.0  # s without a worker, before we say so
 
 
 def run_on_cluster(
@@ -22,30 +22,30 @@ def run_on_cluster(
     arguments: Sequence[Any],
     tasks: deque[Any],
     bundle: FileBundle | None = None,
-    enclose: Callable[[Any], dict[str, bytes]] = lambda task: {},
+    files_of: Callable[[Any], dict[str, bytes]] = lambda task: {},
 ) -> Iterator[Message]:
-    """`enclose` gives the files that go with a task, by their paths here.
+    """`files_of` gives the files that go with a task, by their paths here.
 
     A task whose worker was ended from outside is run again from its start, after a message of kind "again": the caller
     forgets what it has sent. The third time it is "lost".
     """
-    losses: dict[int, tuple[Any, Losses]] = {}  # holding a task keeps its id its own
-    staffed = time.monotonic()
+    retries: dict[int, tuple[Any, RetryCounter]] = {}  # holding a task keeps its id its own
+    last_had_worker = time.monotonic()
     with contextlib.closing(RayWorkerPool(cluster, factory, arguments, bundle)) as pool:
         while tasks or any(worker.task is not None for worker in pool.workers):
             for worker in pool.workers:
                 if worker.idle and tasks:
                     task = tasks.popleft()
-                    pool.give(worker, task, enclose(task))
+                    pool.assign(worker, task, files_of(task))
             while len(pool.workers) < cluster.workers and len(tasks) > sum(m.task is None for m in pool.workers):
                 pool.add_worker()
             if any(worker.node is not None for worker in pool.workers):
-                staffed = time.monotonic()
-            elif time.monotonic() - staffed > _QUIET:
+                last_had_worker = time.monotonic()
+            elif time.monotonic() - last_had_worker > _STATUS_AFTER:
                 yield Message(None, "status", "waiting for room on the Ray cluster")
-            for worker, kind, content in pool.listen():
+            for worker, kind, content in pool.poll():
                 if kind == "lost" and content.from_outside:
-                    if losses.setdefault(id(worker.task), (worker.task, Losses()))[1].allow_another_try(worker):
+                    if retries.setdefault(id(worker.task), (worker.task, RetryCounter()))[1].allow_another_try(worker):
                         kind = "again"
                         tasks.appendleft(worker.task)
                     else:

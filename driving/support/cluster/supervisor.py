@@ -1,6 +1,6 @@
 """The Ray actor. It runs no task itself, but keeps a worker process, as the driver does without a cluster.
 
-So a planner that hangs or crashes takes only that process, and a supervisor that is lost is the cluster's doing.
+So a planner that hangs or crashes takes only that process, and a supervisor that is lost is the cluster's fault.
 Tasks and messages pass through as bytes, which spares it their imports.
 """
 
@@ -23,7 +23,7 @@ from driving.support.pool import EXIT_GRACE, POLL, Worker
 
 _ENOUGH_BYTES = 8 << 20
 
-Mail = list[tuple[str, bytes]]  # kinds, and their pickled contents
+Messages = list[tuple[str, bytes]]  # kinds, and their pickled contents
 
 
 def longest_call(workers: int) -> float:
@@ -47,8 +47,8 @@ class SupervisorActor:
         """Every version must answer this call alike, so that a mismatch can be named."""
         return socket.gethostname(), code_version()
 
-    def start(self, order: tuple[bytes, FileBundle], seconds_a_call: float) -> Mail:
-        (handler, bundle), self._longest_call = order, seconds_a_call
+    def start(self, setup: tuple[bytes, FileBundle], seconds_a_call: float) -> Messages:
+        (handler, bundle), self._longest_call = setup, seconds_a_call
         try:
             self._scratch = Path(tempfile.mkdtemp(prefix="driving-"))
             folder = bundle.unpack(self._scratch / FOR_RUN)
@@ -58,7 +58,7 @@ class SupervisorActor:
             return [("error", pickle.dumps(error))]
         return self.collect()
 
-    def give(self, task: bytes, files: dict[str, bytes]) -> Mail:
+    def assign(self, task: bytes, files: dict[str, bytes]) -> Messages:
         assert self._worker is not None and self._scratch is not None
         shutil.rmtree(self._scratch / FOR_TASK, ignore_errors=True)
         try:
@@ -68,11 +68,11 @@ class SupervisorActor:
         self._worker.send(task)
         return self.collect()
 
-    def collect(self) -> Mail:
+    def collect(self) -> Messages:
         """What the worker sends until it is done. A call costs the driver more than a message does."""
         assert self._worker is not None
         worker = self._worker
-        mail: Mail = []
+        messages: Messages = []
         size, deadline = 0, time.monotonic() + self._longest_call
         while size < _ENOUGH_BYTES and time.monotonic() < deadline:
             worker.check()
@@ -82,18 +82,18 @@ class SupervisorActor:
                 continue
             if kind == "lost":
                 content, self._worker = pickle.dumps(worker.close(EXIT_GRACE)), None
-            mail.append((kind, content))
+            messages.append((kind, content))
             size += len(content)
             if kind in ("idle", "lost", "error"):
                 break
-        return mail
+        return messages
 
-    def close(self, gently: bool) -> None:
+    def close(self, graceful: bool) -> None:
         import ray
 
         if self._worker is not None:
             self._worker.dismiss()
-            self._worker.close(EXIT_GRACE if gently else 0.0)
+            self._worker.close(EXIT_GRACE if graceful else 0.0)
         if self._scratch is not None:
             shutil.rmtree(self._scratch, ignore_errors=True)
         ray.actor.exit_actor()

@@ -1,4 +1,4 @@
-"""The driver's side of the workers on a cluster: start them, give them tasks, and hear what they send."""
+"""The driver's side of the workers on a cluster: start them, give them tasks, and receive their messages."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _WAIT, _LAST_WAIT = 0.2, 3.0  # s
 @dataclass(eq=False)
 class RayWorker:
     actor: Any
-    heard: float  # when it last answered, or was hired
-    node: str | None = None  # its host's name, once Ray has found it a place
+    last_reply: float  # when it last answered, or was created
+    node: str | None = None  # its host's name, once Ray has scheduled it
     ready: bool = False  # its handler has been built
     idle: bool = False
     task: Any = None
@@ -37,7 +37,7 @@ class RayWorkerPool:
         self._ray, self._code, self._longest_call = cluster.ray, code_version(), longest_call(cluster.workers)
         self._supervisor = self._ray.remote(num_cpus=1, num_gpus=cluster.gpus)(SupervisorActor)
         self._has_gpu = cluster.gpus > 0
-        self._order = self._ray.put((self._ray.cloudpickle.dumps((factory, arguments)), bundle or pack()))
+        self._setup = self._ray.put((self._ray.cloudpickle.dumps((factory, arguments)), bundle or pack()))
         self.workers: list[RayWorker] = []
         self._calls: dict[Any, RayWorker] = {}  # by their results' references; a worker has at most one
         self._closing: dict[Any, RayWorker] = {}
@@ -49,11 +49,11 @@ class RayWorkerPool:
         self.workers.append(worker)
         return worker
 
-    def give(self, worker: RayWorker, task: Any, files: dict[str, bytes]) -> None:
+    def assign(self, worker: RayWorker, task: Any, files: dict[str, bytes]) -> None:
         worker.idle, worker.task = False, task
-        self._calls[worker.actor.give.remote(pickle.dumps(task), files)] = worker
+        self._calls[worker.actor.assign.remote(pickle.dumps(task), files)] = worker
 
-    def listen(self) -> Iterator[tuple[RayWorker, str, Any]]:
+    def poll(self) -> Iterator[tuple[RayWorker, str, Any]]:
         """Waits a moment, and yields kinds and contents. After "lost", with its WorkerExit, a worker has left."""
         done, others = self._ray.wait(list(self._calls), timeout=_WAIT)
         if done and others:
@@ -63,7 +63,7 @@ class RayWorkerPool:
             for kind, content in self._answer(worker, call):
                 if kind == "error":
                     where = f"on the Ray node {worker.node}, {content}"
-                    raise InputError(where) if isinstance(content, InputError) else _like(content, where)
+                    raise InputError(where) if isinstance(content, InputError) else _same_kind(content, where)
                 if kind == "lost":
                     self._release(worker, content)
                 if kind == "lost" and not worker.ready and content.from_outside:
@@ -84,10 +84,10 @@ class RayWorkerPool:
                 ) from error
             if isinstance(error, self._ray.exceptions.RayTaskError):
                 raise
-            verdict = WorkerExit(f"was lost with its Ray worker ({one_line(error, 100)})")
-            verdict.from_outside = verdict.abrupt = True
-            return [("lost", verdict)]
-        worker.heard = time.monotonic()
+            cause = WorkerExit(f"was lost with its Ray worker ({one_line(error, 100)})")
+            cause.from_outside = cause.abrupt = True
+            return [("lost", cause)]
+        worker.last_reply = time.monotonic()
         if worker.node is None:
             worker.node, code = answer
             if code != self._code:
@@ -95,19 +95,19 @@ class RayWorkerPool:
                     f"the Ray node {worker.node} has driving {code}, and this machine has {self._code}. Install the "
                     "same code on both."
                 )
-            self._calls[worker.actor.start.remote(self._order, self._longest_call)] = worker
+            self._calls[worker.actor.start.remote(self._setup, self._longest_call)] = worker
             return []
         if not answer or answer[-1][0] not in ("idle", "lost", "error"):
             self._calls[worker.actor.collect.remote()] = worker
         return [(kind, pickle.loads(content)) for kind, content in answer]
 
-    def _release(self, worker: RayWorker, verdict: WorkerExit) -> None:
+    def _release(self, worker: RayWorker, cause: WorkerExit) -> None:
         self.workers.remove(worker)
         self._closing[worker.actor.close.remote(False)] = worker
         self._failed_starts += not worker.ready
         if self._failed_starts >= self._most_failed_starts:
             raise InputError(
-                f"{self._failed_starts} Ray workers in a row ended as they started; the last {verdict}. Check the "
+                f"{self._failed_starts} Ray workers in a row ended as they started; the last {cause}. Check the "
                 "nodes' memory and logs."
             )
 
@@ -125,11 +125,11 @@ class RayWorkerPool:
             self.workers, self._calls, self._closing = [], {}, {}
 
 
-def _like(error: Exception, message: str) -> Exception:
+def _same_kind(error: Exception, message: str) -> Exception:
     return OSError(message) if isinstance(error, OSError) else RuntimeError(message)
 
 
-class Losses:
+class RetryCounter:
     """Counts how often a task's worker has been taken from it."""
 
     def __init__(self) -> None:
@@ -137,6 +137,6 @@ class Losses:
 
     def allow_another_try(self, worker: RayWorker) -> bool:
         # A node takes its idle workers with it, and that shows only as each is given the task.
-        if worker.heard > self._last:
+        if worker.last_reply > self._last:
             self.count, self._last = self.count + 1, time.monotonic()
         return self.count < TRIES
