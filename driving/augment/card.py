@@ -112,7 +112,8 @@ def card(config: Mapping[str, Any], summary: Mapping[str, Any], terms: Iterable[
         parts.append("The images are rasterized boxes and map. A real image is only ever named, by its path.")
     parts += [
         f"![Rows of each kind]({SHEET})",
-        "From above, the ego and its past are blue, the target is green, and a takeover's rejected target is red.",
+        "From above, the ego and its past are blue, the target is green, and a takeover's rejected target is red. "
+        "The logged path is dotted.",
         "## Rejections",
         *_rejections(summary),
         "## Licence and credit",

@@ -31,6 +31,7 @@ FORMAT = 1
 MARKER, JOURNAL = "_driving-dataset.json", "_journal.jsonl"
 DEPENDENCIES, WHAT = "_dependencies.jsonl", "a dataset"
 CARD, SHEET = "_README.md", "_contact_sheet.png"
+PATH_KEY = "driving.path"  # in a shard's metadata
 TRAIN, VALIDATION = SPLITS = ("train", "validation")
 _NEEDED = {"horizon", "rate", "cameras", "image_history"}  # of the config, to read the shards
 _ENTRY = {"id", "stamp", "shards", "log", "split", "driver", "rows", "rejected"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ import numpy as np
 import pyarrow.compute as pc
 from PIL import Image, ImageDraw
 
+from driving.augment.folder import PATH_KEY
 from driving.augment.pictures import IMAGE
 from driving.augment.reading import read_shard
-from driving.augment.settings import KINDS
+from driving.augment.settings import CROSS_AGENT, KINDS
 from driving.geometry.boxes import corners
+from driving.geometry.poses import to_local
 from driving.geometry.vehicle import Vehicle
 from driving.scene.tracks import AgentKind, SignalState
 from driving.simulators.vector.segments import CROSSWALK_EDGE, ROAD_EDGE, STOP_LINE
@@ -24,6 +27,7 @@ from driving.support.png import encode_png
 _ACROSS = 4  # rows of each kind
 _WIDTH, _HEIGHT, _CAPTION, _GAP = 280, 150, 16, 4  # pixels
 _SCALE, _BEHIND = 4.5, 14.0  # pixels a metre, and metres shown behind the ego
+_DOT_SPACING = 1.5  # m along the logged path
 _SMOOTHING = 3  # drawn this many times larger, and shrunk
 _PAPER, _INK = (255, 255, 255), (30, 30, 30)
 _GROUND, _LANE, _EDGE, _RED = (243, 243, 240), (200, 200, 200), (90, 90, 90), (214, 39, 40)
@@ -32,7 +36,7 @@ _AGENT, _WALKER, _EGO, _PAST, _TARGET = (150, 160, 175), (230, 140, 30), (31, 90
 
 def contact_sheet(folder: Path, entries: Sequence[Mapping[str, Any]]) -> bytes:
     """A PNG with a line for each kind."""
-    lines = [tiles for kind in KINDS if (tiles := [_tile(row) for row in _some_rows(folder, entries, kind)])]
+    lines = [tiles for kind in KINDS if (tiles := [_tile(*found) for found in _some_rows(folder, entries, kind)])]
     height = max(tile.height for line in lines for tile in line) + _GAP
     sheet = Image.new("RGB", (_ACROSS * (_WIDTH + _GAP) - _GAP, len(lines) * height - _GAP), _PAPER)
     for y, line in enumerate(lines):
@@ -41,20 +45,34 @@ def contact_sheet(folder: Path, entries: Sequence[Mapping[str, Any]]) -> bytes:
     return encode_png(np.asarray(sheet))
 
 
-def _some_rows(folder: Path, entries: Sequence[Mapping[str, Any]], kind: str) -> list[dict[str, Any]]:
-    """From scenes spread over the dataset, at moments spread over their drives."""
+def _some_rows(folder: Path, entries: Sequence[Mapping[str, Any]], kind: str) -> list[tuple[dict[str, Any], Array]]:
+    """Rows and their logged paths, from scenes spread over the dataset, at moments spread over their drives."""
     having, rows = [entry for entry in entries if entry["rows"].get(kind)], []
     for n in range(_ACROSS if having else 0):
         for name in having[n * len(having) // _ACROSS]["shards"]:
             found = np.flatnonzero(pc.equal(read_shard(folder / name, ["kind"])["kind"], kind).to_numpy())
             if len(found):
-                rows += read_shard(folder / name).slice(found[len(found) * (n + 1) // (_ACROSS + 2)], 1).to_pylist()
+                shard = read_shard(folder / name)
+                (row,) = shard.slice(found[len(found) * (n + 1) // (_ACROSS + 2)], 1).to_pylist()
+                rows.append((row, _logged_path(row, shard.schema.metadata)))
                 break
     return rows
 
 
-def _tile(row: Mapping[str, Any]) -> Image.Image:
-    parts = [plan_view(row, (_WIDTH, _HEIGHT), _SCALE)]
+def _logged_path(row: Mapping[str, Any], metadata: Mapping[bytes, bytes]) -> Array:
+    """(n, 2) evenly spaced points in the row's ego frame. A shard of an earlier version has none."""
+    if row["kind"] == CROSS_AGENT:  # the shard's path is the ego's, and this vehicle's is in the row
+        points = np.array([pose[:2] for pose in (*row["ego_history"], *row["target"])])
+    elif PATH_KEY.encode() in metadata:
+        points = to_local(json.loads(metadata[PATH_KEY.encode()]), np.array(row["state"]))
+    else:
+        return np.zeros((0, 2))
+    arcs = np.append(0.0, np.cumsum(np.hypot(*np.diff(points, axis=0).T)))
+    return np.column_stack([np.interp(np.arange(0.0, arcs[-1], _DOT_SPACING), arcs, column) for column in points.T])
+
+
+def _tile(row: Mapping[str, Any], path: Array) -> Image.Image:
+    parts = [plan_view(row, (_WIDTH, _HEIGHT), _SCALE, path)]
     if first := next((name for name in row if name.startswith(IMAGE)), None):
         image = Image.open(io.BytesIO(row[first][-1]["bytes"])).convert("RGB")
         image.thumbnail((_WIDTH, _WIDTH))

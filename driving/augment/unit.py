@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import shapely
 
 from driving.augment.checks import Judge
 from driving.augment.columns import polyline_columns, sample_columns, tensors
 from driving.augment.cross_agent import cross_agent_rows
 from driving.augment.drives import LOG, main_drive
-from driving.augment.folder import FORMAT, split_of
+from driving.augment.folder import FORMAT, PATH_KEY, split_of
 from driving.augment.origin import Origin, origin_of
 from driving.augment.pictures import Pictures
 from driving.augment.recovery import Recoverer
@@ -89,6 +91,11 @@ class SceneRows:
             return takeover_rows(scene, self._planner, settings, count, rejected)
         return self._recoverer.rows(rng, count)
 
+    def path(self) -> list[list[float]]:
+        """World x and y of the drive that recoveries return to, within 5 cm."""
+        line = shapely.simplify(shapely.LineString(self._drive.scene.ego[:, :2]), 0.04)
+        return list(shapely.get_coordinates(line).round(2).tolist())
+
     def counts(self) -> dict[str, Any]:
         rejected = {kind: dict(causes) for kind, causes in self._rejected.items() if causes}
         return {"driver": self._drive.driver, "rows": dict(self._kept), "rejected": rejected, **self._recoverer.far}
@@ -123,7 +130,7 @@ class Augmenter:
             labels = {"scene_id": scene.id, "log": scene.log, "split": split}
             self._pictures.require_fit(scene)
             origin = origin_of(source, scene, self._loader, [view.name for view in self._pictures.views])
-            for shard in self._shards(self._batches(rows, labels, origin)):
+            for shard in self._shards(self._batches(rows, labels, origin), json.dumps(rows.path())):
                 self._link.send("shard", (split, shard))
         except OutageError:
             raise
@@ -147,19 +154,19 @@ class Augmenter:
                 done += len(samples)
                 yield pa.RecordBatch.from_pydict(columns)
 
-    def _shards(self, batches: Iterator[pa.RecordBatch]) -> Iterator[bytes]:
+    def _shards(self, batches: Iterator[pa.RecordBatch], path: str) -> Iterator[bytes]:
         held, size = [], 0
         for batch in batches:
             held.append(batch)
             size += batch.nbytes
             if size >= _SHARD_BYTES:
-                yield self._parquet(held)
+                yield self._parquet(held, path)
                 held, size = [], 0
         if held:
-            yield self._parquet(held)
+            yield self._parquet(held, path)
 
-    def _parquet(self, batches: list[pa.RecordBatch]) -> bytes:
-        metadata = {"driving.format": str(FORMAT), **self._pictures.metadata()}
+    def _parquet(self, batches: list[pa.RecordBatch], path: str) -> bytes:
+        metadata = {"driving.format": str(FORMAT), PATH_KEY: path, **self._pictures.metadata()}
         table, sink = pa.Table.from_batches(batches).replace_schema_metadata(metadata), pa.BufferOutputStream()
         labels = [field.name for field in table.schema if field.type == pa.string()]
         pq.write_table(table, sink, compression="zstd", use_dictionary=labels, write_statistics=labels)

@@ -25,13 +25,16 @@ def render(
     palette: Annotated[str, Option(help="The cameras' colours.", metavar="natural|rap")] = "natural",
     start: Annotated[float, Option(help="From when the planner takes over.", metavar="SECONDS")] = 0.0,
     seconds: Annotated[
-        Optional[float], Option("--seconds", help="A film's length.", show_default="to the end", metavar="SECONDS")
+        Optional[float], Option("--seconds", help="A video's length.", show_default="to the end", metavar="SECONDS")
     ] = None,
     only: options.Only = None,
     other_egos: options.OtherEgos = False,
     splat: options.Splat = None,
     maps: options.Maps = None,
     seed: options.Seed = 0,
+    overlay: Annotated[
+        bool, Option("--overlay/--no-overlay", help="Draw the plan, the agents' ids and the time over the pictures.")
+    ] = True,
 ) -> None:
     """Draw a scene or a finished run: the first, or the first that --only matches."""
     drawn = driving.render(
@@ -51,6 +54,7 @@ def render(
         seed=seed,
         splat=splat,
         maps=maps,
+        overlay=overlay,
     )
     frames = "1 frame" if drawn["frames"] == 1 else f"{drawn['frames']} frames"
     print(f"Wrote {drawn['file']}: {frames} of {drawn['scene']}, driven by {drawn['driver']}")

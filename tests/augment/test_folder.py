@@ -14,8 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import driving
-from driving.augment import generate, unit
+from driving.augment import generate, sheet, unit
 from driving.augment.folder import CARD, JOURNAL, MARKER, SHEET
+from driving.geometry.poses import to_world
 from driving.support.pool import run_here
 from tests.augment.reading import read_dataset
 from tests.builders import mover, straight_scene
@@ -51,6 +52,16 @@ def test_the_command_gives_the_same_bytes_with_two_workers(made, cli, tmp_path):
     assert shards(tmp_path / "x") == shards(made[0])
     assert all((tmp_path / "x" / name).read_bytes() == (made[0] / name).read_bytes() for name in (CARD, SHEET))
     assert pq.read_table(tmp_path / "x").num_rows == made[1]["rows"]
+
+
+def test_the_sheet_draws_the_logged_path_beside_a_recovery(here, tmp_path, monkeypatch):
+    drawn, plan_view = [], sheet.plan_view
+    monkeypatch.setattr(sheet, "plan_view", lambda *given: drawn.append(given) or plan_view(*given))
+    small(tmp_path / "set", ["a"], mix={"recovery": 1})
+    assert len(drawn) == 4
+    for row, size, scale, path in drawn:
+        assert np.ptp(path[:, 0]) > 50 and np.abs(to_world(path, np.array(row["state"]))[:, 1]).max() < 0.02
+        assert plan_view(row, size, scale, path) != plan_view(row, size, scale)
 
 
 def test_rows_depend_on_the_seed_and_not_on_other_scenes_or_on_sharding(here, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from PIL import Image
 import driving
 from driving import InputError
 from driving.eval.report import video
+from driving.eval.report.overlay import PLAN_COLOUR
 from tests.builders import mover, straight_scene
 
 SCENE = straight_scene([mover(30)])
@@ -46,7 +47,47 @@ def test_a_run_shows_the_planners_drive(mode):
     assert driving.render("run", "run.png", progress=False)["driver"] == "Slow"
 
 
-def test_films_have_a_frame_for_each_step(tmp_path):
+def picture(scenes, **options):
+    driving.render(scenes, "view.png", width=320, progress=False, **options)
+    return np.asarray(Image.open("view.png"))
+
+
+class ToTheLeft:
+    def plan(self, observation):
+        return np.outer(np.arange(1, 9), [2.5, 0.5, 0.0]) + np.array([0.0, 0.0, 0.2])
+
+
+@pytest.mark.parametrize("mode", ["closed-loop", "one-shot"])
+def test_the_plan_is_drawn_where_it_lies_in_each_view(mode):
+    driving.bench([straight_scene(speed=5.0)], ToTheLeft(), mode=mode, limit=1, out="run", progress=False)
+    for shift in (0.0, 2.0):  # the plan ends 20 m ahead and 4 m to the left of the drive
+        rows, columns = np.nonzero((picture("run", view="birds-eye", shift=shift) == PLAN_COLOUR).all(2))
+        end = columns[rows == rows.min()].mean(), rows.min()
+        assert end == pytest.approx((159.5 - (4 - shift) * 320 / 70, 194.5 - 20 * 320 / 70), abs=2)
+        rows, columns = np.nonzero((picture("run", view="camera", shift=shift) == PLAN_COLOUR).all(2))
+        end = columns[rows == rows.min()].mean(), rows.min()
+        assert end == pytest.approx(driving.load_rig("front")[0].resized(320).project([20, 4 - shift, 0])[:2], abs=2)
+    assert not (picture("run", view="camera", yaw=180) == PLAN_COLOUR).all(2).any()
+
+
+def test_the_overlay_adds_the_time_and_the_ids_of_agents_in_sight_and_can_be_left_out():
+    def changed(agents, **options):
+        scene = straight_scene(agents)
+        bare = picture(scene, view="camera", overlay=False, **options)
+        return bare, (picture(scene, view="camera", **options) != bare).any(2)
+
+    bare, with_car = changed([mover(30)])
+    camera = driving.load_rig("front")[0].resized(320)
+    assert (bare == driving.Rasterizer(camera, palette="natural").draw(SCENE)[camera.name]).all()
+    time = changed([])[1]
+    assert time[:13, :20].all() and not time[13:].any()
+    rows, columns = np.nonzero(with_car & ~time)
+    assert columns.mean() == pytest.approx(159.5, abs=1) and 70 < rows.min() < rows.max() < 99
+    assert (changed([mover(30), mover(-30)])[1] == with_car).all()
+    assert (picture(SCENE, start=1)[:13, :20] != picture(SCENE)[:13, :20]).any()
+
+
+def test_videos_have_a_frame_for_each_step(tmp_path):
     imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
     for name in ("a film.GIF", "new/-a film.mp4"):
         assert driving.render(SCENE, name, width=121, seconds=1.2, progress=False)["frames"] == 12

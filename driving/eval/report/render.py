@@ -1,10 +1,11 @@
-"""A scene or a finished run as a picture or a film."""
+"""A scene or a finished run as a picture or a video."""
 
 from __future__ import annotations
 
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from driving.compiled.cache import compile_listeners
 from driving.eval.modes.one_shot import at_every_step
+from driving.eval.report.overlay import Overlay
 from driving.eval.report.video import FRAME_RATE, STILL, require_writable, tiled, write_video
 from driving.geometry.poses import shifted, to_world
 from driving.logs.rigs import load_rig, named_cameras
@@ -24,6 +26,7 @@ from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, source_names
 from driving.scenarios.refs import Problem, SceneRef
+from driving.scene.actions import Plan
 from driving.scene.camera import MAX_SIDE, BirdsEye, Camera, View
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene, nearest_agents_only
@@ -44,6 +47,17 @@ class _Drive(NamedTuple):
     scene: Scene
     rollout: Rollout
     driver: str
+    is_one_shot: bool = False  # the ego follows its one plan
+
+    def plan_at(self, step: int) -> Array | None:
+        """(n, 3) world poses, from the ego's own."""
+        ego, plans = self.rollout.ego[:, :3], self.rollout.plans
+        if self.is_one_shot:
+            return ego[step:]
+        plan = plans[step] if step < len(plans) else None
+        if not isinstance(plan, Plan):
+            return None
+        return to_world(plan.poses if plan.times[0] == 0 else np.vstack([np.zeros(3), plan.poses]), ego[step])
 
 
 def render(
@@ -64,12 +78,14 @@ def render(
     other_egos: bool = False,
     seed: int = 0,
     maps: PathLike | None = None,
+    overlay: bool = True,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Write the first of the scenes to `out`, and return its `scene` id, `driver`, `frames` and `file`.
 
     A PNG shows the moment `start` s after the planner takes over, and a GIF or MP4 runs from there. The ego is moved
-    `shift` m and `yaw` degrees to the left of its drive: a run's, else the log's, else the expert's.
+    `shift` m and `yaw` degrees to the left of its drive: a run's, else the log's, else the expert's. Without
+    `overlay`, which is the plan, the agents' ids and the time, the pictures are exactly those of the cameras.
     """
     path = Path(out).expanduser()
     require_writable(path)
@@ -93,7 +109,9 @@ def render(
                 raise InputError(f"--start {start:g} is past the end of {drive.scene.id}. Give at most {end:g}.")
             if rasterizer.splat is not None:
                 require_within(rasterizer.splat, drive.scene)
-            write_video(path, _frames(rasterizer, drive, steps, shift, math.radians(yaw), bar, coverage), len(steps))
+            drawn_over = Overlay(views) if overlay else None
+            frames = _frames(rasterizer, drawn_over, drive, steps, shift, math.radians(yaw), bar, coverage)
+            write_video(path, frames, len(steps))
         finally:
             compile_listeners[:] = listeners
     drawn = {"scene": drive.scene.id, "driver": drive.driver, "frames": len(steps), "file": str(path)}
@@ -126,13 +144,23 @@ def _views(view: str, rig: list[Camera], width: int) -> list[View]:
 
 
 def _frames(
-    rasterizer: Rasterizer, drive: _Drive, steps: range, shift: float, yaw: float, bar: Progress, coverage: list[Any]
+    rasterizer: Rasterizer,
+    overlay: Overlay | None,
+    drive: _Drive,
+    steps: range,
+    shift: float,
+    yaw: float,
+    bar: Progress,
+    coverage: list[Any],
 ) -> Iterator[Array]:
     for step in steps:
         pose = shifted(drive.rollout.ego[step], 0.0, shift) + np.array([0.0, 0.0, yaw])
         images = rasterizer.draw(drive.scene, step, pose, rollout=drive.rollout)
         coverage += sorted((float(one.share[0]), float(one.distance[0])) for one in rasterizer.coverage.values())[:1]
-        yield tiled(list(images.values()), _COLUMNS)
+        if overlay is None:
+            yield tiled(list(images.values()), _COLUMNS)
+        else:
+            yield tiled(overlay.draw(images, drive.scene, drive.rollout, step, pose, drive.plan_at(step)), _COLUMNS)
         bar.update(1)
 
 
@@ -165,9 +193,8 @@ def _drive_in_run(run: Path, config: dict[str, Any], ref: SceneRef, scene: Scene
     plan = None if config["mode"] == "closed-loop" else load_plan(run, ref.id)
     if plan is None:
         return _Drive(scene, read_rollout(run, scene), config["planner"])
-    return _Drive(
-        scene, _among_log(scene, to_world(at_every_step(plan).poses, scene.ego[scene.start])), config["planner"]
-    )
+    ego = to_world(at_every_step(plan).poses, scene.ego[scene.start])
+    return _Drive(scene, _among_log(scene, ego), config["planner"], is_one_shot=True)
 
 
 def _own_drive(scene: Scene, seed: int, steps: float) -> _Drive:
@@ -175,9 +202,11 @@ def _own_drive(scene: Scene, seed: int, steps: float) -> _Drive:
     if scene.script is None and scene.has_human:
         return _Drive(scene, _among_log(scene, scene.human), "the log")
     simulator, expert = VectorSimulator([scene], seed=seed, threads=1), Expert()
-    while (now := simulator.rollout(copy=False)).step + 1 < steps and not simulator.done[0]:
-        simulator.step([expert.plan_privileged(scene, now)])
-    return _Drive(scene, simulator.rollout(), "expert")
+    plans: list[Plan] = []
+    while len(plans) < steps and not simulator.done[0]:
+        plans.append(expert.plan_privileged(scene, simulator.rollout(copy=False)))
+        simulator.step(plans[-1:])
+    return _Drive(scene, replace(simulator.rollout(), plans=tuple(plans)), "expert")
 
 
 def _among_log(scene: Scene, ego: Array) -> Rollout:
