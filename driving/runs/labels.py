@@ -105,6 +105,24 @@ def causes_of(entry: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(CAUSES[cause] for cause in causes if cause in CAUSES)) or [CAUSES["fell_behind"]]
 
 
+def plain_events(events: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """With each cause in plain words."""
+    return [{**event, "cause": CAUSES.get(event["cause"], event["cause"])} for event in events]
+
+
+def event_summary(events: Iterable[Mapping[str, Any]]) -> str:
+    """Each cause once, with its first moment: "red light at 3.2 s; contact with a vehicle at 5.0 s (3 times)"."""
+    by_cause: dict[str, list[int | None]] = {}
+    for event in events:
+        by_cause.setdefault(event["cause"], []).append(event.get("step"))
+    return "; ".join(
+        CAUSES.get(cause, cause)
+        + ("" if steps[0] is None else f" at {steps[0] / 10:.1f} s")
+        + (f" ({len(steps)} times)" if len(steps) > 1 else "")
+        for cause, steps in by_cause.items()
+    )
+
+
 def failure_of(entry: Mapping[str, Any]) -> str:
     return "planner failed" if "human" in entry else "scene unreadable"
 

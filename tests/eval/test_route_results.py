@@ -12,7 +12,7 @@ import pytest
 
 import driving
 from driving.cli.printing import print_results
-from driving.eval.report.replay import replay_of
+from driving.eval.report.replay import short_replay
 from driving.eval.rescore import rescore
 from driving.runs.rollouts import read_rollout, rollout_path, save_rollout
 from tests.builders import straight_scene
@@ -108,6 +108,6 @@ def test_a_long_rollout_is_small_on_disk_and_in_its_replay(tmp_path):
     loaded = read_rollout(tmp_path, scene)
     assert np.array_equal(loaded.ego, driven.ego) and np.array_equal(loaded.agents.valid, driven.agents.valid)
     assert np.abs(loaded.agents.states - driven.agents.states).max() <= 0.000501
-    replay = replay_of(tmp_path, scene, {"events": [{"cause": "red_light", "step": 3000}]}, one_shot=False)
+    replay = short_replay(scene, loaded, [{"cause": "red_light", "step": 3000}])
     assert (replay["from"], replay["seconds"], len(replay["ego"]), replay["human"]) == (280, 0.2, 900, [])
     assert len(json.dumps(replay)) < 100_000

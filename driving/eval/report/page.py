@@ -9,7 +9,8 @@ from typing import Any
 
 import jinja2
 
-from driving.eval.report.replay import replay_of, two_stage_replay
+from driving.eval.report.replay import short_replay, two_stage_replay
+from driving.eval.stored_run import is_two_stage, stored_rollout, stored_scene
 from driving.runs.folder import REPORT
 from driving.runs.labels import (
     CAUSES,
@@ -20,14 +21,13 @@ from driving.runs.labels import (
     ability_rows,
     cause_counts,
     driver_of,
+    event_summary,
     failure_of,
     number,
+    plain_events,
 )
 from driving.runs.statistics import Entry
 from driving.scenarios.loader import Loader
-from driving.scenarios.refs import SceneRef
-from driving.scene.identity import expected_hash
-from driving.scene.scene import nearest_agents_only
 from driving.support.errors import InputError
 from driving.support.files import write_atomically
 
@@ -48,6 +48,7 @@ def templates(*packages: str) -> jinja2.Environment:
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals.update(number=number, labels=LABELS, causes=CAUSES, of_driven=OF_DRIVEN)
+    environment.globals.update(plain_events=plain_events, event_summary=event_summary)
     return environment
 
 
@@ -115,13 +116,11 @@ def make_replays(folder: Path, config: Mapping[str, Any], scenes: Sequence[Entry
     replays: list[dict[str, Any]] = []
     for entry in scenes:
         try:
-            scene = loader.load(SceneRef(**entry["source"], expected_hash=expected_hash(entry)))
-            if config["max_agents"] is not None:
-                scene = nearest_agents_only(scene, config["max_agents"])
-            if config["mode"] == "pseudo":
+            scene = stored_scene(config, entry, loader)
+            if is_two_stage(config, scene):
                 data = two_stage_replay(folder, scene, entry, config["traffic"])
             else:
-                data = replay_of(folder, scene, entry, config["mode"] == "one-shot")
+                data = short_replay(scene, stored_rollout(folder, config, scene), entry["events"])
             replays.append({"scene": entry, "data": data})
         except InputError as error:
             replays.append({"scene": entry, "error": str(error)})

@@ -1,7 +1,31 @@
-"""A scene and its rollout as the plain numbers that the report's player draws."""
+"""A scene and its rollout as the plain numbers that the player draws.
+
+Lengths are whole centimetres from the ego's first position, and angles hundredths of a radian. Points and poses are
+flat lists, and poses are of boxes' centres. Leaderboards store replays, so a key is never changed, and these are all
+that the player requires:
+
+    from, seconds   the scene time of the first frame, and the time between frames (s)
+    size, ego       the ego's length and width (m), and its pose in each frame
+    human, route    the logged driver's poses, while it has any; and the route's points
+    areas, marks    [AreaKind, points] and [LaneMark, points]
+    signals         [the stop line's points, the SignalState in each frame]
+    agents          kind, size, blamed, poses, and `present` with a "0" or "1" for each frame
+
+These are optional:
+
+    steps           each frame's step, where frames are not evenly spaced
+    origin          the world's x and y (m) that lengths count from
+    speed, acceleration, ttc    in each frame, in hundredths of m/s, m/s² and s; a `ttc` of null is over 5 s
+    plans           for each frame, points of the rear axle; null keeps the plan of the frame before
+    controls        for each frame, null or [acceleration (m/s²), steering (rad)]
+    contact         {step, agent} of the first contact, where the score names a collision but no moment
+    agents          also have an `id`, and those that move their `speeds` (dm/s)
+    jump, starts, end, side     see `two_stage_replay`
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,67 +35,90 @@ import numpy as np
 import shapely
 
 from driving.eval.modes.pseudo.stages import Stages
+from driving.eval.report.time_to_collision import times_to_collision
+from driving.geometry.poses import shifted, to_world
+from driving.geometry.vehicle import AX, VX, states_from_poses
 from driving.metrics.pdm.frame import STATES, STEPS
 from driving.metrics.pdm.motion import box_poses
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
-from driving.metrics.pdm.prepare import prepare
 from driving.metrics.route_walk import follow_route
 from driving.metrics.rules import MIN_SPEED
-from driving.runs.rollouts import load_plan, load_plan_arrays, logged_agents, read_rollout
+from driving.runs.rollouts import load_plan_arrays
+from driving.scene.actions import Control, Plan
 from driving.scene.moments import STRIDE
 from driving.scene.road_map import LaneMark
+from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
-from driving.scene.tracks import Tracks
+from driving.scene.tracks import FIRST_STATIC_KIND, Signals, Tracks
 from driving.support.arrays import Array
+
+Events = Sequence[Mapping[str, Any]]
 
 _MARGIN = 65.0  # m around the ego's path
 _MOST_FRAMES = 300
 _MOST_STEPS = 600  # a longer drive is shown around its first failure
+_BEFORE, _AFTER = 30, 10  # steps shown around a later failure
+_STANDING_STEPS = 100  # shown after the ego's last move
+_MOST_PLAN_POINTS = 16
 
 
-def _steps_shown(ego: Array, events: Sequence[Mapping[str, Any]]) -> slice:
-    # An ego that is stuck went wrong where it last moved.
+def steps_around_failures(ego: Array, events: Events) -> Array:
+    """The steps of a short replay: a minute around the first failure, and a few seconds for each other cause."""
+    failures = [event for event in events if "step" in event and event["cause"] != MIN_SPEED]
+    # An ego that is stuck went wrong where it last moved, a minute or more before it counts as blocked.
     last_move = int(np.flatnonzero(np.append(True, np.hypot(*np.diff(ego[:, :2], axis=0).T) > 0.01))[-1])
-    failures = [event["step"] for event in events if "step" in event and event["cause"] != MIN_SPEED]
-    moment = min([*failures, last_move])
-    first = max(min(moment - _MOST_STEPS // 3, len(ego) - _MOST_STEPS), 0)
-    return slice(first, first + _MOST_STEPS)
+    moment = min([last_move, *(event["step"] for event in failures)])
+    last = len(ego) if len(ego) <= _MOST_STEPS else min(last_move + _STANDING_STEPS, len(ego))
+    first = max(min(moment - _MOST_STEPS // 3, last - _MOST_STEPS), 0)
+    end = min(first + _MOST_STEPS, last)
+    stride = -(-(end - first) // _MOST_FRAMES)
+    steps = set(range(first, end, stride))
+    for step in {event["cause"]: event["step"] for event in reversed(failures)}.values():
+        if step >= end:
+            steps.update(range(max(step - _BEFORE, end), step + _AFTER, stride))
+            steps.add(step)
+    steps.update(event["step"] for event in failures if first <= event["step"] < end)
+    return np.array(sorted(step for step in steps if step < len(ego)))
 
 
-def replay_of(folder: Path, scene: Scene, entry: Mapping[str, Any], one_shot: bool) -> dict[str, Any]:
-    plan = load_plan(folder, scene.id) if one_shot else None
-    if plan is None:
-        rollout = read_rollout(folder, scene)
-        ego, agents, signals = scene.vehicle.centres(rollout.ego), rollout.agents, rollout.signals.states
-    else:
-        ego = box_poses(prepare(scene).frame, plan.poses, plan.times)
-        agents, signals = logged_agents(scene, len(ego)), scene.signals.during(scene.start, len(ego))
-    return _drawn(scene, ego, agents, signals, entry["events"])
+def short_replay(scene: Scene, rollout: Rollout, events: Events) -> dict[str, Any]:
+    return replay_of(scene, rollout, events, steps_around_failures(rollout.ego, events))
 
 
 def two_stage_replay(folder: Path, scene: Scene, entry: Mapping[str, Any], traffic: str) -> dict[str, Any]:
-    """Of the side with the lower score: its first stage, and then its second from the start state that weighs most."""
+    """Of the `side` with the lower score: its first stage, and then its second from the start state that weighs most.
+
+    The second stage begins at frame `jump`. `starts` has each start state's x, y and weight, and `end` is the point
+    where the first plan ends.
+    """
     stages, plans = Stages(scene, traffic), load_plan_arrays(folder, scene.id)["plans"]
     group = stages.judge(plans)
     worse = int(np.argmin(group.stage_one[:, -1] * group.stage_two[:, -1]))
     side, weights, plans = stages.sides[worse], group.weights[worse], plans[worse]
     heaviest = int(np.lexsort((group.frames[worse, 1:, -1], -weights))[0])  # of equals, the one that went worst
     drives, casts = [], []
+    answers: list[Plan | None] = [None] * (STEPS + STATES)
     for frame, first, count in ((0, 0, STEPS), (1 + heaviest, STEPS, STATES)):
-        boxes, tracks = (
-            box_poses(side.frames[frame].prepared.frame, plans[frame], DENSE_TIMES),
-            side.traffic[frame].tracks,
-        )
+        boxes = box_poses(side.frames[frame].prepared.frame, plans[frame], DENSE_TIMES)
+        tracks = side.traffic[frame].tracks
         states, valid = np.zeros((len(tracks), STEPS + STATES, 5)), np.zeros((len(tracks), STEPS + STATES), bool)
         states[:, first : first + count], valid[:, first : first + count] = (
             part[:, :count] for part in side.traffic[frame](boxes)
         )
-        drives.append(boxes[:count])
-        casts.append((states, tracks.size, tracks.kind, valid))
+        drives.append(states_from_poses(shifted(boxes, -scene.vehicle.centre_offset), scene.vehicle)[:count])
+        casts.append((states, tracks.size, tracks.kind, valid, tracks.ids))
+        answers[first] = Plan(plans[frame], DENSE_TIMES)
     real, ego = replace(side.scenes[0], steps=2 * STEPS), np.concatenate(drives)
-    signals = real.signals.during(real.start, len(ego))
-    data = _drawn(real, ego, Tracks(*map(np.concatenate, zip(*casts))), signals, entry["events"])
-    points = np.rint(100 * (np.vstack([side.ends(plans[0]), side.poses[1:, :2]]) - ego[0, :2])).astype(int).tolist()
+    states, size, kind, valid, ids = map(np.concatenate, zip(*casts))
+    signals = Signals(real.signals.lane, real.signals.during(real.start, len(ego)))
+    # The stages keep only agents on the ego's level, so heights play no part.
+    rollout = Rollout(
+        ego, np.zeros(len(ego)), Tracks(states, size, kind, valid, ids=ids), signals, plans=tuple(answers)
+    )
+    data = replay_of(real, rollout, entry["events"], np.arange(len(ego)))
+    if "contact" in data:
+        data["contact"]["step"] -= worse * STRIDE
+    points = _hundredths(np.vstack([side.ends(plans[0]), side.poses[1:, :2]]) - data["origin"])
     return {
         **data,
         "from": -worse * STRIDE / 10,
@@ -82,54 +129,128 @@ def two_stage_replay(folder: Path, scene: Scene, entry: Mapping[str, Any], traff
     }
 
 
-def _drawn(
-    scene: Scene, ego: Array, agents: Tracks, signals: Array, events: Sequence[Mapping[str, Any]]
-) -> dict[str, Any]:
-    """Lengths are whole centimetres from the ego's start, and angles hundredths of a radian."""
-    shown = _steps_shown(ego, events)
-    arcs = follow_route(scene.route, ego)[shown]
+def replay_of(scene: Scene, rollout: Rollout, events: Events, steps: Array) -> dict[str, Any]:
+    """A frame for each of the rollout's `steps`, which rise."""
+    states = rollout.ego[steps]
+    ego = scene.vehicle.centres(states)
+    origin = np.append(ego[0, :2], 0.0)
+    agents = _agents_near(rollout.agents, steps, ego)
+    ttc = times_to_collision(scene.vehicle, states, rollout.ego_z[steps], agents)
+    contact = _first_contact(ttc, agents, steps, events)
+    blamed = {event.get("agent") for event in [*events, *contact.values()]}
+    arcs = follow_route(scene.route, rollout.ego[: steps[-1] + 1])[steps]
     route = scene.route.poses_at(np.arange(arcs.min() - _MARGIN, arcs.max() + _MARGIN))
-    human = scene.vehicle.centres(scene.human[: len(ego)][shown]) if scene.has_human else np.zeros((0, 3))
-    ego, agents, signals = ego[shown], agents.select(steps=shown), signals[:, shown]
-    stride = -(-len(ego) // _MOST_FRAMES)
-    origin, road_map, lanes = np.append(ego[0, :2], 0.0), scene.road_map, scene.road_map.lanes
-
-    def packed(rows: Array, columns: int = 2) -> list[int]:
-        return np.rint(100 * (rows[:, :columns] - origin[:columns])).astype(int).ravel().tolist()
-
-    def line(points: Array) -> list[int]:
-        return packed(shapely.get_coordinates(shapely.simplify(shapely.LineString(points[:, :2]), 0.05)))
-
-    visible = shapely.distance(shapely.multipoints(ego[::5, :2]), road_map.shapes) <= _MARGIN
-    seen = agents.valid & (np.abs(agents.states[..., :2] - ego[:, :2]) < _MARGIN).all(-1)
-    blamed = {event.get("agent") for event in events}
+    human = scene.human[steps[steps < len(scene.human)]] if scene.has_human else states[:0]
+    gaps = np.diff(steps)
+    stride = int(np.median(gaps)) if len(gaps) else 1
     return {
-        "from": shown.start / 10,
+        "from": int(steps[0]) / 10,
         "seconds": stride / 10,
+        **({"steps": steps.tolist()} if (gaps != stride).any() else {}),
+        "origin": origin[:2].tolist(),
         "size": [scene.vehicle.length, scene.vehicle.width],
-        "ego": packed(ego[::stride], 3),
-        "human": packed(human[::stride], 3),
-        "route": line(route),
-        "areas": [[int(road_map.area_kind[i]), line(road_map.areas[i])] for i in np.flatnonzero(visible[len(lanes) :])],
-        "marks": [
-            [int(mark), line(side)]
-            for i in np.flatnonzero(visible[: len(lanes)])
-            for mark, side in zip(lanes.marks[i], (lanes.left[i], lanes.right[i]))
-            if len(side) > 1 and (mark != LaneMark.NONE or not lanes.in_junction[i])
-        ],
+        "ego": _packed(ego, origin),
+        "human": _packed(scene.vehicle.centres(human), origin),
+        "route": _lines([route], origin)[0],
+        **_road(scene, ego, rollout.signals.states[:, steps], origin),
+        "agents": _agents(agents, blamed, origin),
+        "speed": _hundredths(states[:, VX]),
+        "acceleration": _hundredths(states[:, AX]),
+        "ttc": [None if time == np.inf else round(100 * time) for time in ttc.min(0, initial=np.inf).tolist()],
+        **_answers(rollout, steps, origin),
+        **contact,
+    }
+
+
+def _hundredths(values: Array) -> list[Any]:
+    return np.rint(100 * values).astype(np.int64).tolist()
+
+
+def _packed(rows: Array, origin: Array) -> list[int]:
+    """Points (n, 2) or poses (n, 3) in the world frame."""
+    return _hundredths((rows - origin[: rows.shape[1]]).ravel())
+
+
+def _lines(lines: Sequence[Array], origin: Array) -> list[list[int]]:
+    """Each of two or more world points, without those that add less than 5 cm."""
+    if not lines:
+        return []
+    owners = np.repeat(np.arange(len(lines)), [len(line) for line in lines])
+    simple = shapely.simplify(shapely.linestrings(np.concatenate(lines)[:, :2], indices=owners), 0.05)
+    numbers, ends = _packed(shapely.get_coordinates(simple), origin), 2 * shapely.get_num_coordinates(simple).cumsum()
+    return [numbers[begin:end] for begin, end in zip([0, *ends], ends)]
+
+
+def _road(scene: Scene, ego: Array, signals: Array, origin: Array) -> dict[str, Any]:
+    road_map, lanes = scene.road_map, scene.road_map.lanes
+    visible = shapely.distance(shapely.multipoints(ego[::10, :2]), road_map.shapes) <= _MARGIN
+    areas = np.flatnonzero(visible[len(lanes) :])
+    marks = [
+        (int(mark), side)
+        for i in np.flatnonzero(visible[: len(lanes)])
+        for mark, side in zip(lanes.marks[i], (lanes.left[i], lanes.right[i]))
+        if len(side) > 1 and (mark != LaneMark.NONE or not lanes.in_junction[i])
+    ]
+    area_lines, mark_lines = _lines([road_map.areas[i] for i in areas], origin), _lines([m[1] for m in marks], origin)
+    return {
+        "areas": [[kind, line] for kind, line in zip(road_map.area_kind[areas].tolist(), area_lines)],
+        "marks": [[mark, line] for (mark, _), line in zip(marks, mark_lines)],
         "signals": [
-            [packed(np.array([lanes.left[lane][0], lanes.right[lane][0]])), states[::stride].tolist()]
+            [_packed(np.array([lanes.left[lane][0, :2], lanes.right[lane][0, :2]]), origin), states.tolist()]
             for lane, states in zip(scene.signals.lane, signals)
             if visible[lane] and len(lanes.left[lane]) and len(lanes.right[lane])
         ],
-        "agents": [
-            {
-                "kind": int(agents.kind[i]),
-                "size": agents.size[i, :2].round(2).tolist(),
-                "blamed": str(agents.ids[i]) in blamed,
-                "present": "".join("01"[flag] for flag in seen[i, ::stride].tolist()),
-                "poses": packed(np.where(seen[i, ::stride, None], agents.states[i, ::stride, :3], origin), 3),
-            }
-            for i in np.flatnonzero(seen.any(1))
-        ],
     }
+
+
+def _agents_near(agents: Tracks, steps: Array, ego: Array) -> Tracks:
+    """Over these steps, and present only while they are near the ego's poses (len(steps), 3)."""
+    states = agents.states[:, steps]
+    near = agents.valid[:, steps] & (np.abs(states[..., :2] - ego[:, :2]) < _MARGIN).all(-1)
+    kept = near.any(1)
+    z = agents.z[:, steps][kept]
+    return Tracks(states[kept], agents.size[kept], agents.kind[kept], near[kept], z, agents.ids[kept])
+
+
+def _agents(agents: Tracks, blamed: set[Any], origin: Array) -> list[dict[str, Any]]:
+    speeds = np.hypot(agents.states[..., 3], agents.states[..., 4])
+    return [
+        {
+            "id": name,
+            "kind": int(agents.kind[i]),
+            "size": agents.size[i, :2].round(2).tolist(),
+            "blamed": name in blamed,
+            "present": "".join("01"[flag] for flag in agents.valid[i].tolist()),
+            "poses": _packed(np.where(agents.valid[i, :, None], agents.states[i, :, :3], origin), origin),
+            **({"speeds": _hundredths(speeds[i] / 10)} if agents.kind[i] < FIRST_STATIC_KIND else {}),
+        }
+        for i, name in enumerate(agents.ids.tolist())
+    ]
+
+
+def _first_contact(ttc: Array, agents: Tracks, steps: Array, events: Events) -> dict[str, Any]:
+    """PDMS says that there was a collision, but not when. It ignores agents that touch the ego from the start."""
+    if not any("step" not in event and event["cause"].startswith("at-fault collision") for event in events):
+        return {}
+    touching = (ttc == 0) & (ttc[:, :1] != 0)
+    for frame, agent in np.argwhere(touching.T)[:1]:
+        return {"contact": {"step": int(steps[frame]), "agent": str(agents.ids[agent])}}
+    return {}
+
+
+def _answers(rollout: Rollout, steps: Array, origin: Array) -> dict[str, Any]:
+    """A step without an answer, such as the last, keeps the plan before it."""
+    plans: list[list[int] | None] = []
+    controls: list[list[float] | None] = []
+    for step in steps.tolist():
+        answer = rollout.plans[step] if step < len(rollout.plans) else None
+        if isinstance(answer, Plan):
+            # Counted from the end, so that the plan keeps its length.
+            points = answer.poses[:: -math.ceil(len(answer.poses) / _MOST_PLAN_POINTS), :2][::-1]
+            plans.append(_packed(to_world(np.vstack([np.zeros(2), points]), rollout.ego[step]), origin))
+        else:
+            plans.append(None if answer is None and plans else [])
+        controls.append(
+            [round(answer.acceleration, 2), round(answer.steering, 3)] if isinstance(answer, Control) else None
+        )
+    return {key: values for key, values in (("plans", plans), ("controls", controls)) if any(values)}
