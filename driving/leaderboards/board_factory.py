@@ -8,16 +8,18 @@ import secrets
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from driving.eval.bench import bench
 from driving.leaderboards import board_options, pinning
+from driving.leaderboards.compact_rollouts import compact_rollouts, shared_order
 from driving.leaderboards.http_errors import Conflict
 from driving.leaderboards.names import is_board_name
 from driving.leaderboards.provenance import describe_planner
 from driving.leaderboards.store import attempts, boards
 from driving.leaderboards.store.boards import Board, find_board
 from driving.leaderboards.store.database import Database
+from driving.leaderboards.store.entry_rollouts import StoredRollout
 from driving.planners.builtin import BUILT_IN
 from driving.scenarios.names import as_stored
 from driving.scenarios.refs import SceneRef
@@ -99,12 +101,12 @@ class BoardFactory:
             at_hand = name == _FIRST and first is not None
             with contextlib.nullcontext(first) if at_hand else self._running(name, board.settings, size) as results:
                 assert results is not None
-                entry, replays = entry_of_run(self._database, board, results)
+                entry = entry_of_run(self._database, board, results)
             with self._database.writing() as connection:
                 if attempts.attempt_with_key(connection, key := _key(board, name)) is None:
                     planner = describe_planner(name, {}, None)
                     number = attempts.open_attempt(connection, board, key, name, "baseline", planner)
-                    attempts.finish_attempt(connection, board, number, entry, replays)
+                    attempts.finish_attempt(connection, board, number, *entry)
 
     def _with_baselines(self, identity: str, first: Mapping[str, Any]) -> Board:
         with self._database.reading() as connection:
@@ -131,14 +133,24 @@ class BoardFactory:
             yield results
 
 
-def entry_of_run(database: Database, board: Board, results: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-    """The results and replays that a board keeps of a run. Raises Conflict if the run is not of that board."""
+class StoredEntry(NamedTuple):
+    results: dict[str, Any]
+    replays: list[dict[str, Any]]  # of its worst scenes
+    rollouts: list[StoredRollout]
+
+
+def entry_of_run(database: Database, board: Board, results: Mapping[str, Any]) -> StoredEntry:
+    """What a board keeps of a run. Raises Conflict if the run is not of that board."""
     with database.reading() as connection:
         pins = boards.pins_of(connection, board)
     if cause := pinning.mismatch(board, pins, results):
         raise Conflict(f"the run is unlike the board {board.name}: {cause}. Restore that, or make a new board.")
-    replays = pinning.replays_of(board, Path(results["folder"]), pinning.to_replay(board, results["scenes"]))
-    return pinning.as_entry(board, pins, results), replays
+    folder, scenes = Path(results["folder"]), results["scenes"]
+    return StoredEntry(
+        pinning.as_entry(board, pins, results),
+        pinning.replays_of(board, folder, pinning.to_replay(board, scenes)),
+        list(compact_rollouts(board, shared_order(board, pins), folder, scenes)),
+    )
 
 
 def _key(board: Board, baseline: str) -> str:

@@ -13,7 +13,7 @@ from sqlalchemy.engine import Connection as Transaction
 
 from driving.eval.bench import bench
 from driving.leaderboards import board_options
-from driving.leaderboards.board_factory import BoardFactory, entry_of_run
+from driving.leaderboards.board_factory import BoardFactory, StoredEntry, entry_of_run
 from driving.leaderboards.client.connection import Connection
 from driving.leaderboards.client.submission import submit_to_server
 from driving.leaderboards.http_errors import Conflict
@@ -118,7 +118,7 @@ def _submit_here(
         board = factory.find_or_make(settings)
         kept = entry_of_run(database, board, results)
         attempt.begin(board, attempt.run)
-    number = attempt.finish(board, *kept)
+    number = attempt.finish(board, kept)
     factory.add_baselines(board)
     with database.reading() as connection:
         return {**shown_attempt(connection, number), "folder": results["folder"]}
@@ -158,14 +158,14 @@ class _LocalAttempt:
                 (attempts.forget if self._is_new and not counts else attempts.withdraw)(connection, self._number)
         self._number = None
 
-    def finish(self, board: Board, results: Mapping[str, Any], replays: Sequence[Any]) -> int:
+    def finish(self, board: Board, entry: StoredEntry) -> int:
         assert self._number is not None
         with self._database.writing() as connection:
             for number in self._finished:
-                if attempts.attempt_numbered(connection, number).figures.get("scores") == results["summary"]:
+                if attempts.attempt_numbered(connection, number).figures.get("scores") == entry.results["summary"]:
                     attempts.forget(connection, self._number)
                     return number
-            attempts.finish_attempt(connection, board, self._number, results, replays)
+            attempts.finish_attempt(connection, board, self._number, *entry)
         return self._number
 
 

@@ -120,6 +120,14 @@ def save_all_plans(folder: Path, plans: Mapping[str, Array]) -> None:
     write_npz(folder / ROLLOUTS / _ALL_PLANS, {"kind": "plans", "format": FORMAT}, arrays)
 
 
+def load_all_plans(folder: Path) -> dict[str, Array]:
+    """What `save_all_plans` was given. Other runs have none."""
+    if not (folder / ROLLOUTS / _ALL_PLANS).exists():
+        return {}
+    _, arrays = read_npz(folder / ROLLOUTS / _ALL_PLANS, "plans", FORMAT)
+    return dict(zip(arrays["ids"].tolist(), np.split(arrays["rows"], arrays["offsets"][1:-1])))
+
+
 def _among_all_plans(folder: Path, scene_id: str) -> Plan | None:
     if not (folder / ROLLOUTS / _ALL_PLANS).exists():
         return None

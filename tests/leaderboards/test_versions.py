@@ -74,6 +74,7 @@ def as_released(database):
         connection.execute(tables.scores.update().filter_by(name="ds_success").values(value=1.0))
     driving.Leaderboard(database).export("old.gz")
     with contextlib.closing(Database(database)) as store, store.writing() as connection:
+        tables.entry_rollouts.drop(connection)
         connection.exec_driver_sql(f"UPDATE {tables.VERSION_TABLE} SET version_num = '1'")
 
 

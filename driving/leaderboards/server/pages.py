@@ -21,7 +21,13 @@ from driving.runs.labels import LABELS, PREFIXES, driver_of
 
 PAGE_SIZE = 100
 _LEADERS = 5
-_STATIC = {"report.css": "text/css", "board.css": "text/css", "player.js": "text/javascript"}
+_MOST_CHOSEN = 20
+_STATIC = {
+    "report.css": "text/css",
+    "board.css": "text/css",
+    "player.js": "text/javascript",
+    "board.js": "text/javascript",
+}
 _TEMPLATES = templates("driving.leaderboards.server")
 _TEMPLATES.auto_reload = False
 
@@ -58,24 +64,45 @@ def board_page(
     order: Literal["asc", "desc"] = "asc",
     named: Annotated[str, Query(alias="q")] = "",
     number: Page = 1,
+    entry: Annotated[Optional[list[int]], Query()] = None,
+    columns: Optional[Literal["all"]] = None,
 ) -> Response:
     named = printable(named, LONGEST_NAME).strip()
     with request.app.state.database.reading() as connection:
         board = board_named(connection, name)
         standings = Standings(connection, board)
         entries = standings.entries(sort, order == "desc", (number - 1) * PAGE_SIZE, PAGE_SIZE + 1, named)
+        chosen = standings.numbered((entry or [])[:_MOST_CHOSEN])
+    listed, parts = {one["id"] for one in entries[:PAGE_SIZE]}, _parts_of(board.metric, entries)
+    all_columns = columns is not None or sort in (*parts, "plan_ms", "submitted")
 
     def link(**changes: Any) -> str:
-        query = {"sort": sort, "order": order, "q": named, **changes}
-        return "?" + urlencode({key: value for key, value in query.items() if value})
+        query = {
+            "sort": sort,
+            "order": order,
+            "q": named,
+            "entry": [one["id"] for one in chosen],
+            "columns": columns,
+            **changes,
+        }
+        return "?" + urlencode({key: value for key, value in query.items() if value}, doseq=True)
 
     return page(
         "board.html",
         board={**board.described(), "attempts": standings.counts},
         headline=sorted(board.facts["headline"], key=lambda key: key != board.metric),
-        parts=_parts_of(board.metric, entries),
+        parts=parts,
+        chosen={one["id"] for one in chosen},
+        elsewhere=[one for one in chosen if one["id"] not in listed],
         entries=entries[:PAGE_SIZE],
-        view={"sort": sort, "order": order, "named": named, "page": number, "more": len(entries) > PAGE_SIZE},
+        view={
+            "sort": sort,
+            "order": order,
+            "named": named,
+            "page": number,
+            "more": len(entries) > PAGE_SIZE,
+            "all_columns": all_columns,
+        },
         link=link,
         server=str(request.base_url).rstrip("/"),
     )

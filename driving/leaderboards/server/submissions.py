@@ -16,6 +16,7 @@ from sqlalchemy.engine import Connection
 from driving.eval.results import assemble_results
 from driving.leaderboards import pinning, wire
 from driving.leaderboards.board_options import scorer_versions
+from driving.leaderboards.compact_rollouts import compact_rollouts, shared_order
 from driving.leaderboards.http_errors import Conflict, Forbidden, HttpError, NotFound
 from driving.leaderboards.keys import digest_of
 from driving.leaderboards.server.batch_cache import BatchCache, CachedBatch
@@ -49,6 +50,7 @@ class _BoardScenes(NamedTuple):
 
     pins: dict[str, Entry]
     chains: list[Chain]
+    rollout_order: dict[str, int]
 
     def batches(self, setup: Mapping[str, Any]) -> range:
         """Where each begins among the chains."""
@@ -135,7 +137,8 @@ class SubmissionManager:
                 return run.question()
             chosen = [entry["id"] for entry in pinning.to_replay(board, run.entries)]
             files = {scene: rollout_path(run.folder, scene).read_bytes() for scene in chosen}
-            batch_journal.close({"scenes": run.entries, "plan_ms": run.plan_ms}, files)
+            compact = list(compact_rollouts(board, scenes.rollout_order, run.folder, run.entries))
+            batch_journal.close({"scenes": run.entries, "plan_ms": run.plan_ms}, files, compact)
             cached.clear()
             return wire.DONE
 
@@ -182,7 +185,7 @@ class SubmissionManager:
             if (board := boards.find_board(connection, secret=secret)) is None:
                 raise NotFound("the board has been removed")
             pins = boards.pins_of(connection, board)
-        return _BoardScenes({pin["id"]: pin for pin in pins}, chains_of(board, pins))
+        return _BoardScenes({pin["id"]: pin for pin in pins}, chains_of(board, pins), shared_order(board, pins))
 
     def _setup(self, board: Board, requested: Mapping[str, Any]) -> dict[str, Any]:
         """Adds the `pixels` of an observation, and how many `chains` make a batch."""

@@ -14,6 +14,7 @@ from driving.leaderboards.keys import digest_of
 from driving.leaderboards.store import tables
 from driving.leaderboards.store.boards import Board
 from driving.leaderboards.store.database import next_id
+from driving.leaderboards.store.entry_rollouts import StoredRollout, add_rollouts
 from driving.leaderboards.store.tables import attempts, packed, unpacked
 
 STATUSES = ("finished", "open", "abandoned", "removed")
@@ -70,7 +71,12 @@ def open_attempt(
 
 
 def finish_attempt(
-    connection: Connection, board: Board, number: int, results: Mapping[str, Any], replays: Sequence[Any]
+    connection: Connection,
+    board: Board,
+    number: int,
+    results: Mapping[str, Any],
+    replays: Sequence[Any],
+    rollouts: Sequence[StoredRollout] = (),
 ) -> None:
     """The entry appears whole, with this transaction. One that has finished already stays as it is."""
     low, high = results["intervals"][board.metric] or (None, None)
@@ -83,6 +89,7 @@ def finish_attempt(
         connection.execute(tables.scores.insert(), [{"attempt_id": number, "name": k, "value": v} for k, v in every])
         connection.execute(tables.results.insert().values(attempt_id=number, content=packed(results)))
         connection.execute(tables.replays.insert().values(attempt_id=number, content=packed(replays)))
+        add_rollouts(connection, number, rollouts)
         _clear(connection, number, *_WORK)
     elif attempt_numbered(connection, number).status != "finished":
         raise Conflict(f"attempt {number} was removed while it ran. Submit again.")
@@ -93,7 +100,7 @@ def withdraw(connection: Connection, number: int) -> str:
     status = "removed" if attempt_numbered(connection, number).status in ("finished", "removed") else "abandoned"
     blank = dict.fromkeys(("score", "low", "high", "plan_ms"))
     connection.execute(attempts.update().where(attempts.c.id == number).values(status=status, figures={}, **blank))
-    _clear(connection, number, *_WORK, tables.scores, tables.results, tables.replays)
+    _clear(connection, number, *_WORK, tables.scores, tables.results, tables.replays, tables.entry_rollouts)
     return status
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, func, select
@@ -11,6 +11,7 @@ from sqlalchemy.engine import Connection
 
 from driving.leaderboards.http_errors import Conflict
 from driving.leaderboards.store.database import Database
+from driving.leaderboards.store.entry_rollouts import StoredRollout, add_rollouts
 from driving.leaderboards.store.tables import attempts, batches, packed, rollouts, steps, unpacked
 
 # Made once, since building a statement takes longer than running it.
@@ -50,13 +51,14 @@ class BatchJournal:
                 connection.execute(steps.insert(), {**key, "content": answers})
         return answers if first is None else bytes(first)
 
-    def close(self, outcome: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
-        """Replace the steps by what came of them, and by the rollouts that may become replays."""
+    def close(self, outcome: Mapping[str, Any], files: Mapping[str, bytes], compact: Sequence[StoredRollout]) -> None:
+        """Replace the steps by their results, the rollout `files` of the worst scenes, and the `compact` rollouts."""
         with self._database.writing(exclusive=False) as connection:
             self._lock_attempt(connection)
             connection.execute(steps.delete().filter_by(**self._key))
             if not connection.execute(_DONE, self._key).first():
                 connection.execute(batches.insert(), {**self._key, "content": packed(outcome)})
+                add_rollouts(connection, self._attempt, compact)
                 for scene, content in files.items():
                     connection.execute(rollouts.insert().values(attempt_id=self._attempt, scene=scene, content=content))
 

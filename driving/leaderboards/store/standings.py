@@ -10,7 +10,15 @@ from typing import Any
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.engine import Connection
 
-from driving.leaderboards.store.attempts import STATUS_NOW, STATUSES, WHOLE_ROWS, Attempt, attempt_numbered, iso_time
+from driving.leaderboards.store.attempts import (
+    LARGEST_ID,
+    STATUS_NOW,
+    STATUSES,
+    WHOLE_ROWS,
+    Attempt,
+    attempt_numbered,
+    iso_time,
+)
 from driving.leaderboards.store.boards import Board, board_named, every_board
 from driving.leaderboards.store.tables import attempts, boards, scores
 from driving.runs.labels import LABELS
@@ -63,6 +71,12 @@ class Standings:
         wanted = attempts.c.id.in_(numbers) if len(numbers) <= _MOST_LISTED else self._is_ranked
         rows = {row.id: row for row in self._connection.execute(WHOLE_ROWS.where(wanted))}
         return self.shown([rows[number] for number in numbers])
+
+    def numbered(self, numbers: Sequence[int]) -> list[dict[str, Any]]:
+        """Those of these attempts that are entries of this board."""
+        valid = [number for number in numbers if 0 < number <= LARGEST_ID]
+        chosen = WHOLE_ROWS.where(self._is_ranked, attempts.c.id.in_(valid)).order_by(attempts.c.id)
+        return self.shown(self._connection.execute(chosen).all()) if valid else []
 
     def attempts(self, first: int = 0, count: int | None = None, *, unranked: bool = False) -> list[dict[str, Any]]:
         """Newest first."""

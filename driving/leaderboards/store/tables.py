@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "2"
+REVISION = "3"
 VERSION_TABLE = "leaderboard_version"
 
 metadata = MetaData()
@@ -90,6 +90,14 @@ scores = Table(
 )
 results = Table("results", metadata, _key("attempt_id", "attempts.id"), _needed("content", LargeBinary))
 replays = Table("replays", metadata, _key("attempt_id", "attempts.id"), _needed("content", LargeBinary))
+entry_rollouts = Table(
+    "entry_rollouts",
+    metadata,
+    _key("attempt_id", "attempts.id"),
+    Column("scene", Text, primary_key=True),
+    _needed("position", Integer),
+    _needed("content", LargeBinary),  # see `compact_rollouts`
+)
 
 # The rest hold an open attempt's work, and are emptied when it ends.
 steps = Table(
