@@ -1,4 +1,4 @@
-"""The pages. They load nothing from elsewhere, and only replays need scripts."""
+"""The pages. They load nothing from elsewhere, and all but their replays work without scripts."""
 
 import math
 from typing import Annotated, Any, Literal, Optional
@@ -11,7 +11,7 @@ from driving.eval.report.page import report_values, templates
 from driving.leaderboards.http_errors import HttpError, NotFound
 from driving.leaderboards.names import LONGEST_NAME, printable
 from driving.leaderboards.pinning import published
-from driving.leaderboards.server.pairs import paired
+from driving.leaderboards.server.compare_page import compare_values
 from driving.leaderboards.spreadsheet import as_csv
 from driving.leaderboards.store import tables
 from driving.leaderboards.store.attempts import attempt_numbered, stored
@@ -141,7 +141,12 @@ def entry_page(request: Request, number: int) -> Response:
 
 
 @router.get("/compare")
-def compare_page(request: Request, entry: Annotated[Optional[list[int]], Query()] = None) -> Response:
+def compare_page(
+    request: Request,
+    entry: Annotated[Optional[list[int]], Query()] = None,
+    scene: Optional[str] = None,
+    scene_type: Annotated[Optional[str], Query(alias="type")] = None,
+) -> Response:
     if entry is None or len(entry) != 2:
         raise HttpError("tick two entries of a board, and then compare them.")
     with request.app.state.database.reading() as connection:
@@ -149,11 +154,17 @@ def compare_page(request: Request, entry: Annotated[Optional[list[int]], Query()
         if attempts[0].board_id != attempts[1].board_id:
             raise HttpError("these entries are on different boards, so their scores do not compare.")
         board = board_of(connection, attempts[0])
-        results, replays = ([stored(connection, t, n) for n in entry] for t in (tables.results, tables.replays))
+        results = [stored(connection, tables.results, number) for number in entry]
         entries = Standings(connection, board).shown(attempts)
     parts = {key: _parts_of(key, entries) for key in board.facts["headline"]}
     values = {"entries": entries, "parts": parts, "driver": results[0]["human"] and driver_of(results[0]["scenes"])}
-    return page("compare.html", board=board.described(), **values, **paired(board, results, replays))
+    values.update(compare_values(request.app.state.database, board, entry, results, scene, scene_type))
+
+    def link(**changes: Optional[str]) -> str:
+        query = {"entry": entry, "type": scene_type, **changes}
+        return "?" + urlencode({key: value for key, value in query.items() if value}, doseq=True, errors="replace")
+
+    return page("compare.html", board=board.described(), scene_type=scene_type, link=link, **values)
 
 
 @router.get("/docs")
