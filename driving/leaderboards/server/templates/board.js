@@ -23,3 +23,7 @@ form.addEventListener("change", () => {
   history.replaceState(null, "", withChoice(location.href));
 });
 addEventListener("pageshow", update);
+
+// A narrow page shows the column that it is sorted by.
+const sorted = form.querySelector("th[aria-sort]"), ranking = form.querySelector(".wide");
+if (sorted) ranking.scrollLeft = sorted.getBoundingClientRect().right - ranking.getBoundingClientRect().right + 12;
