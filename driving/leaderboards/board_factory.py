@@ -149,7 +149,7 @@ def entry_of_run(database: Database, board: Board, results: Mapping[str, Any]) -
     return StoredEntry(
         pinning.as_entry(board, pins, results),
         pinning.replays_of(board, folder, pinning.to_replay(board, scenes)),
-        list(compact_rollouts(board, shared_order(board, pins), folder, scenes)),
+        list(compact_rollouts(board.mode, shared_order(board, pins), folder, scenes)),
     )
 
 

@@ -31,11 +31,11 @@ def shared_order(board: Board, pins: Sequence[Entry]) -> dict[str, int]:
 
 
 def compact_rollouts(
-    board: Board, order: Mapping[str, int], folder: Path, scenes: Sequence[Entry]
+    mode: str, order: Mapping[str, int], folder: Path, scenes: Sequence[Entry]
 ) -> Iterator[StoredRollout]:
     """Of those `scenes` of the run in `folder` that `order` has, until an entry would be full."""
     driven = [scene["id"] for scene in scenes if scene["status"] == "ok" and scene["id"] in order]
-    kind, size = "rollout" if board.mode == "closed-loop" else "plan", 0
+    kind, size = "rollout" if mode == "closed-loop" else "plan", 0
     token_plans = load_all_plans(folder) if driven else {}
     for scene in sorted(driven, key=order.__getitem__):
         if (path := rollout_path(folder, scene)).exists():

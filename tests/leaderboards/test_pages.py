@@ -38,6 +38,10 @@ def test_every_page_shows_names_as_text_and_loads_nothing_from_elsewhere(site, m
     monkeypatch.setattr("driving.leaderboards.server.pages.PAGE_SIZE", 4)
     pages = [get(f"{site}/boards/lab?page={number}").text for number in (1, 2)]
     assert [page.count('name="entry"') for page in pages] == [4, 2] and ['rel="next"' in p for p in pages] == [1, 0]
+    chosen = get(f"{site}/boards/lab?q=drop&entry=1&entry=2&entry=77&entry=99999999999").text
+    assert re.findall(r'name="entry" value="(\d+)"[^>]* checked', chosen) == ["1", "2"]
+    assert all(link.endswith("entry=1&amp;entry=2") for link in re.findall(r'href="(\?[^"]*)"', chosen))
+    assert "?sort=cls" in chosen
 
 
 def test_a_local_entrys_replays_outlive_its_files(serve, database, board, scenes):
@@ -75,7 +79,7 @@ def test_a_reader_sorts_a_board_opens_an_entry_and_plays_a_replay(browser, site,
     follow(page.get_by_role("link", name="Whole board"))
     best_first = names()
     assert best_first == HOSTILE[::2] + HOSTILE[1::2]
-    assert page.locator("#pair").evaluate("table => table.scrollWidth <= table.clientWidth")
+    assert page.get_by_role("region", name="Ranking").evaluate("table => table.scrollWidth <= table.clientWidth")
     follow(page.get_by_role("link", name="CLS"))
     assert names() == best_first
     follow(page.get_by_role("link", name="CLS"))
@@ -92,9 +96,45 @@ def test_a_reader_sorts_a_board_opens_an_entry_and_plays_a_replay(browser, site,
     for name in HOSTILE[:2]:
         page.get_by_label(f"Compare {name}").check()
     follow(page.get_by_role("button", name="Compare two"))
-    assert page.locator("canvas").count() == 6 and page.locator(".score").first.inner_text().startswith("-0.")
+    assert page.locator("canvas").count() == 2 and page.locator(".score").first.inner_text().startswith("-0.")
+    assert page.locator(".map-label").all_inner_texts() == [f"A: {HOSTILE[0]}", f"B: {HOSTILE[1]}"]
+    first = page.locator(".played b").inner_text()
+    follow(page.get_by_role("link", name="Next scene"))
+    assert page.locator(".played b").inner_text() == page.locator("[aria-current] .id").inner_text() != first
+    pictures = "canvases => canvases.map(canvas => canvas.toDataURL())"
+    before = page.locator("canvas").evaluate_all(pictures)
+    page.get_by_role("slider").press("End")
+    assert all(a != b for a, b in zip(before, page.locator("canvas").evaluate_all(pictures)))
     follow(page.get_by_role("link", name="API"))
     assert complaints == [] and all(url.startswith(site) for url in loaded)
+    page.close()
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_choice_survives_searching_sorting_and_paging_and_sub_scores_show_at_any_width(browser, site, monkeypatch):
+    monkeypatch.setattr("driving.leaderboards.server.pages.PAGE_SIZE", 3)
+    page = browser.new_page(viewport={"width": 360, "height": 800}, reduced_motion="reduce")
+    page.goto(f"{site}/boards/lab")
+    page.get_by_label(f"Compare {HOSTILE[0]}").check()
+    page.get_by_label("Show sub-scores").check()
+    for name in ("Next", "Time to collision"):
+        with page.expect_navigation():
+            page.get_by_role("link", name=name).click()
+    page.get_by_label("Find a name").fill("drop")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    assert page.locator("td.name > a").all_inner_texts() == [HOSTILE[1]]
+    for width in (360, 800, 1200):
+        page.set_viewport_size({"width": width, "height": 800})
+        cell = page.locator("td.part").last
+        cell.scroll_into_view_if_needed()
+        assert 0 < cell.bounding_box()["x"] < width - 20
+    assert page.get_by_role("button", name="Compare two").is_disabled()
+    page.get_by_label(f"Compare {HOSTILE[1]}").check()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Compare two").click()
+    assert page.locator(".sides a").all_inner_texts() == HOSTILE[:2]
     page.close()
 
 

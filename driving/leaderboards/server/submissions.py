@@ -137,7 +137,7 @@ class SubmissionManager:
                 return run.question()
             chosen = [entry["id"] for entry in pinning.to_replay(board, run.entries)]
             files = {scene: rollout_path(run.folder, scene).read_bytes() for scene in chosen}
-            compact = list(compact_rollouts(board, scenes.rollout_order, run.folder, run.entries))
+            compact = list(compact_rollouts(board.mode, scenes.rollout_order, run.folder, run.entries))
             batch_journal.close({"scenes": run.entries, "plan_ms": run.plan_ms}, files, compact)
             cached.clear()
             return wire.DONE

@@ -1,4 +1,4 @@
-// Keeps the chosen entries in the links that sort and page, and in the address. Without it, a search still keeps them.
+// Keeps the chosen entries in the links that sort and page. Without it, a search still keeps them.
 const form = document.getElementById("pair");
 
 function withChoice(address) {
@@ -18,10 +18,7 @@ function update() {
     count > 2 ? `${count} chosen: untick ${count - 2}` : ["Tick two entries", "Tick one more", ""][count];
 }
 
-form.addEventListener("change", () => {
-  update();
-  history.replaceState(null, "", withChoice(location.href));
-});
+form.addEventListener("change", update);
 addEventListener("pageshow", update);
 
 // A narrow page shows the column that it is sorted by.
