@@ -28,7 +28,7 @@ _DRAWING = threading.Lock()  # one scene at a time, so that readers cannot take 
 
 
 class PairedReplays:
-    """An entry has a scene if it has its rollout, or its finished replay as one of its worst."""
+    """An entry has a scene if it has its rollout, or one of the stored replays that its own page shows."""
 
     def __init__(self, database: Database, board: Board, numbers: Sequence[int]) -> None:
         self._database, self._board, self._numbers = database, board, numbers
