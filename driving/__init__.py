@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from driving.eval.convert import convert
     from driving.eval.doctor import doctor
     from driving.eval.report.render import render
+    from driving.eval.report.viewer.server import Viewer, view
     from driving.eval.rescore import rescore
     from driving.eval.rollout_scores import score_rollout
     from driving.eval.scorer import Scorer, Scores
+    from driving.eval.stored_run import load_rollout
     from driving.geometry.vehicle import Vehicle
     from driving.leaderboards.leaderboard import Leaderboard
     from driving.leaderboards.submitting import submit
@@ -82,6 +84,7 @@ _MODULES = {
     "Tracks": "scene.tracks",
     "VectorSimulator": "simulators.vector.simulator",
     "Vehicle": "geometry.vehicle",
+    "Viewer": "eval.report.viewer.server",
     "Views": "simulators.views",
     "augment_scenes": "augment.generate",
     "bench": "eval.bench",
@@ -96,6 +99,7 @@ _MODULES = {
     "info": "scenarios.info",
     "load_planner": "planners.loading",
     "load_rig": "logs.rigs",
+    "load_rollout": "eval.stored_run",
     "load_scenes": "scenarios.loading",
     "load_sensor_log": "logs.rigs",
     "load_splat": "rasterizer.splats.splat",
@@ -106,6 +110,7 @@ _MODULES = {
     "score_rollout": "eval.rollout_scores",
     "submit": "leaderboards.submitting",
     "train": "training.train",
+    "view": "eval.report.viewer.server",
 }
 
 __all__ = [
@@ -139,6 +144,7 @@ __all__ = [
     "Tracks",
     "VectorSimulator",
     "Vehicle",
+    "Viewer",
     "Views",
     "augment_scenes",
     "bench",
@@ -153,6 +159,7 @@ __all__ = [
     "info",
     "load_planner",
     "load_rig",
+    "load_rollout",
     "load_scenes",
     "load_sensor_log",
     "load_splat",
@@ -163,6 +170,7 @@ __all__ = [
     "score_rollout",
     "submit",
     "train",
+    "view",
 ]
 
 

@@ -20,6 +20,7 @@ from driving.cli.rescore import rescore
 from driving.cli.splat import splat
 from driving.cli.submit import submit
 from driving.cli.train import train
+from driving.cli.view import view
 from driving.support.errors import InputError
 
 app = typer.Typer(**options.SETTINGS)
@@ -44,6 +45,7 @@ def root(
 
 
 app.command()(bench)
+app.command()(view)
 
 
 @app.command()

@@ -6,25 +6,30 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from driving.eval.modes.pseudo.stages import real_frame
+from driving.eval.modes.pseudo.stages import Stages, real_frame
 from driving.eval.modes.pseudo.traffic import FrameTraffic
 from driving.eval.modes.tokens.traffic import ReactiveTraffic
+from driving.geometry.poses import shifted
+from driving.geometry.vehicle import states_from_poses
 from driving.logs.navsim.rebuilding import map_name_of
 from driving.logs.nuplan_map import load_city
 from driving.logs.nuplan_map_files import find_map
 from driving.metrics.pdm.frame import STATES, STEPS
-from driving.metrics.pdm.motion import driven_states
+from driving.metrics.pdm.motion import box_poses, driven_states
+from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.metrics.pdm.prepare import agents_in_play, lay_out
 from driving.runs.folder import read_results
-from driving.runs.rollouts import load_plan, logged_agents, read_rollout
+from driving.runs.rollouts import load_plan, load_plan_arrays, logged_agents, read_rollout
 from driving.runs.statistics import Entry
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
+from driving.scene.actions import Plan
 from driving.scene.identity import expected_hash
+from driving.scene.moments import STRIDE
 from driving.scene.navsim_token import UNLABELLED
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene, nearest_agents_only
@@ -108,3 +113,52 @@ def _agents_around(config: Config, scene: Scene, boxes: Array) -> Tracks:
     # A driven vehicle may outlast its log, and then keeps its last height.
     last_logged = np.maximum.accumulate(logged.valid * np.arange(STATES), axis=1)
     return replace(logged, states=all_states, valid=all_valid, z=np.take_along_axis(logged.z, last_logged, 1))
+
+
+class TwoStageDrive(NamedTuple):
+    """Pseudo-simulation's side with the lower score: its first stage, and then its second from one start state."""
+
+    side: int  # 0 begins at the scene's start, and 1 half a second earlier
+    frames: tuple[Scene, Scene]  # in which the planner was asked; the first spans both stages
+    rollout: Rollout  # each stage has agents of its own, and the second begins at step STEPS
+    end: Array  # (2,) the world point where the first plan ends
+    starts: Array  # (n, 2) the start states' world points
+    weights: Array  # (n,)
+
+    @property
+    def first_step(self) -> int:
+        """Counted from the scene's start."""
+        return -self.side * STRIDE
+
+    def frame_at(self, step: int) -> Scene:
+        return self.frames[step - self.first_step >= STEPS]
+
+
+def two_stage_drive(folder: Path, scene: Scene, traffic: str) -> TwoStageDrive:
+    """The second stage is from the start state that weighs most."""
+    stages, plans = Stages(scene, traffic), load_plan_arrays(folder, scene.id)["plans"]
+    group = stages.judge(plans)
+    worse = int(np.argmin(group.stage_one[:, -1] * group.stage_two[:, -1]))
+    side, weights, plans = stages.sides[worse], group.weights[worse], plans[worse]
+    heaviest = 1 + int(np.lexsort((group.frames[worse, 1:, -1], -weights))[0])  # of equals, the one that went worst
+    drives, casts = [], []
+    answers: list[Plan | None] = [None] * (2 * STEPS)
+    for frame, first, count in ((0, 0, STEPS), (heaviest, STEPS, STATES)):
+        boxes = box_poses(side.frames[frame].prepared.frame, plans[frame], DENSE_TIMES)
+        tracks = side.traffic[frame].tracks
+        states, valid = np.zeros((len(tracks), STEPS + STATES, 5)), np.zeros((len(tracks), STEPS + STATES), bool)
+        states[:, first : first + count], valid[:, first : first + count] = (
+            part[:, :count] for part in side.traffic[frame](boxes)
+        )
+        drives.append(states_from_poses(shifted(boxes, -scene.vehicle.centre_offset), scene.vehicle)[:count])
+        casts.append((states, tracks.size, tracks.kind, valid, tracks.ids))
+        answers[first] = Plan(plans[frame], DENSE_TIMES)
+    real, ego = replace(side.scenes[0], steps=2 * STEPS), np.concatenate(drives)
+    states, size, kind, valid, ids = map(np.concatenate, zip(*casts))
+    signals = Signals(real.signals.lane, real.signals.during(real.start, len(ego)))
+    # The stages keep only agents on the ego's level, so heights play no part.
+    agents = Tracks(states, size, kind, valid, ids=ids)
+    rollout = Rollout(ego, np.zeros(len(ego)), agents, signals, plans=tuple(answers))
+    return TwoStageDrive(
+        worse, (real, side.scenes[heaviest]), rollout, side.ends(plans[0]), side.poses[1:, :2], weights
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -73,10 +74,21 @@ CAUSES = {
     "yield_emergency_vehicle_infractions": "held up an emergency vehicle",
     "min_speed_infractions": "slower than traffic",
 }
+# Causes that lower a score, but neither end a drive nor zero its score.
+_MINOR = frozenset(
+    (
+        "time to collision",
+        "discomfort",
+        "speeding",
+        "lane keeping",
+        "plan changed between frames",
+        "min_speed_infractions",
+    )
+)
 ROUTE_FIGURES = ("success_rate", "efficiency", "comfort")
 # Sub-scores that describe a drive, so that a failed scene has none. It counts as 0 in all the others.
 OF_DRIVEN = frozenset(key for key in LABELS if key.startswith("ds_")) - {"ds_completion", "ds_success"}
-_PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes", "ds_efficiency", "ds_comfort", *ROUTE_FIGURES)
+PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes", "ds_efficiency", "ds_comfort", *ROUTE_FIGURES)
 _DEMO_LOG = re.compile(r"demo-\d+-\d{3,}")
 
 
@@ -123,6 +135,35 @@ def event_summary(events: Iterable[Mapping[str, Any]]) -> str:
     )
 
 
+def all_causes(entry: Mapping[str, Any]) -> list[str]:
+    """In plain words, all that cost a scene points, also where it is a success; or why it has no drive."""
+    if entry["status"] != "ok":
+        return [failure_of(entry) if entry["status"] == "failed" else "skipped"]
+    causes = [CAUSES.get(event["cause"], event["cause"]) for event in entry["events"]]
+    return list(dict.fromkeys([*causes, *causes_of(entry)]))
+
+
+def what_happened(entry: Mapping[str, Any]) -> str:
+    """A scene's events, or why it has no drive."""
+    if entry["status"] != "ok":
+        return f"{all_causes(entry)[0]}: {entry['reason']}"
+    summary = event_summary(entry["events"])
+    without_event = [cause for cause in causes_of(entry) if cause not in summary]
+    return "; ".join(filter(None, [summary, *without_event])) or ("no events" if entry["scores"] else "not scored")
+
+
+def main_cause(entry: Mapping[str, Any]) -> str | None:
+    """In plain words, the first serious thing that went wrong in a drive, or else the first minor one."""
+
+    def order(event: Mapping[str, Any]) -> tuple[bool, float, bool]:
+        # Of one step's events, Driving Score's say more than CLS's: they name what was hit.
+        cause = event["cause"]
+        return cause.removesuffix(" in stage 2") in _MINOR, event.get("step", math.inf), cause not in CAUSES
+
+    first = min(entry["events"], key=order, default=None)
+    return next(iter(causes_of(entry)), None) if first is None else CAUSES.get(first["cause"], first["cause"])
+
+
 def failure_of(entry: Mapping[str, Any]) -> str:
     return "planner failed" if "human" in entry else "scene unreadable"
 
@@ -148,4 +189,4 @@ def ability_rows(results: Mapping[str, Any]) -> list[tuple[str, float | None, st
 
 
 def number(key: str, value: float | None, sign: str = "") -> str:
-    return "-" if value is None else f"{value:{sign}.{1 if key in _PERCENTAGES else 3}f}"
+    return "-" if value is None else f"{value:{sign}.{1 if key in PERCENTAGES else 3}f}"

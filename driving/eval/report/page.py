@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 import jinja2
 
 from driving.eval.report.replay import short_replay, two_stage_replay
-from driving.eval.stored_run import is_two_stage, stored_rollout, stored_scene
+from driving.eval.stored_run import is_two_stage, stored_rollout, stored_scene, two_stage_drive
 from driving.runs.folder import REPORT
 from driving.runs.labels import (
     CAUSES,
     LABELS,
     OF_DRIVEN,
+    PERCENTAGES,
     PREFIXES,
     ROUTE_FIGURES,
     ability_rows,
@@ -23,6 +25,7 @@ from driving.runs.labels import (
     driver_of,
     event_summary,
     failure_of,
+    main_cause,
     number,
     plain_events,
 )
@@ -33,11 +36,12 @@ from driving.support.files import write_atomically
 
 _REPLAYS = 6
 _MOST_ROWS = 1000
+_BINS = 10
 
 
 def write_report(folder: Path, results: Mapping[str, Any]) -> None:
     replays = make_replays(folder, results["config"], worth_replaying(results["scenes"], results["summary"], _REPLAYS))
-    page = templates().get_template("report.html").render(report_values(results, replays))
+    page = templates().get_template("report.html").render(report_values(results, replays), has_folder=True)
     write_atomically(folder / REPORT, page.encode(errors="replace"))
 
 
@@ -48,7 +52,7 @@ def templates(*packages: str) -> jinja2.Environment:
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals.update(number=number, labels=LABELS, causes=CAUSES, of_driven=OF_DRIVEN)
-    environment.globals.update(plain_events=plain_events, event_summary=event_summary)
+    environment.globals.update(plain_events=plain_events, event_summary=event_summary, main_cause=main_cause)
     return environment
 
 
@@ -63,6 +67,11 @@ def report_values(results: Mapping[str, Any], replays: Sequence[Mapping[str, Any
         "no_success": cause_counts(results["scenes"]),
         "versions": results["versions"],
         "parts": {key: _parts(results, key) for key in headline},
+        "histograms": {key: _histogram(scored, key) for key in headline},
+        "successes": [
+            bool(scene["scores"].get("ds_success")) for scene in scored if "driving_score" in scene["scores"]
+        ],
+        "without_events": sum(scene["status"] == "ok" and not scene["events"] for scene in scored),
         "figures": [key for key in ROUTE_FIGURES if results.get(key) is not None],
         "abilities": ability_rows(results),
         "hazards": sorted(results.get("hazards", {}).items(), key=lambda row: row[1]["driving_score"]),
@@ -85,6 +94,14 @@ def _worst_first(scenes: Iterable[Entry], headline: Collection[str]) -> list[Ent
     return sorted(scenes, key=standing)
 
 
+def _histogram(scenes: Sequence[Entry], key: str) -> list[tuple[float, float, int]]:
+    """The bounds of each tenth of a score's range, and how many scenes it holds. Empty if no scene has the score."""
+    top = 100 if key in PERCENTAGES else 1
+    values = [scene["scores"][key] for scene in scenes if key in scene["scores"]]
+    counts = Counter(min(int(_BINS * value / top + 1e-9), _BINS - 1) for value in values)
+    return [(top * n / _BINS, top * (n + 1) / _BINS, counts[n]) for n in range(_BINS)] if values else []
+
+
 def _parts(results: Mapping[str, Any], key: str) -> list[str]:
     """A score's sub-scores, less those that have a card of their own."""
     found = {*results["human"], *results["sub_scores"]} - {"ds_success", "ds_efficiency", "ds_comfort"}
@@ -104,11 +121,21 @@ def _by_cause(scenes: Sequence[Mapping[str, Any]]) -> list[tuple[str, int, int]]
 
 
 def worth_replaying(scenes: Iterable[Entry], headline: Collection[str], count: int) -> list[Entry]:
-    """The worst, with one for each closed-loop scene, since neighbouring one-shot moments look alike."""
-    chosen: dict[str, Entry] = {}
+    """The worst scene of each main cause, then the second worst of each, and so on; shown worst first.
+
+    A closed-loop scene counts once, since its one-shot moments look alike. Scenes without a cause come last.
+    """
+    distinct: dict[str, Entry] = {}
     for entry in _worst_first((scene for scene in scenes if scene["status"] == "ok"), headline):
-        chosen.setdefault(entry["source"]["key"], entry)
-    return list(chosen.values())[:count]
+        distinct.setdefault(entry["source"]["key"], entry)
+    worst_first = list(distinct.values())
+    seen: Counter[str | None] = Counter()
+    ranks = []
+    for place, entry in enumerate(worst_first):
+        cause = main_cause(entry)
+        ranks.append((cause is None, seen[cause], place))
+        seen[cause] += 1
+    return [worst_first[place] for place in sorted(place for *_, place in sorted(ranks)[:count])]
 
 
 def make_replays(folder: Path, config: Mapping[str, Any], scenes: Sequence[Entry]) -> list[dict[str, Any]]:
@@ -118,7 +145,7 @@ def make_replays(folder: Path, config: Mapping[str, Any], scenes: Sequence[Entry
         try:
             scene = stored_scene(config, entry, loader)
             if is_two_stage(config, scene):
-                data = two_stage_replay(folder, scene, entry, config["traffic"])
+                data = two_stage_replay(two_stage_drive(folder, scene, config["traffic"]), entry["events"])
             else:
                 data = short_replay(scene, stored_rollout(folder, config, scene), entry["events"])
             replays.append({"scene": entry, "data": data})

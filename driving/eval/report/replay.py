@@ -27,29 +27,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
 
-from driving.eval.modes.pseudo.stages import Stages
 from driving.eval.report.time_to_collision import times_to_collision
-from driving.geometry.poses import shifted, to_world
-from driving.geometry.vehicle import AX, VX, states_from_poses
-from driving.metrics.pdm.frame import STATES, STEPS
-from driving.metrics.pdm.motion import box_poses
-from driving.metrics.pdm.pdm_closed import DENSE_TIMES
+from driving.eval.stored_run import TwoStageDrive
+from driving.geometry.poses import to_world
+from driving.geometry.vehicle import AX, VX
+from driving.metrics.pdm.frame import STEPS
 from driving.metrics.route_walk import follow_route
 from driving.metrics.rules import MIN_SPEED
-from driving.runs.rollouts import load_plan_arrays
 from driving.scene.actions import Control, Plan
-from driving.scene.moments import STRIDE
 from driving.scene.road_map import LaneMark
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
-from driving.scene.tracks import FIRST_STATIC_KIND, Signals, Tracks
+from driving.scene.tracks import FIRST_STATIC_KIND, Tracks
 from driving.support.arrays import Array
 
 Events = Sequence[Mapping[str, Any]]
@@ -85,47 +79,20 @@ def short_replay(scene: Scene, rollout: Rollout, events: Events) -> dict[str, An
     return replay_of(scene, rollout, events, steps_around_failures(rollout.ego, events))
 
 
-def two_stage_replay(folder: Path, scene: Scene, entry: Mapping[str, Any], traffic: str) -> dict[str, Any]:
-    """Of the `side` with the lower score: its first stage, and then its second from the start state that weighs most.
-
-    The second stage begins at frame `jump`. `starts` has each start state's x, y and weight, and `end` is the point
-    where the first plan ends.
-    """
-    stages, plans = Stages(scene, traffic), load_plan_arrays(folder, scene.id)["plans"]
-    group = stages.judge(plans)
-    worse = int(np.argmin(group.stage_one[:, -1] * group.stage_two[:, -1]))
-    side, weights, plans = stages.sides[worse], group.weights[worse], plans[worse]
-    heaviest = int(np.lexsort((group.frames[worse, 1:, -1], -weights))[0])  # of equals, the one that went worst
-    drives, casts = [], []
-    answers: list[Plan | None] = [None] * (STEPS + STATES)
-    for frame, first, count in ((0, 0, STEPS), (1 + heaviest, STEPS, STATES)):
-        boxes = box_poses(side.frames[frame].prepared.frame, plans[frame], DENSE_TIMES)
-        tracks = side.traffic[frame].tracks
-        states, valid = np.zeros((len(tracks), STEPS + STATES, 5)), np.zeros((len(tracks), STEPS + STATES), bool)
-        states[:, first : first + count], valid[:, first : first + count] = (
-            part[:, :count] for part in side.traffic[frame](boxes)
-        )
-        drives.append(states_from_poses(shifted(boxes, -scene.vehicle.centre_offset), scene.vehicle)[:count])
-        casts.append((states, tracks.size, tracks.kind, valid, tracks.ids))
-        answers[first] = Plan(plans[frame], DENSE_TIMES)
-    real, ego = replace(side.scenes[0], steps=2 * STEPS), np.concatenate(drives)
-    states, size, kind, valid, ids = map(np.concatenate, zip(*casts))
-    signals = Signals(real.signals.lane, real.signals.during(real.start, len(ego)))
-    # The stages keep only agents on the ego's level, so heights play no part.
-    rollout = Rollout(
-        ego, np.zeros(len(ego)), Tracks(states, size, kind, valid, ids=ids), signals, plans=tuple(answers)
-    )
-    data = replay_of(real, rollout, entry["events"], np.arange(len(ego)))
+def two_stage_replay(drive: TwoStageDrive, events: Events) -> dict[str, Any]:
+    """The second stage begins at frame `jump`. `starts` has each start state's x, y and weight, and `end` is the point
+    where the first plan ends. `side` is 1 for the drive that begins 0.5 s before the scene."""
+    data = replay_of(drive.frames[0], drive.rollout, events, np.arange(len(drive.rollout.ego)))
     if "contact" in data:
-        data["contact"]["step"] -= worse * STRIDE
-    points = _hundredths(np.vstack([side.ends(plans[0]), side.poses[1:, :2]]) - data["origin"])
+        data["contact"]["step"] += drive.first_step
+    starts = zip(_hundredths(drive.starts - data["origin"]), drive.weights.round(3).tolist())
     return {
         **data,
-        "from": -worse * STRIDE / 10,
+        "from": drive.first_step / 10,
         "jump": STEPS,
-        "end": points[0],
-        "starts": [[*point, weight] for point, weight in zip(points[1:], weights.round(3).tolist())],
-        "side": worse,
+        "end": _hundredths(drive.end - data["origin"]),
+        "starts": [[*point, weight] for point, weight in starts],
+        "side": drive.side,
     }
 
 

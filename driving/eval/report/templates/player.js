@@ -11,13 +11,13 @@
 //
 //   data     a replay, as replay.py describes it. Its optional keys may be missing.
 //   events   [{cause, step, agent}], with the cause in plain words. One without a step is not on the timeline.
-//   label    names the replay where there are two.
+//   label    names the replay where there are two. `index`, 0 or 1, picks its colour; by default it is its place.
 //   options  step: where to start. playing: whether to play at once. eventList: list the events as buttons.
 //            wheel: zoom by the wheel even without the focus. keys: the element whose keys to take.
 //            view: {zoom, labels}, which the player changes, so that the next one can go on with it.
 //            onStep(step): called whenever the step changes.
-//            lastStep, onOutside(step, playing): where the replays are one part of a drive that ends at lastStep,
-//            the second is called for a step in another part.
+//            firstStep, lastStep, onOutside(step, playing): where the replays are the part from firstStep on of a
+//            drive that ends at lastStep, the function is called for a step in another part.
 //
 //   player.step, player.playing, player.seek(step), player.play(on), player.destroy()
 //
@@ -59,8 +59,9 @@ function iconButton(parent, icon, name, key, action) {
 class Player {
   constructor(root, replays, options = {}) {
     this.options = options;
-    this.replays = replays.map((replay, index) => new Replay(replay, index));
+    this.replays = replays.map((replay, index) => new Replay({ index, ...replay }));
     this.steps = [...new Set(this.replays.flatMap((replay) => replay.steps))].sort((a, b) => a - b);
+    this.steps = this.steps.filter((step) => step >= (options.firstStep ?? -Infinity));
     this.events = this.replays.flatMap((replay) => replay.events).sort((a, b) => a.step - b.step);
     if (!options.onOutside) this.events = this.events.filter((event) => this.covers(event.step));
     this.view = Object.assign(options.view ?? {}, { zoom: 1, labels: true, ...options.view, x: 0, y: 0 });

@@ -33,7 +33,7 @@ function firstAtLeast(values, limit) {
 }
 
 class Replay {
-  constructor({ data, events = [], label = "" }, index) {
+  constructor({ data, events = [], label = "", index }) {
     Object.assign(this, { data, label, index });
     const evenly = (_, frame) => Math.round(10 * (data.from + frame * data.seconds));
     this.steps = data.steps ?? Array.from({ length: data.ego.length / 3 }, evenly);

@@ -56,7 +56,7 @@ class Timeline {
     const y = (value) => ((100 * (high - value)) / (high - low)).toFixed(1);
     const path = ([replay, series, name]) => {
       const point = (value, frame) => {
-        if (value === null) return "";
+        if (value === null || replay.steps[frame] < this.steps[0]) return "";
         const place = `${this.percent(lastAtMost(this.steps, replay.steps[frame])).toFixed(2)} ${y(value)}`;
         return replay.isCut(frame) || series[frame - 1] === null ? `M${place}h0` : `L${place}`;
       };

@@ -1,0 +1,1 @@
+"""`driving view`: a run in the browser."""
