@@ -144,24 +144,24 @@ def all_causes(entry: Mapping[str, Any]) -> list[str]:
 
 
 def what_happened(entry: Mapping[str, Any]) -> str:
-    """A scene's events, or why it has no drive."""
+    """A scene's events, with its main cause first; or why it has no drive."""
     if entry["status"] != "ok":
         return f"{all_causes(entry)[0]}: {entry['reason']}"
-    summary = event_summary(entry["events"])
+    summary = event_summary(sorted(entry["events"], key=_importance))
     without_event = [cause for cause in causes_of(entry) if cause not in summary]
     return "; ".join(filter(None, [summary, *without_event])) or ("no events" if entry["scores"] else "not scored")
 
 
 def main_cause(entry: Mapping[str, Any]) -> str | None:
     """In plain words, the first serious thing that went wrong in a drive, or else the first minor one."""
-
-    def order(event: Mapping[str, Any]) -> tuple[bool, float, bool]:
-        # Of one step's events, Driving Score's say more than CLS's: they name what was hit.
-        cause = event["cause"]
-        return cause.removesuffix(" in stage 2") in _MINOR, event.get("step", math.inf), cause not in CAUSES
-
-    first = min(entry["events"], key=order, default=None)
+    first = min(entry["events"], key=_importance, default=None)
     return next(iter(causes_of(entry)), None) if first is None else CAUSES.get(first["cause"], first["cause"])
+
+
+def _importance(event: Mapping[str, Any]) -> tuple[bool, float, bool]:
+    # Of one step's events, Driving Score's say more than CLS's: they name what was hit.
+    cause = event["cause"]
+    return cause.removesuffix(" in stage 2") in _MINOR, event.get("step", math.inf), cause not in CAUSES
 
 
 def failure_of(entry: Mapping[str, Any]) -> str:

@@ -71,6 +71,8 @@ class Player {
     root.classList.add("player");
     root.classList.toggle("two", replays.length > 1);
     root.tabIndex = 0;
+    // After a click on a button, the space bar should play, and not press that button again.
+    root.onclick = (event) => event.detail && event.target.matches("button") && root.focus({ preventScroll: true });
     const maps = addElement(root, "div", "maps");
     const takesWheel = () => options.wheel || root.contains(document.activeElement);
     this.maps = this.replays.map((replay) => new MapView(maps, replay, this.view, takesWheel, () => this.draw()));

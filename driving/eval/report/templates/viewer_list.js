@@ -87,8 +87,10 @@ class SceneList {
       const value = order === "lost" || order === "gained" ? this.differenceOf(row) : this.valuesOf(row)[0];
       return value === null ? Number.MAX_VALUE : sign * value;
     };
-    const ranked = this.rows.filter(passes).map((row) => [rank(row), row]);
-    this.shown = ranked.sort((a, b) => a[0] - b[0]).map(([, row]) => row);
+    // Many scenes share a score of 0, so the other scores break ties.
+    const total = (row) => (order === "listed" ? 0 : sign * (row.runs[0]?.scores ?? []).reduce((a, b) => a + b, 0));
+    const ranked = this.rows.filter(passes).map((row) => [rank(row), total(row), row]);
+    this.shown = ranked.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([, , row]) => row);
     byId("count").textContent = this.summary();
     byId("rows").style.height = `${ROW_HEIGHT * this.shown.length}px`;
     byId("rows").replaceChildren();
@@ -104,7 +106,7 @@ class SceneList {
     if (!this.scores[this.column].comparable) return `${count}. The runs have different versions of this score.`;
     const differences = this.shown.map((row) => this.differenceOf(row)).filter((value) => value !== null);
     const [better, worse] = [1, -1].map((sign) => differences.filter((value) => sign * value > 1e-9).length);
-    return `${count}. B is better in ${better}, worse in ${worse}, and equal in ${differences.length - better - worse}.`;
+    return `${count} · B: ${better} better, ${worse} worse, ${differences.length - better - worse} equal`;
   }
 
   draw() {

@@ -45,12 +45,14 @@ class ScenePane {
     this.onChange();
     if (this.root.ariaBusy === "true") return;
     this.root.ariaBusy = "true";
+    byId("drive").inert = true;
     let [asked, scene] = [];
     while (asked !== this.wanted) {
       asked = this.wanted;
       scene = await fetched(`scene?row=${asked.row.index}&step=${asked.step}`).catch((error) => error);
     }
     this.root.ariaBusy = "false";
+    byId("drive").inert = false;
     if (scene instanceof Error) return this.showProblem(scene.message, asked.row);
     this.show(scene, asked);
     this.prefetch = setTimeout(() => {
@@ -150,7 +152,7 @@ class ScenePane {
     if (!scores.length) return;
     const card = Object.assign(byId("scores"), { hidden: false });
     const withDriver = scores.some(({ values }) => values.at(-1) !== "-");
-    const driver = this.content.driver === "human" ? "Human" : "Logged";
+    const driver = { human: "Human", "scripted driver": "Scripted" }[this.content.driver] ?? "Driver";
     const table = addElement(card, "table");
     const head = addElement(table, "tr");
     addElement(head, "th", "", "Score");

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import math
 import re
 import socketserver
 import sys
@@ -21,7 +22,6 @@ from urllib.parse import parse_qs
 import jinja2
 
 from driving.eval.report.viewer.scene_list import Run, read_run, rows_of, scene_list
-from driving.runs.statistics import Entry
 from driving.support.errors import InputError, one_line
 from driving.support.files import PathLike
 from driving.support.imports import uncollected
@@ -114,15 +114,15 @@ class _Site:
         self._scene = functools.lru_cache(_KEPT_SCENES)(self._read_scene)
 
     def warm_up(self) -> None:
-        """Load the libraries and kernels while the browser starts, with the scene that the page opens first."""
-        key = next(iter(self._runs[0].results["summary"]), "")
-
-        def standing(row: int) -> float:
-            entry: Entry = self._rows[row][0] or {"scores": {}}
-            return float(entry["scores"].get(key, "inf"))
-
+        """Load the libraries and kernels while the browser starts, with the worst drive, which the page opens first."""
+        keys = list(self._runs[0].results["summary"])
+        driven = [
+            ([row[0]["scores"].get(key, math.inf) for key in keys], index)
+            for index, row in enumerate(self._rows)
+            if row[0] and row[0]["status"] == "ok"
+        ]
         with contextlib.suppress(Exception):  # the page gets the same error when it asks
-            self._scene(min(range(len(self._rows)), key=standing), 0)
+            self._scene(min(driven, default=([], 0))[1], 0)
 
     def answer(self, path: str, query: str) -> tuple[str, bytes] | None:
         """The content's type, and the content."""
