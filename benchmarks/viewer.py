@@ -38,8 +38,8 @@ OPEN = f"""async (id) => {{
     location.hash = new URLSearchParams({{ scene: id }});
   }});
   await ({UNTIL})("main[aria-busy=false]");
-  const played = document.querySelector("h1").textContent === id && document.querySelector("#drive:not([hidden]) canvas");
-  if (!played) throw new Error(`${{id}} has no replay`);
+  const played = document.querySelector("#drive:not([hidden]) canvas");
+  if (!played || document.querySelector("h1").textContent !== id) throw new Error(`${{id}} has no replay`);
   return (performance.now() - began) / 1000;
 }}"""
 

@@ -6,6 +6,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 import driving
+from driving.support.imports import importing
 
 
 def view(
@@ -17,6 +18,8 @@ def view(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
     """Play any scene of a run in the browser, or two runs side by side."""
-    with driving.view(run, other, port=port, browser=not no_browser) as viewer, contextlib.suppress(KeyboardInterrupt):
+    with importing():
+        viewer = driving.view(run, other, port=port, browser=not no_browser)
+    with viewer, contextlib.suppress(KeyboardInterrupt):
         print(f"The viewer is at {viewer.url} (Ctrl-C stops it)", flush=True)
         viewer.wait()

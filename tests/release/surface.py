@@ -20,7 +20,7 @@ from driving.scenarios.generated.suites import SIZES
 from driving.training.registry import ALGORITHMS
 
 # As docs/api.md says: types that users get and do not make, and members for the package's own use.
-NOT_MADE = {"Observation", "Rollout", "Scores", "SensorLog", "Splat", "Telemetry"}
+NOT_MADE = {"Observation", "Rollout", "Scores", "SensorLog", "Splat", "Telemetry", "Viewer"}
 OWN_FIELDS = {
     driving.bench: {"extra_files", "on_begin"},
     driving.Camera: {"distorted", "with_lens"},

@@ -23,10 +23,11 @@ from tests.semantic.stand_ins import endpoint, said
 from tests.splats.logs import write_kitti
 
 ROOT = Path(__file__).parents[2]
-# These need a server, a GPU, a download or another's code, so only their flags are checked here. Other tests run them
-# against stand-ins.
+# These need a server, a GPU, a download or another's code, or never end, so only their flags are checked here. Other
+# tests run them, against stand-ins where they must.
 ONLY_PARSED = re.compile(
     r"data fetch|--simulator carla|team_code|\.yaml|navhard|leaderboard serve|--ray|postgresql:|train clip|--positive"
+    r"|^view "
 )
 SMALLER = {
     r"--minutes \d+": "",

@@ -34,10 +34,9 @@ import shapely
 
 from driving.eval.report.time_to_collision import times_to_collision
 from driving.eval.stored_run import TwoStageDrive
-from driving.geometry.poses import to_world
+from driving.geometry.poses import directions
 from driving.geometry.vehicle import AX, VX
 from driving.metrics.pdm.frame import STEPS
-from driving.metrics.route_walk import follow_route
 from driving.metrics.rules import MIN_SPEED
 from driving.scene.actions import Control, Plan
 from driving.scene.road_map import LaneMark
@@ -105,8 +104,6 @@ def replay_of(scene: Scene, rollout: Rollout, events: Events, steps: Array) -> d
     ttc = times_to_collision(scene.vehicle, states, rollout.ego_z[steps], agents)
     contact = _first_contact(ttc, agents, steps, events)
     blamed = {event.get("agent") for event in [*events, *contact.values()]}
-    arcs = follow_route(scene.route, rollout.ego[: steps[-1] + 1])[steps]
-    route = scene.route.poses_at(np.arange(arcs.min() - _MARGIN, arcs.max() + _MARGIN))
     human = scene.human[steps[steps < len(scene.human)]] if scene.has_human else states[:0]
     gaps = np.diff(steps)
     stride = int(np.median(gaps)) if len(gaps) else 1
@@ -118,7 +115,6 @@ def replay_of(scene: Scene, rollout: Rollout, events: Events, steps: Array) -> d
         "size": [scene.vehicle.length, scene.vehicle.width],
         "ego": _packed(ego, origin),
         "human": _packed(scene.vehicle.centres(human), origin),
-        "route": _lines([route], origin)[0],
         **_road(scene, ego, rollout.signals.states[:, steps], origin),
         "agents": _agents(agents, blamed, origin),
         "speed": _hundredths(states[:, VX]),
@@ -144,13 +140,17 @@ def _lines(lines: Sequence[Array], origin: Array) -> list[list[int]]:
         return []
     owners = np.repeat(np.arange(len(lines)), [len(line) for line in lines])
     simple = shapely.simplify(shapely.linestrings(np.concatenate(lines)[:, :2], indices=owners), 0.05)
-    numbers, ends = _packed(shapely.get_coordinates(simple), origin), 2 * shapely.get_num_coordinates(simple).cumsum()
-    return [numbers[begin:end] for begin, end in zip([0, *ends], ends)]
+    return _split(_packed(shapely.get_coordinates(simple), origin), shapely.get_num_coordinates(simple))
 
 
 def _road(scene: Scene, ego: Array, signals: Array, origin: Array) -> dict[str, Any]:
     road_map, lanes = scene.road_map, scene.road_map.lanes
+    route = scene.route.centerline[:, :2]
     visible = shapely.distance(shapely.multipoints(ego[::10, :2]), road_map.shapes) <= _MARGIN
+    low, high = ego[:, :2].min(0) - _MARGIN, ego[:, :2].max(0) + _MARGIN
+    passing = np.flatnonzero(
+        ((np.maximum(route[:-1], route[1:]) > low) & (np.minimum(route[:-1], route[1:]) < high)).all(1)
+    )
     areas = np.flatnonzero(visible[len(lanes) :])
     marks = [
         (int(mark), side)
@@ -160,6 +160,7 @@ def _road(scene: Scene, ego: Array, signals: Array, origin: Array) -> dict[str, 
     ]
     area_lines, mark_lines = _lines([road_map.areas[i] for i in areas], origin), _lines([m[1] for m in marks], origin)
     return {
+        "route": _lines([route[passing[0] : passing[-1] + 2]], origin)[0] if len(passing) else [],
         "areas": [[kind, line] for kind, line in zip(road_map.area_kind[areas].tolist(), area_lines)],
         "marks": [[mark, line] for (mark, _), line in zip(marks, mark_lines)],
         "signals": [
@@ -207,17 +208,35 @@ def _first_contact(ttc: Array, agents: Tracks, steps: Array, events: Events) -> 
 
 def _answers(rollout: Rollout, steps: Array, origin: Array) -> dict[str, Any]:
     """A step without an answer, such as the last, keeps the plan before it."""
-    plans: list[list[int] | None] = []
-    controls: list[list[float] | None] = []
-    for step in steps.tolist():
-        answer = rollout.plans[step] if step < len(rollout.plans) else None
-        if isinstance(answer, Plan):
-            # Counted from the end, so that the plan keeps its length.
-            points = answer.poses[:: -math.ceil(len(answer.poses) / _MOST_PLAN_POINTS), :2][::-1]
-            plans.append(_packed(to_world(np.vstack([np.zeros(2), points]), rollout.ego[step]), origin))
-        else:
-            plans.append(None if answer is None and plans else [])
-        controls.append(
-            [round(answer.acceleration, 2), round(answer.steering, 3)] if isinstance(answer, Control) else None
-        )
+    answers = [rollout.plans[step] if step < len(rollout.plans) else None for step in steps.tolist()]
+    planned = [frame for frame, answer in enumerate(answers) if isinstance(answer, Plan)]
+    points = _plan_points(
+        [answer for answer in answers if isinstance(answer, Plan)], rollout.ego[steps[planned]], origin
+    )
+    plans: list[list[int] | None] = [None if answer is None and frame else [] for frame, answer in enumerate(answers)]
+    for frame, its in zip(planned, points):
+        plans[frame] = its
+    controls = [
+        [round(answer.acceleration, 2), round(answer.steering, 3)] if isinstance(answer, Control) else None
+        for answer in answers
+    ]
     return {key: values for key, values in (("plans", plans), ("controls", controls)) if any(values)}
+
+
+def _plan_points(plans: Sequence[Plan], ego: Array, origin: Array) -> list[list[int]]:
+    """Each plan from the rear axle of its own state in `ego` (n, 11). A dense one is thinned, and keeps its end."""
+    if not plans:
+        return []
+    axle = np.zeros((1, 2))
+    kept = [plan.poses[:: -math.ceil(len(plan.poses) / _MOST_PLAN_POINTS), :2][::-1] for plan in plans]
+    local, counts = np.concatenate([part for its in kept for part in (axle, its)]), [len(its) + 1 for its in kept]
+    poses = np.repeat(ego[:, :3], counts, axis=0)
+    ahead = directions(poses[:, 2])
+    world = poses[:, :2] + local[:, :1] * ahead + local[:, 1:] * ahead[:, ::-1] * [-1, 1]
+    return _split(_packed(world, origin), counts)
+
+
+def _split(numbers: list[int], counts: Any) -> list[list[int]]:
+    """Packed points, as lines of these numbers of points."""
+    ends = (2 * np.cumsum(counts)).tolist()
+    return [numbers[begin:end] for begin, end in zip([0, *ends], ends)]

@@ -6,6 +6,7 @@ const [PLAN_COLOUR, HUMAN_COLOUR, BLAMED_COLOUR] = ["#2ff3e0", "#34c77b", "#ff7a
 const KIND_NAMES = ["vehicle", "pedestrian", "bicycle", "cone", "barrier", "sign", "object"];
 const FIRST_STATIC_KIND = 3;
 const VIEW_SIZE = 6400; // cm across a square canvas, before zooming
+const MOST_LABELS = 16;
 const EVENT_STEPS = 15; // for which an event's name stays on the map
 
 function outline(points) {
@@ -70,7 +71,7 @@ class MapView {
 
   describeAgentAt(x, y) {
     const found = this.onScreen.find((seen) => Math.hypot(seen.x - x, seen.y - y) < Math.max(seen.radius, 8));
-    this.canvas.title = found ? `${KIND_NAMES[found.agent.kind]} ${found.agent.id ?? ""}` : "";
+    this.canvas.title = found ? `${KIND_NAMES[found.agent.kind]} ${found.agent.id ?? ""}, ${found.speed.toFixed(1)} m/s` : "";
   }
 
   trail(poses, last) {
@@ -153,7 +154,12 @@ class MapView {
     this.drawPlan(replay.planAt(frame));
     pen.restore();
 
-    const placed = (agent) => ({ agent, ...toScreen(pose(agent.poses)), radius: 50 * scale * agent.size[0] });
+    const placed = (agent) => ({
+      agent,
+      ...toScreen(pose(agent.poses)),
+      radius: 50 * scale * agent.size[0],
+      speed: replay.agentSpeed(agent, frame),
+    });
     this.onScreen = present.map(placed).filter(({ x, y }) => x > 0 && x < width && y > 0 && y < height);
     pen.font = "11px system-ui, sans-serif";
     if (view.labels) this.drawLabels(frame, toScreen(pose(data.ego)));
@@ -189,21 +195,22 @@ class MapView {
     for (const tilt of [-70, 70]) this.stroke(outline([end[0] - 70, end[1] - tilt, end[0] + 70, end[1] + tilt]), "#fff", 20);
   }
 
-  // The blamed and the nearest come first, and a label that would cover another, or the ego, is left out.
+  // The blamed and the nearest come first. A label that would cover another, a road user or the ego is left out.
   drawLabels(frame, ego) {
     const pen = this.pen;
     const rank = (seen) => Math.hypot(seen.x - ego.x, seen.y - ego.y) - 1e6 * seen.agent.blamed;
-    const reach = 130 * this.scale;
-    const taken = [[ego.x - reach, ego.y - reach, 2 * reach, 2 * reach]];
+    const named = this.onScreen.filter(({ agent }) => agent.kind < FIRST_STATIC_KIND || agent.blamed);
+    const around = ({ x, y }, reach) => [x - reach, y - reach, 2 * reach, 2 * reach];
+    const taken = [around(ego, 130 * this.scale), ...named.map((seen) => around(seen, 1))];
     const isFree = ([x, y, w, h]) => taken.every(([a, b, c, d]) => x > a + c || a > x + w || y > b + d || b > y + h);
-    for (const { agent, x, y } of this.onScreen.sort((a, b) => rank(a) - rank(b))) {
-      if (agent.kind >= FIRST_STATIC_KIND && !agent.blamed) continue;
-      const speed = this.replay.agentSpeed(agent, frame);
+    for (const { agent, x, y, speed } of named.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_LABELS)) {
       const parts = [agent.id && shortened(agent.id), speed >= 0.1 && `${speed.toFixed(1)} m/s`];
       const text = parts.filter(Boolean).join(" · ");
       const [width, turn] = [pen.measureText(text).width + 6, agent.poses[3 * frame + 2] / 100];
       const gap = 50 * this.scale * (agent.size[0] * Math.abs(Math.sin(turn)) + agent.size[1] * Math.abs(Math.cos(turn))) + 2;
-      const place = [y - gap - 15, y + gap].map((top) => [x - width / 2, top, width, 15]).find(isFree);
+      const aside = 50 * this.scale * agent.size[0] + 3;
+      const corners = [[x - width / 2, y - gap - 15], [x - width / 2, y + gap], [x + aside, y - 7], [x - aside - width, y - 7]];
+      const place = corners.map((corner) => [...corner, width, 15]).find(isFree);
       if (!text || !place) continue;
       taken.push(place);
       pen.fillStyle = "#14171cc0";

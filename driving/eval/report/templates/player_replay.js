@@ -13,7 +13,7 @@ function seconds(step) {
 }
 
 function shortened(id) {
-  return id.length > 10 ? `${id.slice(0, 8)}…` : id;
+  return id.length > 12 ? `${id.slice(0, 6)}…` : id;
 }
 
 // Both give an index into rising values, held at the ends.

@@ -42,7 +42,7 @@ function start(content) {
   };
   // Browsers limit how often a page may change its address.
   const keepAddress = () => (timer ??= setTimeout(writeAddress, 350));
-  const scene = new ScenePane(content, keepAddress, () => list.beside(1));
+  const scene = new ScenePane(content, keepAddress, () => list.likelyNext());
   const open = (row, step = 0) => {
     list.mark(row);
     scene.open(row, step);

@@ -163,6 +163,13 @@ class SceneList {
     this.draw();
   }
 
+  // What a reader may well open next: the row below, and those in sight that are slow to read.
+  likelyNext() {
+    const { scrollTop, clientHeight } = byId("list");
+    const inSight = this.shown.slice(Math.floor(scrollTop / ROW_HEIGHT), Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT));
+    return [this.beside(1), ...inSight.filter((row) => row.slow && row !== this.chosen)].filter(Boolean);
+  }
+
   // The row that many places from the chosen one, if there is one.
   beside(places) {
     return this.shown[this.shown.indexOf(this.chosen) + places];

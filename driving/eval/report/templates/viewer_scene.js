@@ -1,5 +1,5 @@
 // The chosen scene: its player, cameras, scores and the command that drives it again.
-const PREFETCH_AFTER = 600; // ms on one scene, before the server reads the next in the list
+const PREFETCH_AFTER = 600; // ms on one scene, before the server reads others ahead
 
 // One picture is asked for at a time, so that slow drawing skips steps and never falls behind.
 class CameraPicture {
@@ -29,8 +29,8 @@ class CameraPicture {
 }
 
 class ScenePane {
-  constructor(content, onChange, nextRow) {
-    Object.assign(this, { content, onChange, nextRow, view: {}, followers: [] });
+  constructor(content, onChange, likelyNext) {
+    Object.assign(this, { content, onChange, likelyNext, view: {}, followers: [] });
     this.root = document.querySelector("main");
     byId("part").onchange = () => this.open(this.row, Number(byId("part").value));
     byId("legend-driver").querySelector("bdi").textContent = content.driver;
@@ -55,10 +55,14 @@ class ScenePane {
     byId("drive").inert = false;
     if (scene instanceof Error) return this.showProblem(scene.message, asked.row);
     this.show(scene, asked);
-    this.prefetch = setTimeout(() => {
-      const next = this.nextRow();
-      if (next) fetched(`scene?row=${next.index}&step=0`).catch(() => {});
-    }, PREFETCH_AFTER);
+    this.prefetch = setTimeout(() => this.readAhead(asked), PREFETCH_AFTER);
+  }
+
+  // The server keeps its answers. This stops as soon as another scene is opened.
+  async readAhead(asked) {
+    for (const row of this.likelyNext()) {
+      if (asked === this.wanted) await fetch(`scene?row=${row.index}&step=0`).then((response) => response.blob(), () => {});
+    }
   }
 
   scrollIntoView() {

@@ -13,6 +13,7 @@ from driving.support.errors import InputError
 from driving.support.files import PathLike
 
 Row = Sequence[Optional[Entry]]  # a scene's entry in each run that has it
+_SLOW_SOURCES = ("scenarionet", "nuplan")  # a log takes about a second to read, so the page asks for these ahead
 
 
 class Run(NamedTuple):
@@ -77,10 +78,12 @@ def _score(key: str, runs: Sequence[Run]) -> dict[str, Any]:
 
 def _row(row: Row, keys: Sequence[str]) -> dict[str, Any]:
     first = next(entry for entry in row if entry)
+    kind = first.get("source", {}).get("kind", "unknown")
     return {
         "id": first["id"],
-        "types": first.get("hazards") or [first.get("source", {}).get("kind", "unknown")],
+        "types": first.get("hazards") or [kind],
         "runs": [entry and _outcome(entry, keys) for entry in row],
+        **({"slow": True} if kind in _SLOW_SOURCES else {}),
         **({"unlike": True} if are_unlike(row) else {}),
     }
 

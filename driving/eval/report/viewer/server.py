@@ -45,7 +45,7 @@ _HEADERS = {
 }
 # Any port, since a tunnel may forward another. Other names could be a website's that resolves to this machine.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
-_KEPT_SCENES = 16
+_KEPT_SCENES = 48
 
 
 def view(run: PathLike, other: PathLike | None = None, *, port: int = 0, browser: bool = True) -> Viewer:
@@ -149,7 +149,7 @@ class _Site:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[SceneReader]:
-        with self._lock, uncollected():
+        with self._lock:
             if self._reader is None:
                 from driving.eval.report.viewer.scenes import SceneReader  # it loads numba
 
