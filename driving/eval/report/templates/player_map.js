@@ -201,7 +201,7 @@ class MapView {
     const rank = (seen) => Math.hypot(seen.x - ego.x, seen.y - ego.y) - 1e6 * seen.agent.blamed;
     const named = this.onScreen.filter(({ agent }) => agent.kind < FIRST_STATIC_KIND || agent.blamed);
     const around = ({ x, y }, reach) => [x - reach, y - reach, 2 * reach, 2 * reach];
-    const taken = [around(ego, 130 * this.scale), ...named.map((seen) => around(seen, 1))];
+    const taken = [around(ego, 130 * this.scale), ...named.map((seen) => around(seen, 50 * this.scale * Math.min(...seen.agent.size)))];
     const isFree = ([x, y, w, h]) => taken.every(([a, b, c, d]) => x > a + c || a > x + w || y > b + d || b > y + h);
     for (const { agent, x, y, speed } of named.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_LABELS)) {
       const parts = [agent.id && shortened(agent.id), speed >= 0.1 && `${speed.toFixed(1)} m/s`];
