@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from driving.eval.report.replay import replay_of, steps_around_failures, two_stage_replay
-from driving.eval.stored_run import is_two_stage, stored_rollout, stored_scene
+from driving.eval.stored_run import is_two_stage, stored_rollout, stored_scene, two_stage_drive
 from driving.leaderboards.compact_rollouts import write_rollout
 from driving.leaderboards.http_errors import Busy
 from driving.leaderboards.server.comparison import ScenePair
@@ -85,7 +85,8 @@ def _replays(
 ) -> dict[int, dict[str, Any]]:
     scene = stored_scene(config, pin, Loader())
     if is_two_stage(config, scene):
-        return {side: two_stage_replay(run, scene, pair[side], config["traffic"]) for side, run in folders.items()}
+        drives = {side: two_stage_drive(run, scene, config["traffic"]) for side, run in folders.items()}
+        return {side: two_stage_replay(drive, pair[side]["events"]) for side, drive in drives.items()}
     rollouts = {side: stored_rollout(run, config, scene) for side, run in folders.items()}
     # Each is also shown where the other fails.
     parts = [steps_around_failures(rollout.ego, pair[side]["events"]) for side, rollout in rollouts.items()]
