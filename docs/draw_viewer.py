@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 
 import driving
 
-SCENE, CAUSE = "demo-0-008", "contact with a vehicle"
+SCENE, CAUSE = "demo-0-012", "contact with a vehicle"
 
 
 class RouteFollower:
@@ -34,11 +34,10 @@ def main(path):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 860}, color_scheme="dark")
         page.goto(f"{viewer.url}#scene={SCENE}")
-        page.get_by_role("button", name="Zoom in").click()
         page.locator(".event-list button", has_text=CAUSE).first.click()
         page.wait_for_timeout(1500)  # for the camera's picture
         picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=3, dither=Image.Dither.NONE).save(path, optimize=True)
 
 
 if __name__ == "__main__":

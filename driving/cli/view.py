@@ -12,7 +12,7 @@ from driving.support.imports import importing
 def view(
     run: Annotated[str, Argument(metavar="RUN", help="The folder of a finished `driving bench`.")],
     other: Annotated[
-        Optional[str], Argument(metavar="[RUN]", help="A second run, to play beside the first.", show_default=False)
+        Optional[str], Argument(metavar="RUN", help="A second run, to play beside the first.", show_default=False)
     ] = None,
     port: Annotated[int, Option(help="The port on 127.0.0.1.", show_default="any free one", metavar="N")] = 0,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,

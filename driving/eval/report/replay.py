@@ -14,6 +14,7 @@ that the player requires:
 These are optional:
 
     steps           each frame's step, where frames are not evenly spaced
+    stop_signs      the points of each stop sign's line
     origin          the world's x and y (m) that lengths count from
     speed, acceleration, ttc    in each frame, in hundredths of m/s, m/s² and s; a `ttc` of null is over 5 s
     plans           for each frame, points of the rear axle; null keeps the plan of the frame before
@@ -32,14 +33,15 @@ from typing import Any
 import numpy as np
 import shapely
 
+from driving.eval.modes.one_shot import at_every_step
 from driving.eval.report.time_to_collision import times_to_collision
 from driving.eval.stored_run import TwoStageDrive
-from driving.geometry.poses import directions
+from driving.geometry.poses import directions, to_world
 from driving.geometry.vehicle import AX, VX
 from driving.metrics.pdm.frame import STEPS
 from driving.metrics.rules import MIN_SPEED
 from driving.scene.actions import Control, Plan
-from driving.scene.road_map import LaneMark
+from driving.scene.road_map import LaneMark, Lanes
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import FIRST_STATIC_KIND, Tracks
@@ -104,7 +106,7 @@ def replay_of(scene: Scene, rollout: Rollout, events: Events, steps: Array) -> d
     ttc = times_to_collision(scene.vehicle, states, rollout.ego_z[steps], agents)
     contact = _first_contact(ttc, agents, steps, events)
     blamed = {event.get("agent") for event in [*events, *contact.values()]}
-    human = scene.human[steps[steps < len(scene.human)]] if scene.has_human else states[:0]
+    human = _logged_drive(scene)
     gaps = np.diff(steps)
     stride = int(np.median(gaps)) if len(gaps) else 1
     return {
@@ -114,7 +116,7 @@ def replay_of(scene: Scene, rollout: Rollout, events: Events, steps: Array) -> d
         "origin": origin[:2].tolist(),
         "size": [scene.vehicle.length, scene.vehicle.width],
         "ego": _packed(ego, origin),
-        "human": _packed(scene.vehicle.centres(human), origin),
+        "human": _packed(scene.vehicle.centres(human[steps[steps < len(human)]]), origin),
         **_road(scene, ego, rollout.signals.states[:, steps], origin),
         "agents": _agents(agents, blamed, origin),
         "speed": _hundredths(states[:, VX]),
@@ -151,6 +153,7 @@ def _road(scene: Scene, ego: Array, signals: Array, origin: Array) -> dict[str, 
     passing = np.flatnonzero(
         ((np.maximum(route[:-1], route[1:]) > low) & (np.minimum(route[:-1], route[1:]) < high)).all(1)
     )
+    stops = road_map.stop_lines[road_map.stop_sign, :, :2]
     areas = np.flatnonzero(visible[len(lanes) :])
     marks = [
         (int(mark), side)
@@ -164,11 +167,28 @@ def _road(scene: Scene, ego: Array, signals: Array, origin: Array) -> dict[str, 
         "areas": [[kind, line] for kind, line in zip(road_map.area_kind[areas].tolist(), area_lines)],
         "marks": [[mark, line] for (mark, _), line in zip(marks, mark_lines)],
         "signals": [
-            [_packed(np.array([lanes.left[lane][0, :2], lanes.right[lane][0, :2]]), origin), states.tolist()]
+            [_packed(_signal_line(lanes, lane), origin), states.tolist()]
             for lane, states in zip(scene.signals.lane, signals)
-            if visible[lane] and len(lanes.left[lane]) and len(lanes.right[lane])
+            if visible[lane]
         ],
+        "stop_signs": [_packed(line, origin) for line in stops[((stops > low) & (stops < high)).all((1, 2))]],
     }
+
+
+def _signal_line(lanes: Lanes, lane: int) -> Array:
+    """(n, 2) across the lane's start, or around a lane that is known only by its outline, as in a metric cache."""
+    if len(lanes.left[lane]) and len(lanes.right[lane]):
+        return np.array([lanes.left[lane][0, :2], lanes.right[lane][0, :2]])
+    return np.vstack([lanes.outline[lane], lanes.outline[lane][:1]])
+
+
+def _logged_drive(scene: Scene) -> Array:
+    """(T, 3) world poses of the rear axle from the scene's start. A metric cache has the drive only as a plan."""
+    if scene.has_human:
+        return scene.human[:, :3]
+    if scene.navsim is not None and scene.token is not None and scene.token.has_human:
+        return to_world(at_every_step(Plan(scene.navsim.human_plan)).poses, scene.ego[scene.start])
+    return np.zeros((0, 3))
 
 
 def _agents_near(agents: Tracks, steps: Array, ego: Array) -> Tracks:

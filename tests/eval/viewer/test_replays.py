@@ -12,8 +12,10 @@ import driving
 from driving.eval.report.page import worth_replaying
 from driving.eval.report.replay import replay_of, short_replay
 from driving.eval.report.time_to_collision import HORIZON, times_to_collision
+from driving.eval.stored_run import stored_rollout
 from driving.geometry.poses import to_world
 from driving.runs.labels import main_cause, what_happened
+from driving.runs.rollouts import save_plan
 from tests.builders import mover, straight_scene
 from tests.eval.viewer.planners import AHEAD, Straight
 from tests.metrics.routes import places, rollout, route_scene
@@ -65,6 +67,22 @@ def test_a_short_replay_has_the_moment_of_each_cause(legs, moments):
     events = [{"cause": cause, "step": step} for cause, step in moments.items()]
     steps = short_replay(route_scene(length=4000, slots=0), rollout(places(*legs)), events)["steps"]
     assert {*moments.values()} <= {*steps} and {*range(101, 140, 2)} <= {*steps} and len(steps) < 400
+
+
+def test_a_replay_has_the_stop_signs_in_sight():
+    lines = [[[x, 1.75, 0], [x, -1.75, 0]] for x in (20, 40, 900)]
+    scene = route_scene(length=1000, slots=0, road={"stop_lines": lines, "stop_sign": [False, True, True]})
+    data = short_replay(scene, rollout(places((8, 20))), [])
+    assert (np.reshape(data["stop_signs"], (-1, 2)) / 100 + data["origin"]).round(1).tolist() == [[40, 1.8], [40, -1.8]]
+
+
+def test_a_metric_caches_replay_has_its_red_lights_and_its_human(data, tmp_path):
+    (scene,) = driving.load_scenes(data / "pdm/metric_cache/v2", only="310a1e6f0a000000")
+    save_plan(tmp_path, scene.id, {}, driving.Plan(AHEAD))
+    replay = short_replay(scene, stored_rollout(tmp_path, {"mode": "one-shot", "traffic": "replay"}, scene), [])
+    end = scene.vehicle.centres(to_world(scene.navsim.human_plan[-1], scene.ego[scene.start]))
+    np.testing.assert_allclose(np.array(replay["human"][-3:-1]) / 100 + replay["origin"], end[:2], atol=0.01)
+    assert any(driving.SignalState.RED in states for _, states in replay["signals"])
 
 
 def entry(name, score, *causes):

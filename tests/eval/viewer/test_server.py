@@ -133,6 +133,17 @@ def test_the_logs_own_images_are_shown_where_the_planner_had_them(serve):
     assert np.abs(picture(client, row=1, camera=shown["cameras"].index("CAM_F0")) - 40.0).max() <= 1
 
 
+def test_a_splat_is_drawn_again_while_it_is_there(serve, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAMPLES, "samples", ignore=shutil.ignore_patterns("trained")))
+    unpack()
+    planner = Straight(driving.Camera("front", 32, 18))
+    driving.bench([straight_scene(steps=11)], planner, splat="splat", out="run", progress=False)
+    np.testing.assert_array_equal(picture(serve("run"), step=5), planner.seen["straight"][5]["front"])
+    shutil.rmtree("splat")
+    refusal = serve("run").get("/camera")
+    assert refusal.status_code == 400 and "splat" in refusal.text
+
+
 def test_what_was_not_kept_or_has_gone_is_said(serve, run):
     results = read_results(shutil.copytree(run, Path("run")))
     results["config"]["simulator"] = results["scenes"][0]["images"] = "carla"
@@ -186,6 +197,9 @@ def test_bad_input_is_refused_at_once(serve, run):
             driving.view(run, browser=False, **options)
     with pytest.raises(InputError, match="not a run folder"):
         driving.view(run, "nowhere")
+    with pytest.raises(InputError, match="is a file"):
+        driving.view(run / "scenes.csv")
+    assert serve(run / "report.html").get("/list").json()["runs"][0]["name"] == str(run)
 
 
 def test_the_command_prints_its_address_and_ends_at_ctrl_c(run):

@@ -177,8 +177,12 @@ class MapView {
       const colour = kind === 0 ? "#ffffff20" : kind > 2 ? "#d9b84a" : "#c8cdd4";
       this.stroke(path, colour, 12, 0, kind % 2 ? [200, 300] : []);
     }
+    for (const points of this.replay.data.stop_signs ?? []) {
+      this.stroke(outline(points), "#fff", 50, 2.5);
+      this.stroke(outline(points), SIGNAL_COLOURS[3], 50, 2.5, [45, 45]);
+    }
     for (const [points, states] of this.replay.data.signals) {
-      this.stroke(outline(points), SIGNAL_COLOURS[states[frame]], 50, 2.5);
+      this.stroke(outline(points), SIGNAL_COLOURS[states[frame]], ...(points.length > 4 ? [12, 1] : [50, 2.5]));
     }
   }
 

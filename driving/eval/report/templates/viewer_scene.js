@@ -201,7 +201,10 @@ class ScenePane {
     button.onclick = () => navigator.clipboard.writeText(code.textContent).then(() => (button.textContent = "Copied"));
     this.followers.push((step) => {
       // The last step has nothing left to drive.
-      code.textContent = run.rerun.join(Math.max(Math.min(step, run.lastStep - 1), 0));
+      const command = run.rerun.join(Math.max(Math.min(step, run.lastStep - 1), 0));
+      // Word by word, so that no line breaks at a hyphen.
+      code.replaceChildren();
+      for (const word of command.match(/[^ ]* ?/g)) addElement(code, "span", "", word);
       button.textContent = "Copy";
     });
   }

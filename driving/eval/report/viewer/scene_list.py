@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Optional
 
-from driving.runs.folder import read_results
+from driving.runs.folder import REPORT, RESULTS, read_results
 from driving.runs.labels import LABELS, PERCENTAGES, all_causes, driver_of, what_happened
 from driving.runs.statistics import Entry
 from driving.support.errors import InputError
@@ -23,10 +23,12 @@ class Run(NamedTuple):
 
 
 def read_run(run: PathLike) -> Run:
+    """From a run's folder, its results or its report."""
     path = Path(run).expanduser()
-    results = read_results(path)
-    folder = path.parent if path.is_file() else path
-    return Run(str(folder), folder.absolute(), results)
+    folder = path.parent if path.name in (RESULTS, REPORT) and path.is_file() else path
+    if folder.is_file():
+        raise InputError(f"{path} is a file. Give the --out folder of a `driving bench`.")
+    return Run(str(folder), folder.absolute(), read_results(folder))
 
 
 def rows_of(runs: Sequence[Run]) -> list[Row]:
