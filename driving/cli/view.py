@@ -1,12 +1,12 @@
 """The `driving view` command."""
 
 import contextlib
+import gc
 from typing import Annotated, Optional
 
 from typer import Argument, Option
 
 import driving
-from driving.support.imports import importing
 
 
 def view(
@@ -18,8 +18,7 @@ def view(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
     """Play any scene of a run in the browser, or two runs side by side."""
-    with importing():
-        viewer = driving.view(run, other, port=port, browser=not no_browser)
-    with viewer, contextlib.suppress(KeyboardInterrupt):
+    with driving.view(run, other, port=port, browser=not no_browser) as viewer, contextlib.suppress(KeyboardInterrupt):
         print(f"The viewer is at {viewer.url} (Ctrl-C stops it)", flush=True)
+        gc.freeze()  # the results live to the end, and walking a large run's would stall a scene
         viewer.wait()

@@ -51,21 +51,22 @@ function start(content) {
     open(row);
     if (matchMedia("(max-width: 760px)").matches) scene.scrollIntoView();
   });
-  const followAddress = () => {
-    const wanted = new URLSearchParams(location.hash.slice(1));
+  const followAddress = (address) => {
+    const wanted = new URLSearchParams(new URL(address).hash.slice(1));
     list.setFilters(wanted);
     const id = wanted.get("scene");
     const row = id === null ? list.shown[0] : content.rows.find((row) => row.id === id);
     if (row) open(row, Math.min(Math.max(parseInt(wanted.get("step")) || 0, -1e6), 1e6));
     else scene.showProblem(id === null ? "No scene passes these filters." : `There is no scene ${id} here. Pick one from the list.`);
   };
-  addEventListener("hashchange", followAddress);
+  // The event has the address that was asked for, which the timer may have overwritten since.
+  addEventListener("hashchange", (event) => followAddress(event.newURL));
   document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select, input:not([type=range])")) return;
     const row = list.beside({ j: 1, k: -1 }[event.key]);
     if (row) open(row);
   });
-  followAddress();
+  followAddress(location.href);
 }
 
 fetched("list").then(start, (error) => addElement(byId("messages"), "p", "problem", error.message));

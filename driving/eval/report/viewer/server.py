@@ -108,24 +108,27 @@ class _Site:
         self._fixed = {
             path: (kind, templates.get_template(name).render().encode()) for path, (name, kind) in _PAGES.items()
         }
-        self._fixed["/list"] = _JSON, _encoded(scene_list(runs, self._rows))
-        self._lock = threading.Lock()
+        self._list_lock, self._lock = threading.Lock(), threading.Lock()
+        self._list: bytes | None = None
         self._reader: SceneReader | None = None
         self._scene = functools.lru_cache(_KEPT_SCENES)(self._read_scene)
 
     def warm_up(self) -> None:
-        """Load the libraries and kernels while the browser starts, with the worst drive, which the page opens first."""
+        """While the browser starts: the list, and then the worst drive, which loads the libraries and kernels."""
         keys = list(self._runs[0].results["summary"])
         driven = [
             ([row[0]["scores"].get(key, math.inf) for key in keys], index)
             for index, row in enumerate(self._rows)
             if row[0] and row[0]["status"] == "ok"
         ]
-        with contextlib.suppress(Exception):  # the page gets the same error when it asks
+        with contextlib.suppress(Exception), uncollected():  # the page gets the same error when it asks
+            self._scene_list()
             self._scene(min(driven, default=([], 0))[1], 0)
 
     def answer(self, path: str, query: str) -> tuple[str, bytes] | None:
         """The content's type, and the content."""
+        if path == "/list":
+            return _JSON, self._scene_list()
         if path not in ("/scene", "/camera"):
             return self._fixed.get(path)
         values = parse_qs(query)
@@ -142,6 +145,11 @@ class _Site:
         run, camera = integer("run", 0, len(self._runs)), integer("camera", 0, 10**9)
         with self._reading() as reader:
             return "image/png", reader.camera(row, run, camera, step)
+
+    def _scene_list(self) -> bytes:
+        with self._list_lock:
+            self._list = self._list or _encoded(scene_list(self._runs, self._rows))
+            return self._list
 
     def _read_scene(self, row: int, step: int) -> bytes:
         with self._reading() as reader:
