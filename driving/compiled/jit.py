@@ -7,6 +7,7 @@ from typing import Any, Callable, TypeVar, cast
 import numba
 
 from driving.compiled.cache import KernelCache
+from driving.compiled.pipelines import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +18,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 
 def kernel(function: Function) -> Function:
     """An entry point from Python: cached on disk, and run without the GIL. It writes into arrays that it is given."""
-    dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
+    dispatcher = numba.njit(forceinline=False, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 
@@ -33,7 +34,7 @@ def inline(function: Function) -> Function:
 
 
 def _register(function: Function, forceinline: bool) -> Function:
-    dispatcher = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, pipeline_class=HelperCompiler, **_OPTIONS)(function)
     specialise = dispatcher.get_call_template
     # numba would compile the helper again for each constant that it is called with.
     dispatcher.get_call_template = lambda args, kwargs: specialise(tuple(map(numba.types.unliteral, args)), kwargs)
