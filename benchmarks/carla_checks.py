@@ -182,12 +182,12 @@ def _frame_errors(server, folder):
     with CarlaSimulator(scene, server) as simulator:
         world, hero = simulator.world, simulator.hero
         for _ in range(20):
-            simulator.step([Idm().plan(simulator.observe())])
+            simulator.advance([Idm().plan(simulator.observe())])
         before = hero.get_transform()
         lane = world.get_map().get_waypoint(before.location).transform.location
         for _ in range(6):
             signals = simulator.observe().signals  # lights change after a step's last frame
-            simulator.step([driving.Control(0.0, 0.2)])
+            simulator.advance([driving.Control(0.0, 0.2)])
         seen, after = simulator.observe(), hero.get_transform()
         ours = [actor for actor in world.get_actors() if actor.attributes.get("role_name") == OUR_ROLE]
         shown = [actor.get_transform() for actor in ours if not actor.type_id.startswith("sensor.")]

@@ -11,17 +11,22 @@ import hashlib
 import pickle
 import re
 import sys
+import time
 from pathlib import Path
 from typing import Any, Callable
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
+from numba.core import caching, compiler, compiler_lock, serialize
 
-from driving.support.files import cache_folder, write_atomically
+from driving.support.files import cache_folder, try_lock, write_atomically
+from driving.support.imports import uncollected
 
 # Called with a kernel's name before it is compiled, so that a first run can show what it waits for.
 compile_listeners: list[Callable[[str], None]] = []
+# Calls of kernels that will be needed later. While another process compiles what this one needs now, it makes these.
+work_while_waiting: list[Callable[[], object]] = []
+_LONGEST_WAIT = 120.0  # s; the other process may have been suspended
 
 
 @functools.cache
@@ -30,32 +35,52 @@ def _source(root: Path, module: str) -> bytes:
     return (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
 
 
+@functools.cache
+def _imports(root: Path, module: str) -> list[str]:
+    """The modules of its own package that a module imports."""
+    package, found = module.partition(".")[0].encode(), []
+    pattern = rb"^from (" + package + rb"[\w.]*) import (\([^)]*\)|.*)"
+    for origin, members in re.findall(pattern, _source(root, module), re.MULTILINE):
+        found.append(name := origin.decode())
+        if (folder := root.joinpath(*name.split("."))).is_dir():
+            found += [
+                f"{name}.{one}" for one in re.findall(r"\w+", members.decode()) if (folder / f"{one}.py").exists()
+            ]
+    return found
+
+
 def source_hash(root: Path, module: str) -> str:
     """A hash of a module below `root`, and of all that it imports from its own package, however indirectly."""
-    package = module.partition(".")[0].encode()
-    imports = re.compile(rb"^from (" + package + rb"[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
     sources: dict[str, bytes] = {}
     pending = [module]
     while pending:
-        name = pending.pop()
-        if name in sources:
-            continue
-        sources[name] = _source(root, name)
-        for origin, members in imports.findall(sources[name]):
-            pending.append(origin.decode())
-            folder = root.joinpath(*origin.decode().split("."))
-            for member in re.findall(r"\w+", members.decode()):
-                if (folder / f"{member}.py").exists():
-                    pending.append(f"{origin.decode()}.{member}")
+        if (name := pending.pop()) not in sources:
+            sources[name] = _source(root, name)
+            pending += _imports(root, name)
     return hashlib.sha256(b"".join(sources[name] for name in sorted(sources))).hexdigest()
 
 
+class _CompiledElsewhere(Exception):
+    """Another process is compiling the kernel, and this one has other work."""
+
+
 class KernelCache(caching.NullCache):
-    """One file for each kernel and signature, so processes that compile at once cannot mix up their results."""
+    """One file for each kernel and signature. One process compiles it, and those that need it meanwhile wait."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._module, self._name = function.__module__, function.__name__
         self._root = Path(function.__code__.co_filename).parents[self._module.count(".")]
+        self._lock = contextlib.ExitStack()
+
+    def compile(self, compile_for_args: Callable[..., Any], *arguments: Any) -> Any:
+        """Wraps the dispatcher's method of that name, which asks this cache first."""
+        while True:
+            try:
+                with compiler_lock.global_compiler_lock, self._lock, uncollected():
+                    return compile_for_args(*arguments)
+            except _CompiledElsewhere:
+                work = work_while_waiting.pop(0)
+            work()
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         toolchain = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK, codegen.magic_tuple())
@@ -63,19 +88,35 @@ class KernelCache(caching.NullCache):
         return cache_folder() / "kernels" / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.bin"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        with contextlib.suppress(OSError):
-            content = self._path(signature, context.codegen()).read_bytes()
-            if hashlib.sha256(content[32:]).digest() == content[:32]:
-                return compiler.CompileResult._rebuild(context, *pickle.loads(content[32:]))
-        for listener in compile_listeners:
-            listener(self._name)
-        return None
+        path = self._path(signature, context.codegen())
+        if (content := _read(path)) is None:
+            for listener in compile_listeners:
+                listener(self._name)
+            with contextlib.suppress(OSError):  # without a writable cache, every process compiles for itself
+                self._take_lock(path.with_suffix(".lock"))
+            content = _read(path)
+        return None if content is None else compiler.CompileResult._rebuild(context, *pickle.loads(content))
+
+    def _take_lock(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file, deadline = self._lock.enter_context(path.open("a")), time.monotonic() + _LONGEST_WAIT
+        while not try_lock(file) and time.monotonic() < deadline:
+            if work_while_waiting:
+                raise _CompiledElsewhere
+            time.sleep(0.02)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:
             raise RuntimeError(f"kernel {self._name} holds an address of this process, so it cannot be cached")
         content = serialize.dumps(result._reduce())
-        # Without a writable cache, every process compiles for itself.
         with contextlib.suppress(OSError):
             write_atomically(self._path(signature, result.codegen), hashlib.sha256(content).digest() + content)
+
+
+def _read(path: Path) -> bytes | None:
+    """None for a file that is missing or damaged."""
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return content[32:]
+    return None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, TypeVar, cast
 
 import numba
 
 from driving.compiled.cache import KernelCache
-from driving.compiled.pipelines import HelperCompiler, KernelCompiler
+from driving.compiled.helper_compiler import HelperCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,8 +19,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 
 def kernel(function: Function) -> Function:
     """An entry point from Python: cached on disk, and run without the GIL. It writes into arrays that it is given."""
-    dispatcher = numba.njit(forceinline=False, pipeline_class=KernelCompiler, **_OPTIONS)(function)
-    dispatcher._cache = KernelCache(function)
+    dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
+    cache = dispatcher._cache = KernelCache(function)
+    dispatcher._compile_for_args = functools.partial(cache.compile, dispatcher._compile_for_args)
     return cast(Function, dispatcher)
 
 
@@ -34,7 +36,9 @@ def inline(function: Function) -> Function:
 
 
 def _register(function: Function, forceinline: bool) -> Function:
-    dispatcher = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, pipeline_class=HelperCompiler, **_OPTIONS)(function)
+    dispatcher = numba.njit(
+        forceinline=forceinline, no_cpython_wrapper=True, pipeline_class=HelperCompiler, **_OPTIONS
+    )(function)
     specialise = dispatcher.get_call_template
     # numba would compile the helper again for each constant that it is called with.
     dispatcher.get_call_template = lambda args, kwargs: specialise(tuple(map(numba.types.unliteral, args)), kwargs)

@@ -27,7 +27,7 @@ def worker_count(count: int | None, name: str = "--workers") -> int:
 
 
 @functools.cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
+def thread_pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool but not its threads.
     return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="driving")
 
@@ -45,7 +45,7 @@ def run_ranges(function: Callable[..., None], count: int, threads: int, grain: i
         for begin in starts:
             function(begin, min(begin + size, count), *args)
 
-    others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    others = [thread_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
     try:
         work()
     finally:

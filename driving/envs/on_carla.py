@@ -35,7 +35,7 @@ class CarlaEnv(BatchEnv):
         return {**super().observe(rows), **{camera.name: images[camera.name][None] for camera in self._cameras}}
 
     def _advance(self, actions: Array, rows: Array) -> None:
-        self._carla.step([Control(*actions[0])])
+        self._carla.advance([Control(*actions[0])])
 
     def _frames(self) -> Array | None:
         return None if self._scored is None else self._carla.observe().images[self._scored.name][None]

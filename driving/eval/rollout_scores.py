@@ -12,6 +12,7 @@ from driving.metrics.cls import closed_loop_score
 from driving.metrics.driving_score import driving_score, rules_of
 from driving.metrics.outcome import Event, Outcome
 from driving.metrics.record import crashed_record
+from driving.metrics.rollout_geometry import RolloutGeometry
 from driving.metrics.route_walk import route_points
 from driving.runs.abilities import ABILITIES, TRAFFIC_SIGNS
 from driving.scene.lane_index import lane_index
@@ -23,8 +24,9 @@ _POINTS_INTO_JUNCTION = 8
 
 
 def judge(scene: Scene, rollout: Rollout, suite_version: int = SUITE_VERSION) -> Outcome:
-    first = closed_loop_score(scene, rollout) if scene.has_human else Outcome({}, [])
-    second = driving_score(scene, rollout, suite_version)
+    geometry = RolloutGeometry(scene, rollout)
+    first = closed_loop_score(scene, rollout, geometry) if scene.has_human else Outcome({}, [])
+    second = driving_score(scene, rollout, suite_version, geometry)
     events = sorted(first.events + second.events, key=_when)
     return Outcome({**first.scores, **second.scores}, events, {**failure_details(scene), **second.details})
 

@@ -14,6 +14,7 @@ from driving.support.arrays import Array
 
 Box = tuple[Wide, Wide, Wide, Wide, Wide, Wide]
 
+_AHEAD, _LEFT = np.array([[0.5, -0.5, -0.5, 0.5], [0.5, 0.5, -0.5, -0.5]])  # of the corners
 _CONE = math.cos(math.radians(30))
 
 
@@ -82,5 +83,5 @@ def bearing(box: Box, axle_offset: float, x: float, y: float) -> int:
 
 def corners(poses: Array, length: Any, width: Any) -> Array:
     """The corners (..., 4, 2) of boxes centred on poses (..., 3), in the order of `corner`."""
-    signs = ((0.5, 0.5), (-0.5, 0.5), (-0.5, -0.5), (0.5, -0.5))
-    return np.stack([shifted(poses, ahead * length, left * width)[..., :2] for ahead, left in signs], axis=-2)
+    ahead, left = np.asarray(length)[..., None] * _AHEAD, np.asarray(width)[..., None] * _LEFT
+    return shifted(poses[..., None, :3], ahead, left)[..., :2].copy()

@@ -45,6 +45,13 @@ def cos_sin(angle: Wide) -> tuple[Wide, Wide]:
     return sign * where(odd, -sine, cosine), sign * where(odd, cosine, sine)
 
 
+@inline
+def seen_from(origin: Array, x: float, y: float, heading: float) -> tuple[float, float, float]:
+    """`to_local` of one pose, to the last bit, for kernels."""
+    cos, sin, dx, dy = math.cos(origin[2]), math.sin(origin[2]), x - origin[0], y - origin[1]
+    return cos * dx + sin * dy, cos * dy - sin * dx, (heading - origin[2] + math.pi) % _TURN - math.pi
+
+
 def wrap_angles(angles: Any) -> Array:
     """Angles in [-pi, pi), for numpy."""
     return np.asarray((angles + np.pi) % _TURN - np.pi)
@@ -81,4 +88,6 @@ def shifted(poses: Array, ahead: Any, left: Any = 0.0) -> Array:
     """Poses (..., 3) moved in their own frames, by metres."""
     cos, sin = np.cos(poses[..., 2]), np.sin(poses[..., 2])
     x, y = poses[..., 0] + ahead * cos - left * sin, poses[..., 1] + ahead * sin + left * cos
-    return np.stack([x, y, poses[..., 2]], axis=-1)
+    moved = np.empty((*x.shape, 3), x.dtype)
+    moved[..., 0], moved[..., 1], moved[..., 2] = x, y, poses[..., 2]
+    return moved

@@ -23,12 +23,18 @@ def weights(window: int, degree: int, derivative: int) -> Array:
     return read @ fit / DT**derivative
 
 
-def smooth(values: Array, window: int, degree: int, derivative: int = 0) -> Array:
-    """Filter samples (n, ...) that are one step apart. A short series shrinks the window."""
-    count = len(values)
+@functools.lru_cache(maxsize=64)
+def _filter(count: int, window: int, degree: int, derivative: int) -> tuple[Array, Array]:
+    """(count, window) each: the weights of each sample's window, and the indices of its samples."""
     window = min(window, count)
     table, half = weights(window, min(degree, window - 1), derivative), window // 2
     sample = np.arange(count)
     start = np.where(sample < half, 0, np.where(sample >= count - half, count - window, sample - (window - 1) // 2))
     row = np.where((sample < half) | (sample >= count - half), sample - start, window)
-    return np.einsum("nw,nw...->n...", table[row], values[start[:, None] + np.arange(window)])
+    return table[row], start[:, None] + np.arange(window)
+
+
+def smooth(values: Array, window: int, degree: int, derivative: int = 0) -> Array:
+    """Filter samples (n, ...) that are one step apart. A short series shrinks the window."""
+    factors, samples = _filter(len(values), window, degree, derivative)
+    return np.einsum("nw,nw...->n...", factors, values[samples])

@@ -109,7 +109,7 @@ def read(path: Path) -> tuple[Log, RoadMap]:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Scenario]:
-    scenario = read_pickle(path, _ALLOWED)
+    scenario = read_pickle(path, _ALLOWED, quick=True)
     try:
         if not isinstance(scenario, dict) or not {"tracks", "map_features", "metadata"} <= scenario.keys():
             raise InputError("it is no dict of tracks, map_features and metadata")

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import numpy as np
-import shapely
+import weakref
+from itertools import groupby
 
-from driving.geometry.grid import DRIVABLE
+import numpy as np
+
+from driving.geometry.grid import DRIVABLE, JUNCTION, LANE
 from driving.geometry.savgol import smooth
 from driving.geometry.vehicle import AX, AY, HEADING, YAW_ACCELERATION, YAW_RATE, Vehicle
 from driving.metrics import comfort_bounds as bounds
-from driving.metrics.contacts import AHEAD, BEHIND, SOON, TOUCHING, contacts, ego_speeds
-from driving.metrics.driven_lanes import Places, corner_lanes, driven_lanes
-from driving.metrics.fault import astray_steps, at_fault, corner_places
+from driving.metrics.contacts import AHEAD, BEHIND, SOON, TOUCHING
+from driving.metrics.driven_lanes import Places, driven_lanes
+from driving.metrics.lane_lines import arcs_on, outline_distances
 from driving.metrics.outcome import Event, Outcome
+from driving.metrics.rollout_geometry import RolloutGeometry
 from driving.metrics.route_progress import progress_along, reference_lanes
-from driving.scene.lane_index import lane_index
 from driving.scene.road_map import Lanes, RoadMap
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
@@ -28,28 +30,28 @@ _OFFROAD_TOLERANCE = 0.3  # m
 _LEAST_PROGRESS = 2.0  # m
 _OVERSPEED_SCALE = 2.23  # m/s
 
+# The lanes that a scene's human drove, and its metres along them.
+_references: weakref.WeakKeyDictionary[Scene, tuple[list[int], float]] = weakref.WeakKeyDictionary()
 
-def closed_loop_score(scene: Scene, rollout: Rollout) -> Outcome:
-    road_map, vehicle = scene.road_map, scene.vehicle
-    centres = vehicle.centres(rollout.ego)
-    at_centre, at_corners = Places(road_map, centres), corner_places(scene, rollout)
-    driven, of_corners = driven_lanes(road_map, at_centre), corner_lanes(at_corners)
-    astray = astray_steps(road_map, of_corners)
-    in_junction = np.array(Places(road_map, rollout.ego[:, :3]).in_junction)
+
+def closed_loop_score(scene: Scene, rollout: Rollout, geometry: RolloutGeometry | None = None) -> Outcome:
+    road_map, vehicle, geometry = scene.road_map, scene.vehicle, geometry or RolloutGeometry(scene, rollout)
+    centres, at_centre = geometry.centres, Places(road_map, geometry.centres)
+    driven = driven_lanes(road_map, at_centre)
 
     events: list[Event] = []
-    collisions, ttc = _collisions(rollout, contacts(rollout, vehicle), astray, in_junction, events)
+    collisions, ttc = _collisions(geometry, events)
     progress = _progress(scene, at_centre)
     if progress < 0.2:
         events.append(Event("no progress"))
     parts = {
         "collisions": collisions,
-        "drivable": _drivable(road_map, at_corners, of_corners, driven, events),
+        "drivable": _drivable(road_map, geometry.corners, driven, events),
         "direction": _direction(road_map.lanes, centres, driven, events),
         "making_progress": float(progress >= 0.2),
         "progress": progress,
         "ttc": ttc,
-        "speed_limit": _speed_limit(road_map.lanes, ego_speeds(rollout), driven, events),
+        "speed_limit": _speed_limit(road_map.lanes, geometry.speeds, driven, events),
         "comfort": _comfort(rollout.ego, vehicle, events),
     }
     multiplier = parts["collisions"] * parts["drivable"] * parts["direction"] * parts["making_progress"]
@@ -59,16 +61,20 @@ def closed_loop_score(scene: Scene, rollout: Rollout) -> Outcome:
     return Outcome({"cls": total, **{f"cls_{name}": value for name, value in parts.items()}}, events)
 
 
-def _collisions(
-    rollout: Rollout, flags: Array, astray: Array, in_junction: Array, events: list[Event]
-) -> tuple[float, float]:
+def _collisions(geometry: RolloutGeometry, events: list[Event]) -> tuple[float, float]:
     """The collision and TTC sub-scores. Only a track's first contact is judged, and TTC ignores it from then on."""
-    agents, speed, blamed = rollout.agents, ego_speeds(rollout), at_fault(rollout, flags, astray)
+    agents, speed, flags = geometry.rollout.agents, geometry.speeds, geometry.contacts
+    if not (flags & (TOUCHING | SOON)).any():
+        return 1.0, 1.0
+    astray, in_junction = (
+        geometry.astray,
+        Places(geometry.scene.road_map, geometry.rollout.ego[:, :3]).roles & JUNCTION != 0,
+    )
     touched = np.maximum.accumulate(flags & TOUCHING != 0, axis=1)
     kinds_hit = []
     for agent in np.flatnonzero(touched[:, -1]):
         k = int(np.argmax(touched[agent]))
-        if blamed[agent, k]:
+        if geometry.at_fault[agent, k]:
             kinds_hit.append(agents.kind[agent])
             events.append(Event("at-fault collision", k, str(agents.ids[agent])))
     watched = (flags & AHEAD != 0) | ((astray | in_junction) & (flags & BEHIND == 0))
@@ -80,33 +86,25 @@ def _collisions(
     return score, float(not kinds_hit and not close.any())
 
 
-def _drivable(
-    road_map: RoadMap, places: Places, of_corners: list[list[list[int]]], driven: list[list[int]], events: list[Event]
-) -> float:
+def _drivable(road_map: RoadMap, corners: Places, driven: list[list[int]], events: list[Event]) -> float:
     areas = np.flatnonzero(road_map.grid.roles & DRIVABLE).tolist()
-    for i, drivable in enumerate(places.drivable):
-        step = i // 4
-        if not drivable and not of_corners[step][i % 4]:
-            gaps = shapely.distance(road_map.shapes[driven[step] + areas], shapely.Point(places.poses[i, :2]))
-            if not (gaps < _OFFROAD_TOLERANCE).any():
-                events.append(Event("off road", step))
-                return 0.0
+    for i in np.flatnonzero(corners.roles & (DRIVABLE | LANE) == 0).tolist():
+        if not (outline_distances(road_map.grid, driven[i // 4] + areas, corners.poses[i]) < _OFFROAD_TOLERANCE).any():
+            events.append(Event("off road", i // 4))
+            return 0.0
     return 1.0
 
 
 def _direction(lanes: Lanes, centres: Array, driven: list[list[int]], events: list[Event]) -> float:
     lane = np.array([here[0] if here else -1 for here in driven])
     steps = np.flatnonzero(lane >= 0)
-    arcs = shapely.line_locate_point(lane_index(lanes).lines[lane[steps]], shapely.points(centres[steps, :2]))
+    arcs = arcs_on(lanes, lane[steps], centres[steps])
+    arcs[np.isnan(arcs)] = 0.0
+    # The step that enters a lane is not measured, and so neither is the next. An arc length of 0 counts as missing.
+    stays = lane[steps] == np.append(lane[0], lane[steps[:-1]])
+    counted = np.flatnonzero(stays[1:] & stays[:-1] & (arcs[1:] != 0)) + 1
     moved = np.zeros(len(driven))
-    current, last_arc = lane[0], None
-    for k, arc in zip(steps, np.nan_to_num(arcs)):
-        if lane[k] != current:
-            current, last_arc = lane[k], None
-            continue
-        # The devkit takes an arc length of exactly 0 as missing.
-        moved[k] = arc - last_arc if last_arc is not None and arc else 0.0
-        last_arc = arc
+    moved[steps[counted]] = arcs[counted] - arcs[counted - 1]
     window = np.convolve(moved, np.ones(11))[: len(moved)]
     worst = abs(window.min())
     if worst >= 2.0:
@@ -115,23 +113,27 @@ def _direction(lanes: Lanes, centres: Array, driven: list[list[int]], events: li
 
 
 def _progress(scene: Scene, places: Places) -> float:
-    lanes, human = scene.road_map.lanes, Places(scene.road_map, scene.vehicle.centres(scene.human))
-    chain = reference_lanes(lanes, driven_lanes(scene.road_map, human))
+    lanes = scene.road_map.lanes
+    if scene not in _references:
+        human = Places(scene.road_map, scene.vehicle.centres(scene.human))
+        chain = reference_lanes(lanes, driven_lanes(scene.road_map, human))
+        _references[scene] = chain, progress_along(lanes, chain, human) if chain else 0.0
+    chain, theirs = _references[scene]
     if not chain:
         return 1.0
-    ours, theirs = progress_along(lanes, chain, places), progress_along(lanes, chain, human)
+    ours = progress_along(lanes, chain, places)
     return 0.0 if ours < -_LEAST_PROGRESS else min(1.0, max(ours, _LEAST_PROGRESS) / max(theirs, _LEAST_PROGRESS))
 
 
 def _speed_limit(lanes: Lanes, speed: Array, driven: list[list[int]], events: list[Event]) -> float:
-    excess = np.zeros(len(speed))
-    for k, here in enumerate(driven):
+    limits: list[float] = []
+    for here, steps in groupby(driven):
         if here and lanes.in_junction[here[0]]:
             here = [other for lane in here for other in lanes.successors[lane] + lanes.predecessors[lane]] or here
         else:
             here = here[:1]
-        if here:
-            excess[k] = np.nan_to_num(max(speed[k] - lanes.speed_limit[here].max(), 0.0))
+        limits += [float(lanes.speed_limit[here].max()) if here else np.nan] * len(list(steps))
+    excess = np.fmax(speed - limits, 0.0)  # 0 where there is no limit
     score = float(max(0.0, 1.0 - excess.sum() / (_OVERSPEED_SCALE * max(len(speed) - 1, 1))))
     if score < 0.95:
         events.append(Event("speeding", int(np.argmax(excess > 0))))

@@ -31,15 +31,14 @@ def agent_speeds(rollout: Rollout) -> Array:
     return np.hypot(agents.states[..., 3], agents.states[..., 4]) * (agents.kind < FIRST_STATIC_KIND)[:, None]
 
 
-def contacts(rollout: Rollout, vehicle: Vehicle) -> Array:
-    """(A, K + 1) flags, for agents that touch the ego now or soon."""
+def contacts(rollout: Rollout, vehicle: Vehicle, centres: Array) -> Array:
+    """(A, K + 1) flags, for agents that touch the ego now or soon. `centres` (K + 1, 3) are the poses of its box."""
     agents = rollout.agents
     level = agents.valid & (np.abs(agents.z - rollout.ego_z) <= LEVEL_GAP)
-    ego = np.column_stack([vehicle.centres(rollout.ego), ego_speeds(rollout)])
-    others = np.concatenate([agents.states[..., :3], agent_speeds(rollout)[..., None]], axis=-1)
-    flags = np.zeros(level.shape, np.uint8)
+    ego, flags = np.column_stack([centres, ego_speeds(rollout)]), np.zeros(level.shape, np.uint8)
     body = vehicle.length / 2, vehicle.width / 2, vehicle.centre_offset
-    _contacts(for_kernel(ego), *body, for_kernel(others), for_kernel(agents.size / 2), for_kernel(level, bool), flags)
+    others = for_kernel(agents.states), for_kernel(agents.size / 2), agents.kind < FIRST_STATIC_KIND
+    _contacts(for_kernel(ego), *body, *others, for_kernel(level, bool), flags)
     return flags
 
 
@@ -51,6 +50,7 @@ def _contacts(
     offset: float,
     others: Array,
     halves: Array,
+    moves: Array,
     level: Array,
     out: Array,
 ) -> None:
@@ -58,9 +58,12 @@ def _contacts(
         x, y, speed = ego[k, 0], ego[k, 1], ego[k, 3]
         cos, sin = cos_sin(ego[k, 2])
         for i in range(len(others)):
-            its_x, its_y, its_speed = others[i, k, 0], others[i, k, 1], others[i, k, 3]
-            reach = half_length + half_width + halves[i, 0] + halves[i, 1] + speed + its_speed
-            if not level[i, k] or math.hypot(its_x - x, its_y - y) > reach:
+            its_x, its_y, vx, vy = others[i, k, 0], others[i, k, 1], others[i, k, 3], others[i, k, 4]
+            reach = half_length + half_width + halves[i, 0] + halves[i, 1] + speed
+            if not level[i, k] or max(abs(its_x - x), abs(its_y - y)) > reach + abs(vx) + abs(vy):
+                continue
+            its_speed = math.hypot(vx, vy) * moves[i]
+            if math.hypot(its_x - x, its_y - y) > reach + its_speed:
                 continue
             its_cos, its_sin = cos_sin(others[i, k, 2])
             side = bearing((x, y, cos, sin, half_length, half_width), offset, its_x, its_y)

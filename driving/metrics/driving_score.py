@@ -8,6 +8,7 @@ from driving.geometry.polylines import arc_lengths
 from driving.metrics import infractions, script_infractions
 from driving.metrics.outcome import Event, Outcome
 from driving.metrics.record import driven_record
+from driving.metrics.rollout_geometry import RolloutGeometry
 from driving.metrics.route_walk import Walk, follow_route, route_points, walk
 from driving.metrics.rules import (
     EMERGENCY,
@@ -28,7 +29,7 @@ from driving.metrics.rules import (
 from driving.metrics.smoothness import smoothness
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
-from driving.scene.script import Script
+from driving.scene.script import NO_SCRIPT
 from driving.scene.versions import SUITE_VERSION
 
 VERSION = f"{RULES['bench2drive'].title} rules"
@@ -41,13 +42,16 @@ def rules_of(scene: Scene, suite_version: int = SUITE_VERSION) -> Rules:
     return ours.logged if scene.has_human else ours.generated
 
 
-def driving_score(scene: Scene, rollout: Rollout, suite_version: int = SUITE_VERSION) -> Outcome:
+def driving_score(
+    scene: Scene, rollout: Rollout, suite_version: int = SUITE_VERSION, geometry: RolloutGeometry | None = None
+) -> Outcome:
     """No scores where the route is too short. A CARLA route's details hold its leaderboard `record`."""
     points, rules = route_points(scene), rules_of(scene, suite_version)
     if points is None:
         return Outcome({}, [])
-    walked = walk(scene, rollout, points, rules)
-    events, steps = _infractions(scene, rollout, rules, walked), _steps_judged(rollout, rules, walked)
+    geometry = geometry or RolloutGeometry(scene, rollout)
+    walked = walk(geometry, points, rules)
+    events, steps = _infractions(geometry, rules, walked), _steps_judged(rollout, rules, walked)
     factor, speed = penalty(rules, events), efficiency(events) if rules.logs_every_part else None
     counted = [cause for cause in rules.costs if scene.script or cause not in (EMERGENCY, SCENARIO_TIMEOUT)]
     scores = {
@@ -71,11 +75,12 @@ def _steps_judged(rollout: Rollout, rules: Rules, walked: Walk) -> int:
     return len(rollout.ego) if rules.whole_drive else len(walked.metres)
 
 
-def _infractions(scene: Scene, rollout: Rollout, rules: Rules, walked: Walk) -> list[Event]:
+def _infractions(geometry: RolloutGeometry, rules: Rules, walked: Walk) -> list[Event]:
     """All that the rules log."""
-    script, steps = scene.script or Script(), _steps_judged(rollout, rules, walked)
+    scene, rollout = geometry.scene, geometry.rollout
+    script, steps = scene.script or NO_SCRIPT, _steps_judged(rollout, rules, walked)
     events = [
-        *infractions.collisions(scene, rollout, rules),
+        *infractions.collisions(geometry, rules),
         *infractions.red_lights(scene, rollout),
         *infractions.stop_signs(scene, rollout, rules),
         *script_infractions.scenario_timeouts(script.blocking, walked),
@@ -85,11 +90,11 @@ def _infractions(scene: Scene, rollout: Rollout, rules: Rules, walked: Walk) -> 
         events += script_infractions.min_speeds(rollout, script.background, walked, rules)
     metres, progress = walked.metres, walked.progress
     if rules.whole_drive:  # beyond the route's end no metres of it are gained, so those driven count
-        beyond = arc_lengths(scene.vehicle.centres(rollout.ego[len(metres) - 1 :]))[1:]
+        beyond = arc_lengths(geometry.centres[len(metres) - 1 :])[1:]
         metres, progress = np.append(metres, metres[-1] + beyond), follow_route(scene.route, rollout.ego)
     gained = np.diff(metres, prepend=0.0)
     two_way = script_infractions.within(script.two_way, progress).sum(0) > 0
-    outside = infractions.outside_lanes(scene, rollout, gained > 0, two_way, rules)
+    outside = infractions.outside_lanes(geometry, gained > 0, two_way, rules)
     if outside.any():
         percent = round(float(100 * gained[outside].sum() / metres[-1]), 2)
         events.append(Event(OUTSIDE, int(np.argmax(outside)), percent=percent))

@@ -5,23 +5,21 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import shapely
 
-from driving.geometry.boxes import corners
-from driving.geometry.polylines import arc_lengths, line_poses
-from driving.geometry.poses import LEVEL_GAP, to_local, wrap_angles
+from driving.compiled.jit import kernel
+from driving.geometry.polylines import arc_lengths
+from driving.geometry.poses import LEVEL_GAP, cos_sin, to_local, wrap_angles
 from driving.geometry.vehicle import VX
-from driving.metrics.contacts import REVERSING, STANDING, TOUCHING, contacts, ego_speeds
-from driving.metrics.driven_lanes import corner_lanes
-from driving.metrics.fault import astray_steps, at_fault, corner_places
+from driving.metrics.contacts import REVERSING, STANDING, TOUCHING, ego_speeds
+from driving.metrics.lane_lines import nearest_lanes, widths_at
 from driving.metrics.outcome import Event
+from driving.metrics.rollout_geometry import RolloutGeometry
 from driving.metrics.rules import Rules
-from driving.scene.lane_index import lane_index
-from driving.scene.road_map import DEFAULT_LANE_WIDTH, LaneKind, Lanes
+from driving.scene.road_map import Lanes
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind, SignalState
-from driving.support.arrays import Array
+from driving.support.arrays import Array, for_kernel
 
 _SAME_ACTOR_STEPS = 50
 _SPOT_FORGOTTEN = 5.0  # m
@@ -35,10 +33,11 @@ _COLLISION_CAUSES = {
 }
 
 
-def collisions(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
+def collisions(geometry: RolloutGeometry, rules: Rules) -> list[Event]:
     """The contacts that count; but not the same actor within 5 s, and not again on the same spot."""
-    centres, agents = scene.vehicle.centres(rollout.ego)[:, :2], rollout.agents
-    touching = _counted_contacts(scene, rollout, rules)
+    if not (geometry.contacts & TOUCHING).any():
+        return []
+    centres, agents, touching = geometry.centres[:, :2], geometry.rollout.agents, _counted_contacts(geometry, rules)
     events: list[Event] = []
     spots: list[tuple[Array, int]] = []  # each with the step at which it is forgotten
     last_step = last_agent = -1
@@ -56,16 +55,15 @@ def collisions(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
     return events
 
 
-def _counted_contacts(scene: Scene, rollout: Rollout, rules: Rules) -> Array:
+def _counted_contacts(geometry: RolloutGeometry, rules: Rules) -> Array:
     """(A, K + 1). Officially all, whoever is at fault, but mostly not while the ego stands."""
-    flags = contacts(rollout, scene.vehicle)
+    scene, rollout, flags = geometry.scene, geometry.rollout, geometry.contacts
     touching = flags & TOUCHING != 0
-    counted = touching & ((ego_speeds(rollout) >= STANDING) | rules.counts_hits_when_standing)
+    counted = touching & ((geometry.speeds >= STANDING) | rules.counts_hits_when_standing)
     logged = np.isin(np.arange(len(flags)), np.flatnonzero(scene.tracks.valid.any(1)))  # a script's actors are not
-    if not (rules.logged_agents_need_fault and touching.any() and (logged.any() or scene.has_human)):
+    if not (rules.logged_agents_need_fault and (logged.any() or scene.has_human)):
         return np.asarray(counted)
-    astray = astray_steps(scene.road_map, corner_lanes(corner_places(scene, rollout)))
-    blamed = at_fault(rollout, flags, astray) | (rollout.ego[:, VX] < -REVERSING)
+    blamed = geometry.at_fault | (rollout.ego[:, VX] < -REVERSING)
     # A contact is judged where it begins: a replayed car goes on through the ego, and comes out at its front.
     begins = touching & np.diff(touching, axis=1, prepend=False)
     began_at = np.maximum.accumulate(begins * np.arange(flags.shape[1]), axis=1)
@@ -73,9 +71,14 @@ def _counted_contacts(scene: Scene, rollout: Rollout, rules: Rules) -> Array:
     return np.asarray((begins & caused) | (counted & (caused | ~logged[:, None])))
 
 
-def _steps_near(centres: Array, z: Array, point: Array) -> Array:
-    steps = np.flatnonzero(np.abs(centres[:, 0] - point[0]) <= _NEARBY)
-    return steps[(np.abs(centres[steps, 1] - point[1]) <= _NEARBY) & (np.abs(z[steps] - point[2]) <= LEVEL_GAP)]
+def _near(centres: Array, z: Array, points: Array) -> Array:
+    """(n, K + 1) whether the ego is near each of some points (n, 3)."""
+    x, y, height = points.T[..., None]
+    return np.asarray(
+        (np.abs(centres[:, 0] - x) <= _NEARBY)
+        & (np.abs(centres[:, 1] - y) <= _NEARBY)
+        & (np.abs(z - height) <= LEVEL_GAP)
+    )
 
 
 def red_lights(scene: Scene, rollout: Rollout) -> list[Event]:
@@ -84,24 +87,30 @@ def red_lights(scene: Scene, rollout: Rollout) -> list[Event]:
     Where lanes that start together have different signals, the route's lane decides.
     """
     lanes, centres, half = scene.road_map.lanes, scene.vehicle.centres(rollout.ego), scene.vehicle.length / 2
-    signalled = [(s, lane) for s, lane in enumerate(rollout.signals.lane.tolist()) if len(lanes.centre[lane])]
+    firsts = lanes.centre.offsets[rollout.signals.lane]
+    signals = np.flatnonzero(lanes.centre.offsets[rollout.signals.lane + 1] > firsts)
+    signalled, starts = rollout.signals.lane[signals].tolist(), lanes.centre.points[firsts[signals]]
+    red = (rollout.signals.states[signals] == SignalState.RED) & _near(centres, rollout.ego_z, starts)
     route_lanes = set(scene.route.lanes.tolist())
-    on_route = np.reshape([lanes.centre[lane][0] for _, lane in signalled if lane in route_lanes], (-1, 3))
+    on_route = starts[[n for n, lane in enumerate(signalled) if lane in route_lanes]]
     crossings = []
-    for signal, lane in signalled:
-        start = lanes.centre[lane][0]
-        steps = _steps_near(centres, rollout.ego_z, start)
-        steps = steps[rollout.signals.states[signal, steps] == SignalState.RED]
-        if not len(steps) or (lane not in route_lanes and (np.linalg.norm(on_route - start, axis=1) < 1.0).any()):
+    for n in np.flatnonzero(red.any(1)).tolist():
+        lane, start, steps = signalled[n], starts[n], np.flatnonzero(red[n])
+        ahead = lanes.centre.points[firsts[signals[n]] + 1] - start
+        if (np.cos(centres[steps, 2] - math.atan2(ahead[1], ahead[0])) < -1e-9).all():  # another approach's light
             continue
-        line = line_poses(lanes.centre[lane][:2])[0]
+        if lane not in route_lanes and (np.linalg.norm(on_route - start, axis=1) < 1.0).any():
+            continue
+        line = np.array([start[0], start[1], np.arctan2(ahead[1], ahead[0])])
         local = to_local(centres[np.array([steps, np.maximum(steps - 1, 0)])], line)
         cos, sin = np.cos(local[..., 2]), np.sin(local[0, :, 2])
         # The tail segment is short enough to jump the line between two steps, so its sweep counts too.
         near, far = local[0, :, 0] - 0.8 * half * cos[0], (local[..., 0] - (half + 1.0) * cos).min(0)
         crossing = (near >= 0) & (far <= 0) & (cos[0] > 0)
         if crossing.any():
-            crossing &= np.abs(local[0, :, 1] - (half + 1.0) * sin) <= _widths(lanes, lane, start[None]) / 2
+            crossing &= (
+                np.abs(local[0, :, 1] - (half + 1.0) * sin) <= widths_at(lanes, np.array([lane]), start[None]) / 2
+            )
             crossings += [(k, start) for k in steps[crossing].tolist()]
     events, last = [], None
     for k, start in sorted(crossings, key=lambda crossing: crossing[0]):
@@ -114,11 +123,13 @@ def red_lights(scene: Scene, rollout: Rollout) -> list[Event]:
 
 def stop_signs(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
     """The ego's centre comes within 4 m of a stop sign's line, and leaves beyond it without having stood."""
+    if not scene.road_map.stop_sign.any():
+        return []
     centres, speed = scene.vehicle.centres(rollout.ego), ego_speeds(rollout)
     driven, run = arc_lengths(centres), set()
     for left, right in scene.road_map.stop_lines[scene.road_map.stop_sign]:
         middle, across = (left + right) / 2, left - right
-        if not len(_steps_near(centres, rollout.ego_z, middle)):
+        if not _near(centres, rollout.ego_z, middle[None]).any():
             continue
         local = to_local(centres, np.array([*middle[:2], math.atan2(-across[0], across[1])]))
         inside = (np.abs(local[:, 0]) <= _STOP_ZONE) & (np.abs(local[:, 1]) <= 0.6 * math.hypot(*across[:2]))
@@ -137,24 +148,19 @@ def stop_signs(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
     ]
 
 
-def outside_lanes(scene: Scene, rollout: Rollout, asked: Array, two_way: Array, rules: Rules) -> Array:
+def outside_lanes(geometry: RolloutGeometry, asked: Array, two_way: Array, rules: Rules) -> Array:
     """Which of the steps `asked` (K,) have the ego's centre beyond the nearest lane's margin, or in an oncoming lane.
 
     At the steps `two_way` (K,) it may use the oncoming lane.
     """
-    lanes, centres = scene.road_map.lanes, scene.vehicle.centres(rollout.ego[: len(asked)])
+    scene, lanes, centres = geometry.scene, geometry.scene.road_map.lanes, geometry.centres[: len(asked)]
     # The oncoming flag has a memory, so it is also followed wherever the ego moves without getting further.
     steps = np.flatnonzero(asked | (np.diff(np.floor(arc_lengths(centres)), prepend=-1) > 0))
-    matches = lane_index(lanes).near(centres[steps], 8.0)
-    level = np.abs(matches.z - rollout.ego_z[steps[matches.point]]) <= LEVEL_GAP
-    matches = matches.where((lanes.kind[matches.lane] != LaneKind.BICYCLE) & level)
-    nearest = matches.best(matches.distance)
-    steps, outside = steps[nearest.point], asked.copy()
-    astray = np.zeros(len(steps), bool)
-    for lane in np.unique(nearest.lane[nearest.distance > rules.lane_margin]):
-        here = nearest.lane == lane
-        astray[here] = nearest.distance[here] > _widths(lanes, lane, centres[steps[here]]) / 2 + rules.lane_margin
-    oncoming = _oncoming(lanes, nearest.lane, nearest.heading, centres[steps, 2])
+    nearest = nearest_lanes(lanes, np.column_stack([centres[steps, :2], geometry.rollout.ego_z[steps]]), 8.0)
+    steps, lane, distance, heading = (column[nearest.lane >= 0] for column in (steps, *nearest))
+    astray, outside = distance > rules.lane_margin, asked.copy()
+    astray[astray] = distance[astray] > widths_at(lanes, lane[astray], centres[steps[astray]]) / 2 + rules.lane_margin
+    oncoming = _oncoming(lanes, lane, heading, centres[steps, 2])
     outside[steps] &= astray | (oncoming & ~two_way[steps])
     if rules.logged_path_is_lane and outside.any():
         outside[outside] = ~_on_logged_path(scene, centres[outside])
@@ -167,9 +173,19 @@ def _on_logged_path(scene: Scene, centres: Array) -> Array:
     Real maps leave gaps between lanes, and real drivers go round what is parked.
     """
     logged = scene.vehicle.centres(scene.human)
-    tree = shapely.STRtree(shapely.polygons(corners(logged, scene.vehicle.length, scene.vehicle.width)))
-    pose, step = tree.query(shapely.points(centres[:, :2]), "within")
-    return np.isin(np.arange(len(centres)), pose[np.cos(centres[pose, 2] - logged[step, 2]) > 0])
+    found = np.zeros(len(centres), bool)
+    _find_covered(logged, scene.vehicle.length / 2, scene.vehicle.width / 2, for_kernel(centres), found)
+    return found
+
+
+@kernel
+def _find_covered(boxes: Array, half_length: float, half_width: float, poses: Array, found: Array) -> None:
+    for k in range(len(boxes)):
+        cos, sin = cos_sin(boxes[k, 2])
+        for i in range(len(poses)):
+            dx, dy = poses[i, 0] - boxes[k, 0], poses[i, 1] - boxes[k, 1]
+            if abs(dx * cos + dy * sin) < half_length and abs(dy * cos - dx * sin) < half_width:
+                found[i] |= math.cos(poses[i, 2] - boxes[k, 2]) > 0
 
 
 def _oncoming(lanes: Lanes, nearest: Array, lane_heading: Array, ego_heading: Array) -> Array:
@@ -183,12 +199,3 @@ def _oncoming(lanes: Lanes, nearest: Array, lane_heading: Array, ego_heading: Ar
         if not junction[i]:
             flags[i] = against[i] if i == 0 or junction[i - 1] else flags[i - 1] != flips[i - 1]
     return flags
-
-
-def _widths(lanes: Lanes, lane: int, near: Array) -> Array:
-    """(n,) beside points (n, 2+)."""
-    left, right = lanes.left[lane], lanes.right[lane]
-    if min(len(left), len(right)) < 2:
-        return np.full(len(near), DEFAULT_LANE_WIDTH)
-    across = shapely.shortest_line(shapely.LineString(left[:, :2]), shapely.points(near[:, :2]))
-    return np.asarray(shapely.distance(shapely.LineString(right[:, :2]), shapely.get_point(across, 0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from driving.compiled.jit import kernel
 from driving.geometry.path import DX, DY, INVERSE_SQUARE, PathIndex, follow
 from driving.geometry.poses import DT, directions
-from driving.metrics.contacts import STANDING, ego_speeds
+from driving.metrics.contacts import STANDING
+from driving.metrics.rollout_geometry import RolloutGeometry
 from driving.metrics.rules import FELL_BEHIND, TICK_LIMIT, Rules
 from driving.scene.rollout import Rollout
 from driving.scene.route import Route
@@ -21,6 +23,8 @@ SHORTEST_ROUTE = 5.0  # m
 # Points a step: the leaderboard looks two ahead for completion and five for deviation, on each of its two ticks.
 _LOOK_AHEAD, _LOOK_AROUND = 4, 10
 _NEAR_END, _STRAYING, _LOST = 10.0, 15.0, 30.0  # m
+_ENDINGS, _ARRIVED = (None, "route_dev", "vehicle_blocked", "route_timeout", TICK_LIMIT), 5
+_ALLOWANCE = 300.0  # s that a route may take at the least
 _DEFAULT_LIMIT = 30 / 3.6  # m/s, CARLA's where no sign has been passed
 
 
@@ -39,8 +43,17 @@ class Walk(NamedTuple):
     ending: str | None  # what cut the route short
 
 
+_points: weakref.WeakKeyDictionary[Scene, RoutePoints | None] = weakref.WeakKeyDictionary()
+
+
 def route_points(scene: Scene) -> RoutePoints | None:
     """The leaderboard's dense route, or the centerline from the ego to the goal or the human's end. None under 5 m."""
+    if scene not in _points:
+        _points[scene] = _route_points(scene)
+    return _points[scene]
+
+
+def _route_points(scene: Scene) -> RoutePoints | None:
     route = scene.route
     if scene.carla is not None:
         points = scene.carla.points
@@ -78,38 +91,55 @@ def _follow_all(path: PathIndex, first: int, points: Array, out: Array) -> None:
         index, out[k] = follow(path, index, points[k, 0], points[k, 1])
 
 
-def walk(scene: Scene, rollout: Rollout, points: RoutePoints, rules: Rules) -> Walk:
-    progress, length = follow_route(scene.route, rollout.ego), float(points.metres[-1])
-    centres = scene.vehicle.centres(rollout.ego)[:, :2].tolist()
-    moving = (ego_speeds(rollout) >= STANDING).tolist()
-    places, forward = points.poses[:, :2].tolist(), directions(points.poses[:, 2]).tolist()
-    metres, deadlines = points.metres.tolist(), _deadlines(scene.route, points, rules).tolist()
-    passed: list[float] = []
+@kernel
+def _walk(
+    ego: Array, route: Array, deadlines: Array, nearly_there: int, blocked_steps: int, last_step: int, passed: Array
+) -> tuple[int, int, int, float]:
+    """`ego` (K + 1, 3) has x, y and speed, and `route` (n, 5) x, y, cos, sin and metres. Fills `passed` with indices.
+
+    Gives the steps judged, the index of their ending, the steps stood, and the last distance from the route.
+    """
     index = nearest = standing = 0
-    strayed, completion, gap, ending = 0.0, 0.0, 0.0, None
-    for k, (x, y) in enumerate(centres):
-        for i in range(index + 1, min(index + _LOOK_AHEAD + 1, len(places))):
-            if (x - places[i][0]) * forward[i][0] + (y - places[i][1]) * forward[i][1] > 0:
+    strayed = gap = 0.0
+    for k in range(len(ego)):
+        x, y = ego[k, 0], ego[k, 1]
+        for i in range(index + 1, min(index + _LOOK_AHEAD + 1, len(route))):
+            if (x - route[i, 0]) * route[i, 2] + (y - route[i, 1]) * route[i, 3] > 0:
                 index = i
-        passed.append(metres[index])
-        completion = round(100 * metres[index] / length, 2)
-        if completion > 99 and math.dist((x, y), places[-1]) < _NEAR_END:
-            return Walk(np.array(passed), progress[: k + 1], length, 100.0, None)
-        gaps = [math.dist((x, y), place) for place in places[nearest : nearest + _LOOK_AROUND + 1]]
-        gap = min(gaps)
-        before, nearest = nearest, nearest + gaps.index(gap)
-        strayed += (metres[nearest] - metres[before]) * (gap >= _STRAYING)
-        standing = 0 if moving[k] else standing + 1
-        if gap >= _LOST or strayed > 0.3 * length:
-            ending = "route_dev"
-        elif standing > rules.blocked_steps:
-            ending = "vehicle_blocked"
-        elif k > deadlines[index]:
-            ending = "route_timeout"
-        elif k == rules.last_step:
-            ending = TICK_LIMIT
+        passed[k] = index
+        if index >= nearly_there and math.hypot(x - route[-1, 0], y - route[-1, 1]) < _NEAR_END:
+            return k + 1, _ARRIVED, standing, gap
+        before, gap = nearest, math.inf
+        for i in range(before, min(before + _LOOK_AROUND + 1, len(route))):
+            its_gap = math.hypot(x - route[i, 0], y - route[i, 1])
+            if its_gap < gap:
+                nearest, gap = i, its_gap
+        strayed += (route[nearest, 4] - route[before, 4]) * (gap >= _STRAYING)
+        standing = 0 if ego[k, 2] >= STANDING else standing + 1
+        lost, late = gap >= _LOST or strayed > 0.3 * route[-1, 4], k > deadlines[index]
+        ending = 1 if lost else 2 if standing > blocked_steps else 3 if late else 4 if k == last_step else 0
         if ending:
-            break
+            return k + 1, ending, standing, gap
+    return len(ego), 0, standing, gap
+
+
+def walk(geometry: RolloutGeometry, points: RoutePoints, rules: Rules) -> Walk:
+    scene, rollout, metres = geometry.scene, geometry.rollout, points.metres
+    progress, length = follow_route(scene.route, rollout.ego), float(metres[-1])
+
+    def completion_at(index: int) -> float:
+        return round(100 * float(metres[index]) / length, 2)
+
+    nearly_there = next(i for i in range(np.searchsorted(metres, 0.99 * length), len(metres)) if completion_at(i) > 99)
+    ego = for_kernel(np.column_stack([geometry.centres[:, :2], geometry.speeds]))
+    route = for_kernel(np.column_stack([points.poses[:, :2], directions(points.poses[:, 2]), metres]))
+    deadlines, indices = _deadlines(scene.route, points, rules, len(ego)), np.empty(len(ego), np.int64)
+    limits = rules.blocked_steps, -1 if rules.last_step is None else rules.last_step
+    steps, code, standing, gap = _walk(ego, route, deadlines, nearly_there, *limits, indices)
+    passed = metres[indices[:steps]]
+    if code == _ARRIVED:
+        return Walk(passed, progress[:steps], length, 100.0, None)
+    completion, ending = completion_at(indices[steps - 1]), _ENDINGS[code]
     if ending is None and scene.route.goal is not None:
         ending = _why_it_stopped(scene, rollout, rules, length - passed[-1], standing)
         completion = completion if ending else 100.0
@@ -119,15 +149,17 @@ def walk(scene: Scene, rollout: Rollout, points: RoutePoints, rules: Rules) -> W
             completion = 100.0
         else:
             ending = FELL_BEHIND
-    return Walk(np.array(passed), progress[: len(passed)], length, completion, ending)
+    return Walk(passed, progress[:steps], length, completion, ending)
 
 
-def _deadlines(route: Route, points: RoutePoints, rules: Rules) -> Array:
+def _deadlines(route: Route, points: RoutePoints, rules: Rules, steps: int) -> Array:
     """(n,) the last step allowed, once each point has been passed."""
     if rules.name == "lb1":
-        return np.full(len(points.metres), round(int(0.8 * points.metres[-1] + 5) / DT))
+        return np.full(len(points.metres), round(int(0.8 * points.metres[-1] + 5) / DT), float)
+    if steps * DT < _ALLOWANCE:
+        return np.full(len(points.metres), math.inf)
     limits = np.nan_to_num(route.speed_limit[route.index_at(follow_route(route, points.poses))], nan=_DEFAULT_LIMIT)
-    return np.asarray(300.0 + np.cumsum(np.diff(points.metres, prepend=0.0) / (0.1 * limits))) / DT
+    return np.asarray(_ALLOWANCE + np.cumsum(np.diff(points.metres, prepend=0.0) / (0.1 * limits))) / DT
 
 
 def _why_it_stopped(scene: Scene, rollout: Rollout, rules: Rules, metres_left: float, standing: int) -> str | None:

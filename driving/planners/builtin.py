@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from driving.metrics.pdm.prepare import human_plan
 from driving.planners.expert.planner import Expert
 from driving.planners.learned import Learned
 from driving.scenarios.hazards.site import DEFAULT_SPEED
-from driving.scene.actions import NAVSIM_TIMES, Plan
+from driving.scene.actions import NAVSIM_TIMES, Plan, as_plans
 from driving.scene.observation import Observation
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
+from driving.support.arrays import Array
 from driving.support.errors import InputError
 
 
@@ -36,7 +38,12 @@ class ConstantVelocity:
     """Straight on, at the present speed."""
 
     def plan(self, observation: Observation) -> Plan:
-        return Plan(np.outer(NAVSIM_TIMES, [observation.speed, 0.0, 0.0]), NAVSIM_TIMES)
+        return self.plan_batch([observation])[0]
+
+    def plan_batch(self, observations: Sequence[Observation]) -> list[Plan]:
+        poses = np.zeros((len(observations), len(NAVSIM_TIMES), 3))
+        poses[..., 0] = np.multiply.outer([observation.speed for observation in observations], NAVSIM_TIMES)
+        return as_plans(poses)
 
 
 class Blind:
@@ -79,10 +86,14 @@ class LogReplay:
     """The logged drive, through the same tracker as any plan. Past the log's end it keeps its speed and heading."""
 
     def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
-        steps = scene.start + state.step + np.arange(len(DENSE_TIMES))
-        logged = np.minimum(steps, len(scene.ego) - 1)
-        poses = shifted(scene.ego[logged], (steps - logged) * DT * scene.ego[-1, VX])
-        return Plan(to_local(poses, state.ego[-1]), DENSE_TIMES)
+        return Plan(to_local(logged_poses(scene, state.step, len(DENSE_TIMES)), state.ego[-1]), DENSE_TIMES)
+
+
+def logged_poses(scene: Scene, first: int, count: int) -> Array:
+    """(count, 3) the world poses that LogReplay follows, from step `first` on."""
+    steps = scene.start + first + np.arange(count)
+    logged = np.minimum(steps, len(scene.ego) - 1)
+    return shifted(scene.ego[logged], (steps - logged) * DT * scene.ego[-1, VX])
 
 
 class HumanPlan:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 import sys
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Callable, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from driving.planners.conventions import ConventionCheck
 from driving.planners.remote import RemotePlanner, RunnerLostError
 from driving.planners.saved import SavedPlans
 from driving.rasterizer.rasterizer import Rasterizer
-from driving.scene.actions import Control, Plan, as_action
+from driving.scene.actions import Control, Plan, as_action, as_plans
 from driving.scene.camera import checked_views
 from driving.scene.navsim_token import LogFrame
 from driving.scene.observation import Observation
@@ -68,7 +68,7 @@ class GuardedPlanner:
         self.frames: weakref.WeakKeyDictionary[Scene, tuple[LogFrame, ...]] = weakref.WeakKeyDictionary()
         sensors = getattr(planner, "_logged_sensors", None)  # only NAVSIM's agents have them
         self.reads_frames, self.logged_sensors = sensors is not None, tuple(sensors or ())
-        self.seconds, self.plans = 0.0, 0
+        self.seconds, self.plans, self.slowest = 0.0, 0, 0.0  # of its calls; the slowest's seconds
         self.conventions: ConventionCheck | None = None  # set by a caller that wants hints at units and frames
         self.source_paths: weakref.WeakKeyDictionary[Scene, str] = weakref.WeakKeyDictionary()  # an agent's ROUTES
 
@@ -95,10 +95,12 @@ class GuardedPlanner:
     def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Plan | Control | PlannerError]:
         """An answer for each row. Raises if the planner does; an answer that is no action fails only its row."""
         answers = self._ask(simulator, rows)
-        for row, answer in zip(rows, answers):
-            scene = simulator.scenes[row]
-            if self.conventions is not None and isinstance(answer, Plan) and self.conventions.is_due(scene.id):
-                self.conventions.add(scene.id, answer, simulator.rollout(row, copy=False).ego[-1], scene.route)
+        if (conventions := self.conventions) is not None:
+            scenes, egos = simulator.scenes, None
+            for row, answer in zip(rows, answers):
+                if isinstance(answer, Plan) and conventions.is_due(scenes[row].id):
+                    egos = simulator.ego if egos is None else egos
+                    conventions.add(scenes[row].id, answer, egos[row], scenes[row].route)
         return answers
 
     def _ask(self, simulator: Simulator, rows: Sequence[int]) -> list[Plan | Control | PlannerError]:
@@ -111,9 +113,11 @@ class GuardedPlanner:
 
     def answer(self, observations: list[Observation]) -> list[Plan | Control | PlannerError]:
         """As `act`, for observations that were made elsewhere."""
-        count, observations = len(observations), [with_polylines(seen, self._spec) for seen in observations]
+        count = len(observations)
+        if self._spec is not None:
+            observations = [with_polylines(seen, self._spec) for seen in observations]
         if self.batched:
-            answers = self._call("plan_batch", observations, finish=list)
+            answers = self._call("plan_batch", observations, finish=_as_list)
             if len(answers) != count:
                 raise PlannerError(f"plan_batch returned {len(answers)} answers for {count} observations")
         else:
@@ -124,13 +128,9 @@ class GuardedPlanner:
     def observe(self, simulator: Simulator, rows: Sequence[int]) -> list[Observation]:
         """The rasterizer draws each view that neither the simulator nor the log has a picture for."""
         observations = [simulator.observe(row) for row in rows]
-        for parts in (vars(seen.agents) for seen in observations):
-            # A sum's last bits depend on the array's layout, and one that crosses a pipe or a network is contiguous.
-            for name in ("states", "z", "valid"):
-                parts[name] = np.ascontiguousarray(parts[name])
-        if self.frames:
-            logged = [self.frames.get(simulator.scenes[row], ()) for row in rows]
-            observations = [replace(seen, frames=frames) for seen, frames in zip(observations, logged)]
+        # They are changed in place, since a copy would build all their parts.
+        for row, seen in zip(rows, observations) if self.frames else ():
+            vars(seen)["frames"] = self.frames.get(simulator.scenes[row], ())
         if not self.cameras:
             return observations
         images = [
@@ -144,10 +144,9 @@ class GuardedPlanner:
                 images[i][view.name] = image
             for i, figures in zip(lacking, zip(*rasterizer.coverage.pop(view.name, ()))):
                 self.coverage.setdefault(simulator.scenes[rows[i]].id, {}).setdefault(view.name, []).append(figures)
-        return [
-            replace(seen, images={view.name: taken[view.name] for view in self.cameras})
-            for seen, taken in zip(observations, images)
-        ]
+        for seen, taken in zip(observations, images):
+            vars(seen)["images"] = {view.name: taken[view.name] for view in self.cameras}
+        return observations
 
     def set_up_agent(self, simulator: TickedSimulator) -> None:
         """A sensor that the simulator lacks would fail every scene, so it raises InputError."""
@@ -176,12 +175,13 @@ class GuardedPlanner:
             print(f"Warning: the agent's {error}", file=sys.stderr)
 
     def _call(
-        self, method: str, *arguments: Any, finish: Callable[[Any], Any] = lambda answer: answer, timeout: float = 0.0
+        self, method: str, *arguments: Any, finish: Callable[[Any], Any] | None = None, timeout: float = 0.0
     ) -> Any:
         began = time.perf_counter()
+        self._link.set_limit(timeout or self._timeout)
         try:
-            with self._link.limit(timeout or self._timeout):
-                return finish(getattr(self._planner, method)(*arguments))
+            answer = getattr(self._planner, method)(*arguments)
+            return answer if finish is None else finish(answer)
         except (KeyboardInterrupt, OutageError):
             raise
         except RunnerLostError as error:
@@ -189,10 +189,23 @@ class GuardedPlanner:
         except BaseException as error:
             raise PlannerError(f"{method} raised {describe(error)}") from error
         finally:
-            self.seconds += time.perf_counter() - began
+            self._link.set_limit(0.0)
+            seconds = time.perf_counter() - began
+            self.seconds += seconds
+            if not timeout and seconds > self.slowest:  # setting up an agent has a limit of its own
+                self.slowest = seconds
+
+
+def _as_list(answers: Any) -> list[Any]:
+    if getattr(answers, "ndim", 0) == 3:
+        with contextlib.suppress(InputError):  # else each is checked alone, and fails only its own scene
+            return as_plans(answers)
+    return list(answers)
 
 
 def _checked(answer: Any) -> Plan | Control | PlannerError:
+    if type(answer) is Plan:
+        return answer
     if isinstance(answer, InputError):
         return PlannerError(str(answer))
     try:

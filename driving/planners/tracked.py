@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import json
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Callable
 
@@ -22,6 +21,7 @@ from driving.scene.observation import Observation
 from driving.simulators.pedals import Pedals
 from driving.simulators.protocol import Simulator
 from driving.simulators.ticked import TickedSimulator
+from driving.support.arrays import Array
 from driving.support.cluster.bundle import as_the_driver_sees
 from driving.support.file_reads import WEIGHTS, FileReads, State
 from driving.support.files import cache_folder
@@ -29,6 +29,8 @@ from driving.support.secrets import scrubbed, without_secrets
 from driving.support.worker import Link
 
 Answer = Any  # a Plan, a Control or a PlannerError
+_MOST_UNSUMMED = 1024
+_UNTRACKED = contextlib.nullcontext()
 
 
 def can_change(planner: Any, arguments: Mapping[str, Any]) -> bool:
@@ -74,7 +76,7 @@ def _texts(value: Any) -> Iterator[str]:
 class TrackedPlanner(GuardedPlanner):
     """Sends "files", with the states of those that the planner has read, and whether it was loading.
 
-    `sums` stands for its answers since `restart_counts`, and `slowest` is its longest call's seconds.
+    `sums` stands for its answers since `restart_counts`.
     """
 
     def __init__(
@@ -98,23 +100,25 @@ class TrackedPlanner(GuardedPlanner):
 
     def restart_counts(self) -> None:
         self.slowest, self._sums = 0.0, np.zeros(7)
+        self._unsummed: list[Array] = []
 
     @property
     def sums(self) -> list[float]:
         """The count of answers; and of each of their three columns, the sums of what is above and below 0."""
+        self._sum_up()
         return [float(value) for value in self._sums]
 
     @contextlib.contextmanager
     def reading(self, at_load: bool = False) -> Iterator[None]:
         """What is read in this block is an input of the planner's."""
         try:
-            with self._reads or contextlib.nullcontext():
+            with self._reads or _UNTRACKED:
                 yield
         finally:
             self._send_files(at_load)
 
     def _send_files(self, at_load: bool = False) -> None:
-        if self._reads is not None and (found := as_the_driver_sees(self._reads.take())):
+        if self._reads is not None and (found := self._reads.take()) and (found := as_the_driver_sees(found)):
             self._link.send("files", (found, at_load))
 
     def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Answer]:
@@ -139,19 +143,22 @@ class TrackedPlanner(GuardedPlanner):
                 self._add(np.array([[answer.acceleration, answer.steering, 0.0]]))
         return answers
 
-    def _add(self, rows: Any) -> None:
-        self._sums[0] += 1
-        self._sums[1:4] += np.clip(rows, 0, 1e9).sum(0)
-        self._sums[4:] += np.clip(rows, -1e9, 0).sum(0)
+    def _add(self, rows: Array) -> None:
+        self._unsummed.append(rows)
+        if len(self._unsummed) >= _MOST_UNSUMMED:
+            self._sum_up()
+
+    def _sum_up(self) -> None:
+        columns = np.concatenate([np.zeros((0, 3)), *self._unsummed]).T.copy()
+        self._sums += [len(self._unsummed), *columns.clip(0, 1e9).sum(1), *columns.clip(-1e9, 0).sum(1)]
+        self._unsummed.clear()
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
-        began = time.perf_counter()
         try:
-            with self.reading():
+            with self._reads or _UNTRACKED:
                 return super()._call(method, *arguments, **options)
         except PlannerError as error:
             error.args = (scrubbed(str(error), self._arguments),)
             raise
         finally:
-            if "timeout" not in options:  # setting up an agent has a limit of its own
-                self.slowest = max(self.slowest, time.perf_counter() - began)
+            self._send_files()

@@ -21,6 +21,7 @@ from driving.support.files import read_npz, write_npz
 FORMAT = 1
 _ALL_PLANS = "plans.npz"
 _AGENT_PARTS = ("states", "z", "valid")
+_MOST_UNCOMPRESSED = 32_000  # bytes of agents and signals
 _MOST_EXACT = 200_000  # states of agents; more are kept to a thousandth
 
 
@@ -45,22 +46,28 @@ def save_rollout(folder: Path, scene: Scene, origin: Mapping[str, Any], rollout:
     arrays = {"ego": rollout.ego, "ego_z": rollout.ego_z, "signals": signals, "agents": moved}
     parts = {name: getattr(agents, name)[moved] for name in _AGENT_PARTS}
     arrays.update({f"agent_{name}": part for name, part in _compact(parts).items()})
+    # The ego's states and plans hardly shrink, and compressing them would take as long as driving them.
+    compressed = parts["states"].nbytes + signals.nbytes > _MOST_UNCOMPRESSED
     arrays.update(_plan_arrays(rollout.plans))
-    write_npz(rollout_path(folder, scene.id), {"kind": "rollout", "format": FORMAT, **origin}, arrays)
+    write_npz(rollout_path(folder, scene.id), {"kind": "rollout", "format": FORMAT, **origin}, arrays, compressed)
 
 
 def _plan_arrays(answers: Sequence[Plan | Control | None]) -> dict[str, Array]:
-    """`plan_sizes` (K,) has each step's number of poses: 0 for a Control, and -1 for no answer."""
+    """`plan_sizes` (K,) has each step's number of poses: 0 for a Control, and -1 for no answer.
+
+    Times that all plans share are written once.
+    """
     if not answers:
         return {}
     plans = [answer for answer in answers if isinstance(answer, Plan)]
     sizes = [len(answer.times) if isinstance(answer, Plan) else -(answer is None) for answer in answers]
     controls = [(answer.acceleration, answer.steering) for answer in answers if isinstance(answer, Control)]
+    alike = len({plan.times.tobytes() for plan in plans}) == 1
     poses = np.concatenate([np.zeros((0, 3)), *(plan.poses for plan in plans)])
     return {
         "plan_sizes": np.array(sizes, np.int16),
         "plan_poses": poses.astype(np.float32),
-        "plan_times": np.concatenate([np.zeros(0), *(plan.times for plan in plans)]),
+        "plan_times": np.concatenate([np.zeros(0), *(plan.times for plan in plans[: 1 if alike else None])]),
         "controls": np.reshape(controls, (-1, 2)),
     }
 
@@ -68,7 +75,8 @@ def _plan_arrays(answers: Sequence[Plan | Control | None]) -> dict[str, Array]:
 def _plans_of(arrays: Mapping[str, Array]) -> tuple[Plan | Control | None, ...]:
     if "plan_sizes" not in arrays:
         return ()
-    sizes, poses, times = arrays["plan_sizes"], arrays["plan_poses"].astype(float), arrays["plan_times"]
+    sizes, poses = arrays["plan_sizes"], arrays["plan_poses"].astype(float)
+    times = np.resize(arrays["plan_times"], len(poses))
     controls = iter(arrays["controls"].tolist())
     return tuple(
         unchecked(Plan, poses=poses[end - size : end], times=times[end - size : end])

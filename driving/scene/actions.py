@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from driving.support.arrays import AUTO, Array, checked, settle
+from driving.support.arrays import AUTO, Array, checked, unchecked
 from driving.support.errors import InputError
 
 NAVSIM_TIMES = checked("times", 0.5 * np.arange(1, 9), float, (8,))
@@ -24,14 +25,20 @@ class Plan:
     times: Array = AUTO  # (T,) seconds from now, rising; 0.5, 1.0, ... by default
 
     def __post_init__(self) -> None:
-        count = len(settle(self, "poses", float, (None, 3)))
+        poses = self.__dict__["poses"] = checked("Plan.poses", self.poses, float, (None, 3))
+        count = len(poses)
         if not 1 <= count <= MAX_POSES:
             raise InputError(f"a Plan needs 1 to {MAX_POSES} poses, not {count}")
-        if self.times is None:
-            self.__dict__["times"] = 0.5 * np.arange(1, count + 1)
-        times = settle(self, "times", float, (count,))
-        if times[0] < 0 or times[-1] <= 0 or (times[1:] <= times[:-1]).any():
+        times = 0.5 * np.arange(1, count + 1) if self.times is None else self.times
+        times = self.__dict__["times"] = checked("Plan.times", times, float, (count,))
+        if not _rise(times.tobytes()):
             raise InputError("Plan.times must rise from 0 or later, and reach into the future")
+
+
+@functools.lru_cache(maxsize=16)  # a planner's times are mostly the same at every step
+def _rise(content: bytes) -> bool:
+    times = np.frombuffer(content)
+    return bool(times[0] >= 0 and times[-1] > 0 and (times[1:] > times[:-1]).all())
 
 
 @dataclass(frozen=True)
@@ -57,4 +64,9 @@ def as_action(answer: Any) -> Plan | Control:
         return answer
     if not hasattr(answer, "__len__") or isinstance(answer, (str, dict)):
         raise InputError(f"a planner must return a Plan, a Control or an (8, 3) array, not {type(answer).__name__}")
-    return Plan(checked("the returned plan", answer, float, (8, 3)), NAVSIM_TIMES)
+    return unchecked(Plan, poses=checked("the returned plan", answer, float, (8, 3)), times=NAVSIM_TIMES)
+
+
+def as_plans(poses: Any) -> list[Plan]:
+    """From NAVSIM's poses for a whole batch (B, 8, 3), which are checked at once."""
+    return [unchecked(Plan, poses=one, times=NAVSIM_TIMES) for one in checked("the plans", poses, float, (None, 8, 3))]

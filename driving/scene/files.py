@@ -79,7 +79,10 @@ def unflatten(values: Mapping[str, Any], name: str = "") -> Any:
 
 
 def scene_hash(scene: Scene) -> str:
-    header, arrays = flatten(scene)
+    return hash_of_parts(*flatten(scene))
+
+
+def hash_of_parts(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> str:
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.shape}".encode())

@@ -8,26 +8,33 @@ from __future__ import annotations
 
 import hashlib
 import json
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from driving.scene.files import flatten, scene_hash
+from driving.scene.files import flatten, hash_of_parts, scene_hash
 from driving.scene.scene import Scene
+from driving.support.arrays import Array
 
 Record = Mapping[str, Any]
 _OFFSET = 0.3183  # keeps round numbers away from the edges between two thousandths
+_hashes: weakref.WeakKeyDictionary[Scene, dict[str, str]] = weakref.WeakKeyDictionary()
 
 
 def rounded_hash(scene: Scene) -> str:
     """Of all that `scene_hash` reads, in thousandths of each unit."""
-    header, arrays = flatten(scene)
+    return _rounded_hash(*flatten(scene))
+
+
+def _rounded_hash(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> str:
     plain = json.loads(json.dumps(header), parse_float=lambda text: _thousandths(float(text)))
     digest = hashlib.sha256(json.dumps(plain, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         if array.dtype.kind == "f":
-            array = np.where(np.isnan(array), np.nan, _thousandths(array.astype(float)))  # a NaN's sign varies too
+            array = _thousandths(array.astype(float, copy=False))
+            array[np.isnan(array)] = np.nan  # a NaN's sign varies too
         digest.update(f"{name}{array.shape}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()
@@ -38,7 +45,10 @@ def _thousandths(values: Any) -> Any:
 
 
 def hashes_of(scene: Scene) -> dict[str, str]:
-    return {"hash": scene_hash(scene), "rounded_hash": rounded_hash(scene)}
+    if scene not in _hashes:
+        parts = flatten(scene)
+        _hashes[scene] = {"hash": hash_of_parts(*parts), "rounded_hash": _rounded_hash(*parts)}
+    return dict(_hashes[scene])
 
 
 def same_scene(first: Record, second: Record) -> bool:

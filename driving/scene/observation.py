@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 
@@ -54,6 +56,7 @@ class PolylineFeatures(NamedTuple):
 SIGHT = 100.0  # m, within which agents are observed
 STEEPEST = 0.1  # a road's slope, which puts far agents at other heights
 FEATURE_SHAPES = {"ego": (8,), "agents": (32, 10), "segments": (128, 8), "route": (16, 2)}
+DEFERRED = ("agents", "signals", "features", "command")  # the parts that cost time, and that many planners never read
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +78,18 @@ class Observation:
     images: Mapping[str, Array] = field(default_factory=dict)  # (H, W, 3) uint8 RGB, by the name of each Camera
     frames: tuple[LogFrame, ...] = ()  # of a NAVSIM token whose OpenScene log is at hand: 1.5 s ago to now
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in DEFERRED:
+                with _building:  # a planner may read its observations in threads
+                    if name not in self.__dict__ and self in _builders:
+                        self.__dict__[name] = _builders[self](name)
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(completed(self))
+
     @property
     def ego(self) -> Array:
         """(11,) the state now."""
@@ -92,6 +107,27 @@ class Observation:
     def route_ahead(self, distances: Any) -> Array:
         """The centerline's poses (n, 3) this many metres ahead, in the ego frame."""
         return self.to_ego_frame(self.route.poses_at(self.route_progress + np.asarray(distances)))
+
+
+# Kept outside the observations, so that nothing in one leads to the simulator and the log's future.
+_builders: weakref.WeakKeyDictionary[Observation, Callable[[str], Any]] = weakref.WeakKeyDictionary()
+_building = threading.Lock()
+
+
+def deferred(fields: dict[str, Any], build: Callable[[str], Any]) -> Observation:
+    """An observation of these fields, which gets each of DEFERRED from `build(name)` when it is first read."""
+    observation = object.__new__(Observation)
+    observation.__dict__.update(fields)
+    _builders[observation] = build
+    return observation
+
+
+def completed(observation: Observation) -> Observation:
+    """The same object, with all its parts built."""
+    for name in DEFERRED:
+        getattr(observation, name)
+    _builders.pop(observation, None)
+    return observation
 
 
 def stacked(observations: Sequence[Observation]) -> tuple[Features, dict[str, Array]]:

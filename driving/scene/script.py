@@ -62,3 +62,6 @@ class Script:
         require_range("a track of the script", named, 0, tracks)
         require_range("a stop's signal", self.stops[:, 2], -2, signals)
         require_range("a held signal", self.holds[:, 2], 0, signals)
+
+
+NO_SCRIPT = Script()

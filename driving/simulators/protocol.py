@@ -20,9 +20,13 @@ class Simulator(Protocol):
     def done(self) -> Array:
         """(B,) the row has reached its end."""
 
+    @property
+    def ego(self) -> Array:
+        """(B, 11) states."""
+
     def observe(self, row: int) -> Observation: ...
 
-    def step(self, actions: Any) -> Any:
+    def advance(self, actions: Any) -> None:
         """Advance each row by its Plan or Control; a row with None stays as it is."""
 
     def rollout(self, row: int, *, copy: bool = True) -> Rollout:

@@ -41,6 +41,10 @@ class TickedSimulator(ABC):
         return self.vector.done
 
     @property
+    def ego(self) -> Array:
+        return self.vector.ego
+
+    @property
     def frame(self) -> int:
         """The number that this tick's sensor data carries."""
         return self.ticks + 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,7 @@ AUTO: Any = None
 
 # No coordinate on Earth is larger, and squares of this stay far from overflow.
 LARGEST_VALUE = 1e8
+_SMALL = 4096  # values; up to here their sum of squares is the quickest proof that all are fine
 
 
 def to_numpy(value: Any) -> Array:
@@ -31,7 +33,8 @@ def to_numpy(value: Any) -> Array:
 
 def for_kernel(array: Array, dtype: Any = np.float64) -> Array:
     """Contiguous and writable, copied only if need be: numba compiles a kernel again for any other kind of array."""
-    return np.require(array, dtype, ["C", "W", "A"])
+    array = np.asarray(array, dtype)
+    return array if array.flags.carray else array.copy()
 
 
 def checked(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...], *, allow_nan: bool = False) -> Array:
@@ -42,17 +45,22 @@ def checked(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...], *,
         raise InputError(f"{name} must be an array of {np.dtype(dtype).name}: {error}") from error
     if array.shape == (0,) and shape and not shape[0]:
         array = array.reshape([length or 0 for length in shape])
-    if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape)):
+    if array.shape != shape and not _fits(array.shape, shape):
         wanted = ", ".join("n" if length is None else str(length) for length in shape)
         raise InputError(f"{name} must have shape ({wanted}), not {array.shape}")
-    if array.dtype.kind == "f":
+    if array.dtype.kind == "f" and not (array.size <= _SMALL and np.vdot(array, array) <= LARGEST_VALUE**2):
         fine = np.abs(array) <= LARGEST_VALUE
         if not (fine | np.isnan(array) if allow_nan else fine).all():
             raise InputError(f"{name} holds NaN, infinity or a value beyond {LARGEST_VALUE:g}")
     if array.flags.writeable or not array.flags.c_contiguous:
         array = array.copy()
-        array.flags.writeable = False
+        array.setflags(write=False)
     return array
+
+
+@functools.lru_cache(maxsize=256)
+def _fits(found: tuple[int, ...], shape: tuple[int | None, ...]) -> bool:
+    return len(found) == len(shape) and all(want in (None, got) for want, got in zip(shape, found))
 
 
 def settle(

@@ -12,7 +12,7 @@ import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Union
+from typing import IO, Any, Union
 
 import numpy as np
 import platformdirs
@@ -86,11 +86,11 @@ def require_format(path: Path, found: Any, supported: int) -> None:
         raise InputError(f"{path} has format {found!r}, and this version reads format {supported}. {fix}")
 
 
-def write_npz(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def write_npz(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array], compressed: bool = True) -> None:
     """Arrays, and a JSON header as the text array `header`."""
     content = io.BytesIO()
     members: dict[str, Any] = {"header": np.array(json.dumps(header)), **arrays}
-    np.savez_compressed(content, **members)
+    (np.savez_compressed if compressed else np.savez)(content, **members)
     write_atomically(path, content.getvalue())
 
 
@@ -161,13 +161,18 @@ def claim_folder(folder: Path, marker: str, what: str) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot write to {folder} ({error.strerror}). Give --out a writable folder.") from error
     with lock:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError(f"another process is writing to {folder}. Wait, or use another --out.") from error
-            except OSError:
-                pass  # Some network file systems have no locks.
+        if not try_lock(lock):
+            raise InputError(f"another process is writing to {folder}. Wait, or use another --out.")
         yield
+
+
+def try_lock(file: IO[Any]) -> bool:
+    """False if another process has the file locked. The lock lasts until the file is closed."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # some network file systems have no locks
+            return not isinstance(error, BlockingIOError)
+    return True

@@ -46,18 +46,19 @@ class Link:
     @contextlib.contextmanager
     def limit(self, seconds: float) -> Iterator[None]:
         """The parent kills this process if the block takes longer."""
-        self._publish(seconds)
+        self.set_limit(seconds)
         try:
             yield
         finally:
-            self._publish(0.0)
+            self.set_limit(0.0)
 
     def extend(self, seconds: float) -> None:
         """Give the current block, if any, more time."""
         if self._limit:
-            self._publish(self._limit + seconds)
+            self.set_limit(self._limit + seconds)
 
-    def _publish(self, seconds: float) -> None:
+    def set_limit(self, seconds: float) -> None:
+        """Begin a block of `limit`, or end it with 0. Calls at every step use this, which is quicker."""
         self._calls, self._limit = self._calls + 1, seconds
         self._watch[:] = WATCH.pack(self._calls, seconds)
 

@@ -33,7 +33,17 @@ OWN_FIELDS = {
     driving.Signals: {"during"},
     driving.Splat: {"along", "picture", *(field.name for field in dataclasses.fields(driving.Splat))} - {"log"},
     driving.Tracks: {"padded"},
-    driving.VectorSimulator: {"adopt", "as_controls", "follow", "joined", "keep_history", "place", "start_from"},
+    driving.VectorSimulator: {
+        "adopt",
+        "advance",
+        "as_controls",
+        "drive_along",
+        "follow",
+        "joined",
+        "keep_history",
+        "place",
+        "start_from",
+    },
     driving.Views: {"frames"},
 }
 

@@ -235,10 +235,10 @@ def test_all_towns_are_checked_before_the_first_route(maps, server, tmp_path):
 def test_a_large_map_has_the_long_timeout_until_the_ego_drives(maps, road):
     slow = StandIn(maps, "--tile-seconds", 1.5, "--version", "d7b45c1e1")
     with slow, CarlaSimulator(road, Server("127.0.0.1", slow.port, 1.0)) as simulator:
-        simulator.step([driving.Control(1.0, 0.0)])
+        simulator.advance([driving.Control(1.0, 0.0)])
         freeze(slow.process.pid)
         with pytest.raises(ServerFault, match="time-out of 1000ms"):
-            simulator.step([driving.Control(1.0, 0.0)])
+            simulator.advance([driving.Control(1.0, 0.0)])
         slow.process.send_signal(signal.SIGCONT)
 
 

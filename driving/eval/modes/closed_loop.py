@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from driving.eval.modes.human_results import HumanResults
 from driving.eval.rollout_scores import failure_details, judge
 from driving.metrics import cls, driving_score
 from driving.metrics.outcome import Outcome
-from driving.planners.builtin import LogReplay
+from driving.metrics.pdm.pdm_closed import DENSE_TIMES
+from driving.planners.builtin import logged_poses
 from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.runs.rollouts import save_rollout
 from driving.scene.rollout import Rollout
@@ -22,8 +23,8 @@ from driving.simulators.protocol import Simulator
 from driving.simulators.ticked import PedalSimulator, TickedSimulator
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.simulators.vector.starts import perturbed_scene
+from driving.simulators.vector.state import Staged
 from driving.support.errors import UnscorableError
-from driving.support.worker import Link
 
 _LEAST_STEPS = 10
 
@@ -32,22 +33,20 @@ def drive(simulator: Simulator, planner: GuardedPlanner) -> list[Rollout | Plann
     """Run every row to its end, or until its planner answers with something that is no action."""
     count = len(simulator.scenes)
     errors: dict[int, PlannerError] = {}
-    history: list[list[Any]] = []
-    step = 0
-    while rows := [row for row in np.flatnonzero(~simulator.done).tolist() if row not in errors]:
+    history: list[list[Any]] = []  # each step's actions
+    while rows := [row for row, done in enumerate(simulator.done.tolist()) if not done and row not in errors]:
         actions: list[Any] = [None] * count
         try:
             answers = planner.act(simulator, rows)
         except PlannerError as error:
-            raise PlannerError(f"{error}, at {step / 10:g} s") from error
+            raise PlannerError(f"{error}, at {len(history) / 10:g} s") from error
         for row, answer in zip(rows, answers):
             if isinstance(answer, PlannerError):
-                errors[row] = PlannerError(f"{answer}, at {step / 10:g} s")
+                errors[row] = PlannerError(f"{answer}, at {len(history) / 10:g} s")
             else:
                 actions[row] = answer
-        simulator.step(actions)
+        simulator.advance(actions)
         history.append(actions)
-        step += 1
 
     def rollout(row: int) -> Rollout:
         driven = simulator.rollout(row)
@@ -76,7 +75,8 @@ class ClosedLoop:
     def __init__(self, folder: Path, traffic: str, seed: int, version: int, perturb: float = 0.0) -> None:
         self._folder, self._traffic, self._seed, self._version = folder, traffic, seed, version
         self._perturb = perturb
-        self._human = GuardedPlanner(LogReplay(), Link(print), 0.0)
+        self._humans = HumanResults(traffic, version)
+        self._staged: weakref.WeakKeyDictionary[Scene, Staged] = weakref.WeakKeyDictionary()  # for the planner's drive
 
     def human(self, scene: Scene, previous: str | None) -> Outcome:
         if not scene.has_human:
@@ -85,10 +85,13 @@ class ClosedLoop:
             return Outcome({}, [])
         if len(scene.human) <= _LEAST_STEPS:
             raise UnscorableError("no future: a closed-loop scene needs at least 1 s of logged drive after its start")
-        (rollout,) = drive(self._simulator([scene]), self._human)
-        if isinstance(rollout, PlannerError):
-            raise UnscorableError(f"the logged drive cannot be followed: {rollout}")
-        return judge(scene, rollout, self._version)
+        return self._humans.of(scene, self._drive_human)
+
+    def _drive_human(self, scene: Scene) -> Outcome:
+        simulator = self._simulator([scene])
+        (self._staged[scene],) = simulator.staged
+        simulator.drive_along(0, logged_poses(scene, 0, scene.steps + len(DENSE_TIMES)), DENSE_TIMES)
+        return judge(scene, simulator.rollout(copy=False), self._version)
 
     def failure_details(self, scene: Scene) -> dict[str, Any]:
         return failure_details(scene)

@@ -160,7 +160,7 @@ class CarlaSimulator(TickedSimulator):
         }
         return replace(super().observe(row), images=images)
 
-    def step(self, actions: Sequence[Any]) -> None:
+    def advance(self, actions: Sequence[Any]) -> None:
         """Advance by 0.1 s under the one row's Plan or Control."""
         if actions[0] is None or self.done[0]:
             return

@@ -21,7 +21,7 @@ def sense_polylines(simulator: VectorSimulator, rows: Array, spec: ObservationSp
     maps = [simulator.scenes[row].road_map for row in rows.tolist()]
     addresses = {one: lane_pieces(one.lanes, spec.lane_points).address for one in set(maps)}
     pieces, out = np.array([addresses[one] for one in maps], np.int64), PolylineBuffers.empty(spec, len(rows))
-    arguments = rows.astype(np.int64), simulator._addresses, pieces, simulator.state, spec.radius, out
+    arguments = rows.astype(np.int64), simulator._inputs.addresses, pieces, simulator.state, spec.radius, out
     run_ranges(_sense, len(rows), simulator.threads, 16, *arguments)
     return out.arrays()
 

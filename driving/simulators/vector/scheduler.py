@@ -10,6 +10,7 @@ import numpy as np
 from driving.scenarios.stream import PREPARING, SceneStream
 from driving.scene.perturbation import Perturbation
 from driving.scene.scene import Scene
+from driving.simulators.vector.segments import segments_of
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.simulators.vector.starts import perturb_rows
 from driving.simulators.vector.state import Staged
@@ -33,6 +34,7 @@ class SceneScheduler:
         scenes = stream.first_draws(rows)
         with PREPARING:
             self.simulator = VectorSimulator(scenes, traffic=traffic, threads=threads, record=record)
+            self.simulator.reset()  # so that the maps' segments are made here too
         self._staged: weakref.WeakKeyDictionary[Scene, Staged] = weakref.WeakKeyDictionary(
             zip(scenes, self.simulator.staged)
         )
@@ -48,6 +50,7 @@ class SceneScheduler:
             if scene not in self._staged:
                 with PREPARING:
                     self._staged[scene] = self.simulator._stage(scene)
+                    segments_of(scene.road_map)
         self.simulator._replace(rows.tolist(), scenes, [self._staged[scene] for scene in scenes])
         self._perturb_rows(rows)
 

@@ -1,21 +1,34 @@
-"""Write the vector observation of one row."""
+"""Write the vector observation of each row."""
 
 from __future__ import annotations
 
 import math
 
-from driving.compiled.jit import helper, inline
+from driving.compiled.jit import inline, kernel
 from driving.compiled.wide import floor, sqrt
 from driving.geometry import vehicle
-from driving.geometry.path import PathIndex, pose_on
+from driving.geometry.path import path_at, pose_on
 from driving.geometry.poses import LEVEL_GAP, cos_sin, wrap
 from driving.scene.crossings import SIGN_ZONE
 from driving.scene.observation import SIGHT, STEEPEST
 from driving.scene.segment_kinds import STOP_SIGN_LINE
 from driving.scene.tracks import SignalState
-from driving.simulators.vector.segments import Segments, choose_segments
-from driving.simulators.vector.state import NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS, FeatureBuffers, Stage, State
-from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z
+from driving.simulators.vector.segments import Segments, choose_segments, segments_at
+from driving.simulators.vector.state import (
+    NEAREST_AGENTS,
+    NEAREST_SEGMENTS,
+    PATH,
+    ROUTE_POINTS,
+    STAGE,
+    TRAFFIC,
+    FeatureBuffers,
+    Inputs,
+    Stage,
+    State,
+    stage_at,
+)
+from driving.simulators.vector.stepping import SKIP
+from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z, traffic_at
 
 LIMIT_COLUMN, COMMAND_COLUMN, OFFSET_COLUMN, HEADING_ERROR_COLUMN = range(4, 8)
 _ROUTE_SPACING = 5  # m
@@ -31,15 +44,22 @@ def _rotated(origin: _Origin, x: float, y: float) -> tuple[float, float]:
     return x * origin[2] + y * origin[3], y * origin[2] - x * origin[3]
 
 
-@helper
-def sense(
-    stage: Stage, traffic: Traffic, path: PathIndex, segments: Segments, state: State, out: FeatureBuffers, b: int
-) -> None:
-    ego = state.ego[b]
+@kernel
+def sense_rows(begin: int, end: int, inputs: Inputs, state: State, out: FeatureBuffers) -> None:
+    for b in range(begin, end):
+        if inputs.orders[b] != SKIP:
+            _sense(inputs, state, out, b)
+
+
+@inline
+def _sense(inputs: Inputs, state: State, out: FeatureBuffers, b: int) -> None:
+    stage, traffic = stage_at(inputs.addresses[b, STAGE]), traffic_at(inputs.addresses[b, TRAFFIC])
+    path, ego = path_at(inputs.addresses[b, PATH]), state.ego[b]
     cos, sin = cos_sin(ego[vehicle.HEADING])
     origin = ego[vehicle.X], ego[vehicle.Y], cos, sin
     _sense_agents(stage, traffic, state, origin, out, b)
-    _sense_map(stage, segments, state, origin, out, b)
+    if inputs.segments[b]:
+        _sense_map(stage, segments_at(inputs.segments[b]), state, origin, out, b)
     waypoints, whole = stage.waypoints, int(state.progress[b])
     share = state.progress[b] - whole
     for i in range(ROUTE_POINTS):

@@ -2,41 +2,54 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import hashlib
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from driving.compiled.row_kernels import run_rows
 from driving.compiled.threads import run_ranges, worker_count
 from driving.compiled.wide import WIDTH
 from driving.geometry.poses import DT
-from driving.geometry.tracker import speed_fit
-from driving.geometry.vehicle import STATE_SIZE, STEERING, VX
+from driving.geometry.vehicle import STATE_SIZE, STEERING
 from driving.models.traffic_files import load_traffic
-from driving.scene.actions import NAVSIM_TIMES, Control, Plan, as_action
-from driving.scene.observation import SIGHT, Command, Features, Observation
+from driving.scene.actions import NAVSIM_TIMES, Plan, as_action
+from driving.scene.observation import Command, Features, Observation, completed, deferred
 from driving.scene.rollout import Live, Rollout
-from driving.scene.scene import HISTORY_STEPS, Scene
+from driving.scene.scene import Scene
 from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.learned_traffic import RECORD_SIZE, cast_of, decide
-from driving.simulators.vector.sensing import COMMAND_COLUMN
-from driving.simulators.vector.state import Staged, State, copy_rows, empty_features, empty_state, has_room
+from driving.simulators.vector.observing import agents_in_sight, ego_history
+from driving.simulators.vector.segments import segments_of
+from driving.simulators.vector.sensing import COMMAND_COLUMN, sense_rows
+from driving.simulators.vector.state import (
+    FeatureBuffers,
+    Inputs,
+    Staged,
+    State,
+    copy_rows,
+    empty_features,
+    empty_state,
+    has_room,
+    stage_of,
+)
 from driving.simulators.vector.stepping import (
     CONTROL,
-    MAX_PLAN_STEPS,
     PLACE,
     RESET,
     SENSE,
     SKIP,
-    TRACK,
-    advance,
+    START,
+    advance_rows,
+    plan_along,
     track_plans,
+    tracker_tables,
 )
 from driving.support.arrays import Array, checked, for_kernel, to_numpy, unchecked
 from driving.support.errors import InputError
-from driving.traffic.tables import PRESENT
 
 _ROWS_PER_PIECE = 32
 
@@ -70,26 +83,42 @@ class VectorSimulator:
         staged = {scene: self._stage(scene) for scene in dict.fromkeys(scenes)}
         self._seat(list(scenes), [staged[scene] for scene in scenes])
         self.state = empty_state(self.staged, record, 0)
-        self.reset()
+        self._orders(RESET)
+        self._advance()
 
     def _stage(self, scene: Scene) -> Staged:
+        if self.traffic_policy is None:
+            return stage_of(scene, self._reactive)
         staged = Staged(scene, self._reactive)
-        if self.traffic_policy is not None:
-            staged.packs += (cast_of(scene, staged.traffic),)
+        staged.packs += (cast_of(scene, staged.traffic),)
         return staged
 
     def _seat(self, scenes: list[Scene], staged: list[Staged]) -> None:
         self.scenes: Sequence[Scene] = tuple(scenes)
-        self.staged = staged
-        self._addresses = np.array([[pack.address for pack in row.packs] for row in staged], np.int64)
-        self._wheelbases = np.array([scene.vehicle.wheelbase for scene in scenes])
-        self.seeds = np.array([scene_seed(self._seed, scene.id) for scene in scenes])
-        self._features = empty_features(len(scenes))
+        self.staged, self.seeds = staged, np.array([scene_seed(self._seed, scene.id) for scene in scenes])
+        self._make_buffers([[pack.address for pack in row.packs] for row in staged])
+
+    def _make_buffers(self, addresses: Any, segments: Array | None = None) -> None:
+        batch = len(addresses)
+        segments = np.zeros(batch) if segments is None else segments
+        self._inputs = Inputs.build(
+            addresses=addresses, segments=segments, orders=(batch,), commands=(batch, STATE_SIZE)
+        )
+        self._features, self._sensed = empty_features(batch), False
+        self._observations: list[weakref.ref[Observation]] = []  # of this step, with parts still to be built
+
+    def _twin(self) -> VectorSimulator:
+        twin = object.__new__(VectorSimulator)
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_observations": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A copy's packs live at other addresses.
         self.__dict__.update(state)
-        self._addresses = np.array([[pack.address for pack in row.packs] for row in self.staged], np.int64)
+        self._make_buffers([[pack.address for pack in row.packs] for row in self.staged])
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -122,65 +151,92 @@ class VectorSimulator:
     @property
     def features(self) -> Features:
         """The vector observation. The next step overwrites these arrays."""
+        if not self._sensed:
+            for row in np.flatnonzero(self._inputs.segments == 0).tolist():
+                self._inputs.segments[row] = segments_of(self.scenes[row].road_map).address
+            self._inputs.orders[:] = SENSE
+            self._advance_and_sense()
         buffers = self._features
         return Features(buffers.ego, buffers.agents, buffers.segments, buffers.route)
 
     def reset(self, rows: Any = slice(None)) -> Features:
         """Return rows (indices or a mask; all by default) to their scenes' starts."""
-        orders = np.full(len(self), SKIP)
-        orders[rows] = RESET
-        return self._advance(orders, np.zeros((len(self), 2)))
+        self._orders(SKIP)[rows] = RESET
+        return self._step()
 
     def start_from(self, rows: Array, states: Array) -> Features:
         """As `reset`, with the egos of these rows (n,) in other states (n, 11)."""
-        orders, commands = np.full(len(self), SKIP), np.zeros((len(self), STATE_SIZE))
-        orders[rows], commands[rows] = RESET, states
-        return self._advance(orders, commands)
+        self._orders(SKIP)[rows], self._inputs.commands[rows] = START, states
+        return self._step()
 
     def keep_history(self, steps: int) -> None:
         """Keep the agents' last steps, for an ObservationSpec. Call it before the first step."""
         if steps > self._history:
             assert not self.state.step.any(), "the steps so far are not known"
+            self._complete_observations()
             egos, self._history, self.state = self.ego, steps, empty_state(self.staged, self._record, steps)
             self.start_from(np.arange(len(self)), egos)
 
     def step(self, actions: Any) -> Features:
         """Advance by 0.1 s. `actions` is an array (B, 2) of accelerations and steering angles, an array (B, 8, 3)
         of plans, or a list with a Plan, a Control, an (8, 3) array or None (stay) for each row."""
-        batch = len(self)
+        self._order(actions)
+        return self._step()
+
+    def advance(self, actions: Any) -> None:
+        """As `step`, but the features are left until they are read."""
+        self._order(actions)
+        self._advance()
+
+    def _order(self, actions: Any) -> None:
+        batch, orders, commands = len(self.scenes), self._orders(SKIP), self._inputs.commands
         if not isinstance(actions, (list, tuple)):
             actions = to_numpy(actions)
-            if actions.ndim != 3:
-                return self._advance(np.full(batch, CONTROL), checked("controls", actions, float, (batch, 2)).copy())
-            plans = checked("plans", actions, float, (batch, 8, 3))
-            return self._advance(np.full(batch, TRACK), self._track(slice(None), plans, NAVSIM_TIMES))
+            if actions.ndim == 3:
+                self._track(np.arange(batch), checked("plans", actions, float, (batch, 8, 3)), NAVSIM_TIMES.tobytes())
+            else:
+                orders[:], commands[:, :2] = CONTROL, checked("controls", actions, float, (batch, 2))
+            return
         if len(actions) != batch:
             raise InputError(f"step needs one action for each of the {batch} rows, not {len(actions)}")
-        orders, commands = np.full(batch, SKIP), np.zeros((batch, 2))
-        alike: dict[bytes, list[tuple[int, Array]]] = {}
+        alike: dict[bytes, tuple[list[int], list[Array]]] = {}
         for row, answer in enumerate(actions):
-            action = None if answer is None else as_action(answer)
-            if isinstance(action, Control):
-                orders[row], commands[row] = CONTROL, (action.acceleration, action.steering)
+            action = answer if answer is None or type(answer) is Plan else as_action(answer)
+            if isinstance(action, Plan):
+                rows, plans = alike.setdefault(action.times.tobytes(), ([], []))
+                rows.append(row)
+                plans.append(action.poses)
             elif action is not None:
-                alike.setdefault(action.times.tobytes(), []).append((row, action.poses))
-        for times, members in alike.items():
-            rows = [row for row, _ in members]
-            orders[rows] = TRACK
-            commands[rows] = self._track(rows, np.array([poses for _, poses in members]), np.frombuffer(times))
-        return self._advance(orders, commands)
+                orders[row], commands[row, :2] = CONTROL, (action.acceleration, action.steering)
+        for times, (rows, plans) in alike.items():
+            self._track(np.array(rows, np.int64), np.array(plans), times)
 
     def place(self, states: Array, placed: Any = True) -> Features:
         """Advance by 0.1 s with egos that something else has moved to these states (B, 11).
 
         A row that is not `placed` (B,) takes its first two columns as a control.
         """
-        orders = np.where(placed, np.full(len(self), PLACE), CONTROL)
-        return self._advance(orders, checked("states", states, float, (len(self), STATE_SIZE)).copy())
+        self._orders(CONTROL)[np.broadcast_to(placed, len(self))] = PLACE
+        self._inputs.commands[:] = checked("states", states, float, (len(self), STATE_SIZE))
+        return self._step()
+
+    def drive_along(self, row: int, poses: Array, times: Array) -> None:
+        """Drive a row to its end. Its plan at step k is the world poses (K + T, 3) from k on, at the T `times`."""
+        self._orders(SKIP)
+        inputs, state, packs = self._inputs, self.state, self._packs()
+        plan, rows, poses = np.empty((1, 3 * len(times))), np.array([row], np.int64), for_kernel(poses)
+        tables, self._sensed = tracker_tables(times.tobytes()), False
+        while not state.ended[row]:
+            plan_along(poses, state, row, plan)
+            track_plans(0, 1, plan, *tables, rows, inputs, state)
+            if self.traffic_policy is not None:
+                self._decide()
+            advance_rows(row, row + 1, *packs)
 
     def _commands(self, row: int, plan: Plan) -> Array:
         """(2,) the acceleration and steering rate by which the tracker would follow a plan from a row's state."""
-        return self._track([row], plan.poses[None], plan.times)[0]
+        self._track(np.array([row], np.int64), plan.poses[None], plan.times.tobytes())
+        return self._inputs.commands[row, :2].copy()
 
     def _disturbance(self, row: int) -> Array:
         """(2,) what hazards add to the next step's acceleration (m/s²) and steering angle (rad).
@@ -189,35 +245,50 @@ class VectorSimulator:
         """
         return self.state.disturbance[row].copy()
 
-    def _track(self, rows: Any, plans: Array, times: Array) -> Array:
-        egos = np.empty((len(plans), 3))
-        egos[:, 0], egos[:, 1], egos[:, 2] = (
-            self.state.ego[rows, VX],
-            self.state.ego[rows, STEERING],
-            self._wheelbases[rows],
-        )
-        factors = speed_fit(min(max(int(times[-1] / DT + 1e-6), 1), MAX_PLAN_STEPS), navsim=False)
-        commands = np.empty((len(plans), 2))
-        arguments = for_kernel(plans).reshape(len(plans), -1), np.array(times), factors, egos, commands
-        run_ranges(track_plans, -(-len(plans) // WIDTH), self.threads, _ROWS_PER_PIECE, *arguments)
-        return commands
+    def _track(self, rows: Array, plans: Array, times: bytes) -> None:
+        """Order rows (n,) to follow plans (n, T, 3)."""
+        arguments = for_kernel(plans).reshape(len(rows), -1), *tracker_tables(times), rows, self._inputs, self.state
+        run_ranges(track_plans, -(-len(rows) // WIDTH), self.threads, _ROWS_PER_PIECE, *arguments)
 
-    def _advance(self, orders: Array, commands: Array) -> Features:
+    def _complete_observations(self) -> None:
+        """Before the state changes. Those that a planner has kept must go on showing their own step."""
+        for reference in self._observations:
+            if (observation := reference()) is not None:
+                completed(observation)
+        self._observations.clear()
+
+    def _orders(self, order: int) -> Array:
+        """(B,) the next step's, all set to this one."""
+        self._complete_observations()
+        self._inputs.orders.fill(order)
+        return self._inputs.orders
+
+    def _packs(self) -> tuple[Inputs, State, FeatureBuffers]:
+        return self._inputs, self.state, self._features
+
+    def _decide(self) -> None:
+        self.records = np.empty((len(self), self.state.drivers.shape[1] if self.keeps_records else 1, RECORD_SIZE))
+        arguments = self.traffic_policy, self._inputs.addresses, self._inputs.orders, self.state, self.records
+        run_ranges(decide, len(self), self.threads, 4, *arguments)
+
+    def _advance(self) -> None:
+        """Carry out the orders, and leave the features."""
         if self.traffic_policy is not None:
-            self.records = np.empty((len(self), self.state.drivers.shape[1] if self.keeps_records else 1, RECORD_SIZE))
-            run_ranges(
-                decide,
-                len(self),
-                self.threads,
-                4,
-                self.traffic_policy,
-                self._addresses,
-                orders,
-                self.state,
-                self.records,
-            )
-        arguments = self._addresses, orders, commands, self.state, self._features
-        run_ranges(advance, len(self), self.threads, _ROWS_PER_PIECE, *arguments)
+            self._decide()
+        self._sensed = False
+        run_ranges(advance_rows, len(self.scenes), self.threads, _ROWS_PER_PIECE, *self._packs())
+
+    def _advance_and_sense(self) -> None:
+        run_rows(advance_rows, sense_rows, len(self), min(self.threads, len(self) // _ROWS_PER_PIECE), self._packs())
+        self._sensed = True
+
+    def _step(self) -> Features:
+        if not self._sensed:
+            self._advance()
+            return self.features
+        if self.traffic_policy is not None:
+            self._decide()
+        self._advance_and_sense()
         return self.features
 
     def snapshot(self) -> dict[str, Array]:
@@ -229,22 +300,22 @@ class VectorSimulator:
         fits = all(np.shape(snapshot.get(f.name, ())) == getattr(self.state, f.name).shape for f in State.fields)
         if not fits or not np.array_equal(snapshot.get("scene", ()), self.seeds):
             raise InputError("this snapshot is of other scenes or settings. Restore it in the simulator that made it.")
+        self._orders(SENSE)
         for field in State.fields:
             getattr(self.state, field.name)[...] = snapshot[field.name]
-        return self._advance(np.full(len(self), SENSE), np.zeros((len(self), 2)))
+        return self._step()
 
     def fork(self, rows: Any = slice(None)) -> VectorSimulator:
         """An independent simulator from the present state of these rows. `fork([0] * 8)` gives eight copies of one."""
         chosen = np.arange(len(self))[rows].reshape(-1)
         if not len(chosen):
             raise InputError("fork needs at least one row")
-        child = copy.copy(self)
+        child = self._twin()
         numbers = chosen.tolist()
         child.scenes, child.staged = tuple(self.scenes[row] for row in numbers), [self.staged[row] for row in numbers]
-        child._addresses, child._wheelbases = self._addresses[chosen], self._wheelbases[chosen]
-        child.seeds, child._features = self.seeds[chosen], empty_features(len(chosen))
+        child.seeds = self.seeds[chosen]
+        child._make_buffers(self._inputs.addresses[chosen], self._inputs.segments[chosen])
         child.state = State.build(**{f.name: getattr(self.state, f.name)[chosen] for f in State.fields})
-        child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
     def _replace(self, rows: Sequence[int], scenes: Sequence[Scene], staged: Sequence[Staged]) -> Features:
@@ -255,18 +326,19 @@ class VectorSimulator:
     def adopt(self, rows: Sequence[int], forks: Sequence[VectorSimulator]) -> Features:
         """Give each of these rows the scene and the state of a fork that has one row."""
         self._reseat(rows, [fork.scenes[0] for fork in forks], [fork.staged[0] for fork in forks])
-        orders = np.full(len(self), SKIP)
+        orders = self._orders(SKIP)
         for row, fork in zip(rows, forks):
             copy_rows(fork.state, slice(None), self.state, slice(row, row + 1))
             orders[row] = SENSE
-        return self._advance(orders, np.zeros((len(self), 2)))
+        return self._step()
 
     def _reseat(self, rows: Sequence[int], scenes: Sequence[Scene], staged: Sequence[Staged]) -> None:
+        self._complete_observations()
         seated = list(self.scenes)
         for row, scene, its in zip(rows, scenes, staged):
             seated[row], self.staged[row], self.seeds[row] = scene, its, scene_seed(self._seed, scene.id)
-            self._addresses[row] = [pack.address for pack in its.packs]
-            self._wheelbases[row] = scene.vehicle.wheelbase
+            self._inputs.addresses[row] = [pack.address for pack in its.packs]
+            self._inputs.segments[row] = segments_of(scene.road_map).address
         self.scenes = tuple(seated)
         if not all(has_room(self.state, its) for its in staged):
             smaller, self.state = self.state, empty_state(self.staged, self._record, self._history)
@@ -277,28 +349,29 @@ class VectorSimulator:
     @staticmethod
     def joined(parts: Sequence[tuple[VectorSimulator, Array]]) -> VectorSimulator:
         """One fork of these rows of several simulators, which were made with the same settings."""
-        child = copy.copy(parts[0][0])
+        child = parts[0][0]._twin()
         chosen = [(simulator, row) for simulator, rows in parts for row in rows]
         child._seat([one.scenes[row] for one, row in chosen], [one.staged[row] for one, row in chosen])
         child.state, first = empty_state(child.staged, child._record, child._history), 0
         for simulator, rows in parts:
             copy_rows(simulator.state, rows, child.state, slice(first, first + len(rows)))
             first += len(rows)
-        child._advance(np.full(len(child), SENSE), np.zeros((len(child), 2)))
         return child
 
     def follow(self, rows: Array, actions: Array) -> Features:
         """Step some rows by unchecked plans (n, 8, 3) or controls (n, 2). The others stay."""
-        orders, commands = np.full(len(self), SKIP), np.zeros((len(self), 2))
+        orders = self._orders(SKIP)
         if actions.ndim == 3:
-            orders[rows], commands[rows] = TRACK, self._track(rows, actions, NAVSIM_TIMES)
+            self._track(np.arange(len(self))[rows], actions, NAVSIM_TIMES.tobytes())
         else:
-            orders[rows], commands[rows] = CONTROL, actions
-        return self._advance(orders, commands)
+            orders[rows], self._inputs.commands[rows, :2] = CONTROL, actions
+        return self._step()
 
     def as_controls(self, rows: Array, plans: Array, times: Array = NAVSIM_TIMES) -> Array:
         """(n, 2) the accelerations and steering angles that do what tracking these plans would."""
-        commands = self._track(rows, plans, times)
+        rows = np.arange(len(self))[rows]
+        self._track(rows, plans, times.tobytes())
+        commands = self._inputs.commands[rows, :2]
         commands[:, 1] = self.state.ego[rows, STEERING] + DT * commands[:, 1]
         return commands
 
@@ -320,45 +393,41 @@ class VectorSimulator:
         return Rollout(ego[:, :STATE_SIZE], ego[:, STATE_SIZE], agents, signals, live)
 
     def observe(self, row: int = 0) -> Observation:
-        scene, state, step = self.scenes[row], self._recorded(), int(self.state.step[row])
-        first = max(step - HISTORY_STEPS, -scene.start)
-        ego = state.ego_trace[row, max(first, 0) : step + 1, :STATE_SIZE]
-        agents = state.agents[row, : len(scene.tracks)]
-        gaps = np.hypot(*(agents[:, :2] - scene.vehicle.centres(ego[-1])[:2]).T)
-        signals = state.signals[row, : len(scene.signals.lane), None].astype(np.int8)
-        features = Features(*(part[row].copy() for part in self.features))
-        return Observation(
-            scene_id=scene.id,
-            seed=int(self.seeds[row]),
-            time=step / 10,
-            ego_history=np.concatenate([scene.ego[scene.start + min(first, 0) : scene.start], ego]),
-            vehicle=scene.vehicle,
-            agents=self._tracks(row, np.flatnonzero((agents[:, PRESENT] > 0) & (gaps <= SIGHT)), first),
-            road_map=scene.road_map,
-            signals=unchecked(Signals, lane=scene.signals.lane, states=signals),
-            route=scene.route,
-            route_progress=float(state.progress[row]),
-            command=Command(int(features.ego[COMMAND_COLUMN])),
-            features=features,
-        )
+        """Its agents, signals, features and command are built when they are read."""
+        scene, state = self.scenes[row], self._recorded()
+        step, row = state.step.item(row), int(row) % len(self.scenes)
+        fields = {
+            "scene_id": scene.id,
+            "seed": self.seeds.item(row),
+            "time": step / 10,
+            "ego_history": ego_history(scene, state, row, step),
+            "vehicle": scene.vehicle,
+            "road_map": scene.road_map,
+            "route": scene.route,
+            "route_progress": state.progress.item(row),
+            "images": {},
+            "frames": (),
+        }
+        observation = deferred(fields, functools.partial(self._observed, row))
+        self._observations.append(weakref.ref(observation))
+        return observation
+
+    def _observed(self, row: int, part: str) -> Any:
+        scene = self.scenes[row]
+        if part == "agents":
+            return agents_in_sight(scene, self._inputs, self.state, row)
+        if part == "signals":
+            states = self.state.signals[row, : len(scene.signals.lane), None].astype(np.int8)
+            return unchecked(Signals, lane=scene.signals.lane, states=states)
+        if part == "features":
+            ego, agents, segments, route = self.features
+            return Features(ego[row].copy(), agents[row].copy(), segments[row].copy(), route[row].copy())
+        if not self._sensed:  # the command needs none of the map's segments
+            self._inputs.orders[row] = SENSE
+            sense_rows(row, row + 1, *self._packs())
+        return Command(int(self._features.ego[row, COMMAND_COLUMN]))
 
     def _recorded(self) -> State:
         if not self._record:
             raise InputError("observe and rollout need the past. Make the simulator with record=True.")
         return self.state
-
-    def _tracks(self, row: int, agents: Array, first: int) -> Tracks:
-        """Some agents from step `first` to now. Steps before 0 come from the log."""
-        scene = self.scenes[row]
-        steps = slice(max(first, 0), self.state.step[row] + 1)
-        trace = self.state.agent_trace[row, steps].transpose(1, 0, 2)[agents]
-        parts = {
-            "states": trace[..., :5],
-            "z": trace[..., 5],
-            "valid": self.state.presence_trace[row, steps].T[agents] > 0,
-        }
-        if first < 0:
-            past = scene.tracks.padded(scene.start).select(agents, slice(scene.start + first, None))
-            parts = {name: np.concatenate([getattr(past, name), part], axis=1) for name, part in parts.items()}
-        tracks = scene.tracks
-        return unchecked(Tracks, size=tracks.size[agents], kind=tracks.kind[agents], ids=tracks.ids[agents], **parts)

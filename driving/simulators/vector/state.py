@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,13 @@ from driving.geometry.vehicle import STATE_SIZE
 from driving.scene.observation import FEATURE_SHAPES
 from driving.scene.polyline_features import PAST_COLUMNS, agents_past, lane_roles
 from driving.scene.scene import HISTORY_STEPS, Scene, start_arc
-from driving.scene.script import Script
+from driving.scene.script import NO_SCRIPT
 from driving.simulators.vector.courses import logged_courses
-from driving.simulators.vector.segments import segments_of
 from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, Way, make_traffic
 
 NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS = (FEATURE_SHAPES[name][0] for name in ("agents", "segments", "route"))
 # Columns of a row's table of addresses.
-STAGE, TRAFFIC, GRID, PATH, SEGMENTS = range(5)
+STAGE, TRAFFIC, GRID, PATH = range(4)
 
 
 class Stage(Pack):
@@ -52,7 +52,7 @@ class Staged:
 
     def __init__(self, scene: Scene, reactive: bool) -> None:
         self.traffic = _traffic(scene, reactive)
-        self.steps, script = scene.steps, scene.script or Script()
+        self.steps, script = scene.steps, scene.script or NO_SCRIPT
         route, vehicle, ego = scene.route, scene.vehicle, scene.ego[scene.start]
         start, (on_route, signal_of) = start_arc(scene), lane_roles(scene.road_map, route, scene.signals)
         stage = Stage.build(
@@ -75,20 +75,23 @@ class Staged:
             speed_limit=np.nan_to_num(route.speed_limit),
             waypoints=route.poses_at(np.arange(route.path_index.segments[-1, ARC] + 2.0))[:, :2],
         )
-        self.packs: tuple[Pack, ...] = (
-            stage,
-            self.traffic,
-            scene.road_map.grid,
-            route.path_index,
-            segments_of(scene.road_map),
-        )
+        self.packs: tuple[Pack, ...] = stage, self.traffic, scene.road_map.grid, route.path_index
+
+
+_staged: weakref.WeakKeyDictionary[Scene, weakref.WeakValueDictionary[bool, Staged]] = weakref.WeakKeyDictionary()
+
+
+def stage_of(scene: Scene, reactive: bool) -> Staged:
+    """Simulators that have a scene at the same time share its packs."""
+    known = _staged.setdefault(scene, weakref.WeakValueDictionary())
+    return known.get(reactive) or known.setdefault(reactive, Staged(scene, reactive))
 
 
 def _traffic(scene: Scene, reactive: bool) -> Traffic:
     # A log that ends before the scene gets one more step, with nobody in it.
     steps = min(max(scene.tracks.valid.shape[1] - scene.start, 0), scene.steps) + 1
     tracks = scene.tracks.padded(scene.start + steps).select(steps=slice(scene.start, None))
-    script = scene.script or Script()
+    script = scene.script or NO_SCRIPT
     ways = [
         Way(
             arc_lengths(path),
@@ -135,6 +138,15 @@ class State(Pack):
     agent_trace = array(float, 4)  # (B, T, A, 6) state and z
     presence_trace = array(np.uint8, 3)  # (B, T, A)
     signal_trace = array(np.uint8, 3)  # (B, T, S)
+
+
+class Inputs(Pack):
+    """What the kernels are told of each row."""
+
+    addresses = array(np.int64, 2)  # (B, 4 or more) of its scene's packs
+    segments = array(np.int64, 1)  # the address of its map's segments, or 0 until its features are asked for
+    orders = array(np.int64, 1)
+    commands = array(float, 2)  # (B, 11); most orders read two
 
 
 class FeatureBuffers(Pack):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
+import numpy as np
+
 from driving.compiled.jit import inline, kernel
-from driving.compiled.wide import WIDTH, element, scratch_table, splat
+from driving.compiled.wide import WIDTH, element, scratch_table, splat, with_element
 from driving.geometry.boxes import Box, corner, overlap
 from driving.geometry.grid import DRIVABLE, PolygonGrid, grid_at, is_paved, roles_at
 from driving.geometry.path import PathIndex, follow, nearest_on, path_at
-from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, wrap
-from driving.geometry.tracker import PLAN_ROWS, densify, fit_profiles, gather, track
+from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, seen_from, wrap
+from driving.geometry.tracker import PLAN_ROWS, densify, fit_profiles, speed_fit, track
 from driving.geometry.vehicle import (
     AX,
     AY,
@@ -31,9 +34,7 @@ from driving.geometry.vehicle import (
     tangent,
 )
 from driving.scene.polyline_features import PAST_COLUMNS
-from driving.simulators.vector.segments import segments_at
-from driving.simulators.vector.sensing import sense
-from driving.simulators.vector.state import GRID, PATH, SEGMENTS, STAGE, TRAFFIC, FeatureBuffers, Stage, State, stage_at
+from driving.simulators.vector.state import GRID, PATH, STAGE, TRAFFIC, FeatureBuffers, Inputs, Stage, State, stage_at
 from driving.support.arrays import Array
 from driving.traffic import tables as agent
 from driving.traffic.rules import Ego
@@ -41,9 +42,9 @@ from driving.traffic.step import advance_traffic
 from driving.traffic.tables import Traffic, agent_box, traffic_at
 
 # What to do with a row. TRACK's commands are an acceleration and a steering rate; CONTROL's, a steering angle.
-# PLACE takes the ego's next state from the commands, because another simulator has moved it. So does RESET, if
-# the commands are whole states.
-SKIP, RESET, SENSE, TRACK, CONTROL, PLACE = range(6)
+# START is a RESET to the ego's state in the commands. PLACE takes its next state from them, because another simulator
+# has moved it. SENSE only has its features written.
+SKIP, SENSE, RESET, START, TRACK, CONTROL, PLACE = range(7)
 
 MAX_PLAN_STEPS = 100
 _DENSE_COLUMNS = MAX_PLAN_STEPS + 1
@@ -53,66 +54,82 @@ _STANDING, STOOD = 0.1, 0.08  # m/s: being blocked, and safely below that
 _OVERRUN, _LOST = 1.0, 35.0  # m; a little beyond the scorer's limits, so that it sees them passed
 
 
+@functools.lru_cache(maxsize=16)
+def tracker_tables(times: bytes) -> tuple[Array, Array]:
+    """A plan's times (T,) from their bytes, and the factors of the fit of its speeds."""
+    seconds = np.frombuffer(times).copy()
+    return seconds, speed_fit(min(max(int(seconds[-1] / DT + 1e-6), 1), MAX_PLAN_STEPS), navsim=False)
+
+
 @kernel
-def track_plans(begin: int, end: int, plans: Array, times: Array, factors: Array, egos: Array, out: Array) -> None:
-    """Commands (n, 2) for blocks of eight plans (n, 3 T). `egos` (n, 3) has speed, steering and wheelbase."""
+def plan_along(poses: Array, state: State, b: int, plan: Array) -> None:
+    """Fill `plan` (1, 3 T) with the world poses (n, 3) from a row's step on, in its ego frame."""
+    for k in range(plan.shape[1] // 3):
+        pose = poses[state.step[b] + k]
+        plan[0, 3 * k], plan[0, 3 * k + 1], plan[0, 3 * k + 2] = seen_from(state.ego[b], pose[0], pose[1], pose[2])
+
+
+@kernel
+def track_plans(
+    begin: int, end: int, plans: Array, times: Array, factors: Array, rows: Array, inputs: Inputs, state: State
+) -> None:
+    """Order rows (n,) to TRACK their plans (n, 3 T), in blocks of eight."""
     zero = splat(0.0)
     dense = scratch_table(zero, PLAN_ROWS, _DENSE_COLUMNS)
     for first in range(begin * WIDTH, end * WIDTH, WIDTH):
         densify(plans, first, times, len(factors), dense)
         fit_profiles(dense, factors)
-        speed, steering, wheelbase = gather(egos, first, 0), gather(egos, first, 1), gather(egos, first, 2)
+        speed = steering = wheelbase = zero
+        for i in range(WIDTH):
+            b = rows[min(first + i, len(rows) - 1)]
+            speed, steering = (
+                with_element(speed, i, state.ego[b, VX]),
+                with_element(steering, i, state.ego[b, STEERING]),
+            )
+            wheelbase = with_element(wheelbase, i, stage_at(inputs.addresses[b, STAGE]).wheelbase)
         push, turn = track(dense, len(factors), 0, (zero, zero, zero), speed, steering, wheelbase)
-        for i in range(min(WIDTH, len(plans) - first)):
-            out[first + i, 0], out[first + i, 1] = element(push, i), element(turn, i)
+        for i in range(min(WIDTH, len(rows) - first)):
+            b = rows[first + i]
+            inputs.orders[b], inputs.commands[b, 0], inputs.commands[b, 1] = TRACK, element(push, i), element(turn, i)
 
 
 @kernel
-def advance(
-    begin: int, end: int, addresses: Array, orders: Array, commands: Array, state: State, features: FeatureBuffers
-) -> None:
+def advance_rows(begin: int, end: int, inputs: Inputs, state: State, _features: FeatureBuffers) -> None:
+    """It has the arguments of `sense_rows`, since `run_rows` calls both alike."""
+    addresses, commands = inputs.addresses, inputs.commands
     for b in range(begin, end):
-        stage, traffic, path = (
-            stage_at(addresses[b, STAGE]),
-            traffic_at(addresses[b, TRAFFIC]),
-            path_at(addresses[b, PATH]),
-        )
-        order, ego = orders[b], state.ego[b]
-        if order == SKIP or (order >= TRACK and state.ended[b]):
+        order, ego = inputs.orders[b], state.ego[b]
+        if order <= SENSE or (order >= TRACK and state.ended[b]):
             continue
-        if order != SENSE:
-            if order == RESET:
-                _reset(stage, path, state, b, commands[b] if commands.shape[1] == STATE_SIZE else stage.ego)
-            else:
-                state.step[b] += 1
-            state.before[b, 0], state.before[b, 1], state.before[b, 2] = (
-                state.progress[b],
-                ego[AX],
-                ego[VX] * ego[YAW_RATE],
-            )
-            seen = ego_as_seen(stage, state, b)
-            box = seen[0]
-            advance_traffic(traffic, state.step[b], state.agents[b], state.drivers[b], state.signals[b], seen)
-            if order == PLACE:
-                for column in range(STATE_SIZE):
-                    ego[column] = commands[b, column]
-            elif order != RESET:
-                _drive(stage, ego, box, commands[b, 0], commands[b, 1], order == CONTROL, state.disturbance[b])
-            if order != RESET:
-                box = ego_box(stage, ego)
-            state.route_segment[b], state.progress[b] = follow(path, state.route_segment[b], ego[X], ego[Y])
-            state.ego_z[b] = path.z[state.route_segment[b]]
-            state.collision[b] = overlapped_agent(traffic, state.agents[b], box, state.ego_z[b])
-            state.offroad[b] = is_off_road(grid_at(addresses[b, GRID]), box)
-            if abs(ego[VX]) < STOOD:
-                state.stood_at[b] = state.progress[b]
-            state.ended[b] = _has_ended(stage, path, state, b)
-            _disturb(stage, state, b)
-            if state.ego_trace.shape[1]:
-                _record(traffic, state, b)
-            if state.agent_past.shape[1]:
-                _remember(stage, traffic, state, b)
-        sense(stage, traffic, path, segments_at(addresses[b, SEGMENTS]), state, features, b)
+        stage, traffic = stage_at(addresses[b, STAGE]), traffic_at(addresses[b, TRAFFIC])
+        path = path_at(addresses[b, PATH])
+        if order >= TRACK:
+            state.step[b] += 1
+        else:
+            _reset(stage, path, state, b, commands[b] if order == START else stage.ego)
+        state.before[b, 0], state.before[b, 1], state.before[b, 2] = state.progress[b], ego[AX], ego[VX] * ego[YAW_RATE]
+        seen = ego_as_seen(stage, state, b)
+        box = seen[0]
+        advance_traffic(traffic, state.step[b], state.agents[b], state.drivers[b], state.signals[b], seen)
+        if order == PLACE:
+            for column in range(STATE_SIZE):
+                ego[column] = commands[b, column]
+        elif order >= TRACK:
+            _drive(stage, ego, box, commands[b, 0], commands[b, 1], order == CONTROL, state.disturbance[b])
+        if order >= TRACK:
+            box = ego_box(stage, ego)
+        state.route_segment[b], state.progress[b] = follow(path, state.route_segment[b], ego[X], ego[Y])
+        state.ego_z[b] = path.z[state.route_segment[b]]
+        state.collision[b] = overlapped_agent(traffic, state.agents[b], box, state.ego_z[b])
+        state.offroad[b] = is_off_road(grid_at(addresses[b, GRID]), box)
+        if abs(ego[VX]) < STOOD:
+            state.stood_at[b] = state.progress[b]
+        state.ended[b] = _has_ended(stage, path, state, b)
+        _disturb(stage, state, b)
+        if state.ego_trace.shape[1]:
+            _record(traffic, state, b)
+        if state.agent_past.shape[1]:
+            _remember(stage, traffic, state, b)
 
 
 @inline

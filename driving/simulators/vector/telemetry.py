@@ -118,8 +118,9 @@ def measure(simulator: VectorSimulator) -> Telemetry:
             rules[row] = _rules_of(simulator.scenes[row]).address
         _seated[simulator] = simulator.scenes, rules
     out = np.empty((_COLUMNS, len(simulator)))
-    _measure(simulator._addresses, rules, simulator.state, simulator._features, out)
-    return Telemetry._make((*out, simulator.state.ego[:, :3].copy(), simulator.features.agents))
+    features = simulator.features
+    _measure(simulator._inputs.addresses, rules, simulator.state, simulator._features, out)
+    return Telemetry._make((*out, simulator.state.ego[:, :3].copy(), features.agents))
 
 
 @kernel

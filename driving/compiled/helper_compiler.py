@@ -1,4 +1,4 @@
-"""numba's compiler, less the work that our kernels do not need. That halves a first run."""
+"""numba's compiler, less the work that a helper does not need."""
 
 from __future__ import annotations
 
@@ -6,14 +6,6 @@ import functools
 from typing import Any
 
 from numba.core import compiler
-
-from driving.support.imports import uncollected
-
-
-class KernelCompiler(compiler.Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        with uncollected():
-            return super().compile_extra(function)
 
 
 class HelperCompiler(compiler.Compiler):
