@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
+import itertools
 import json
 import resource
 import sys
@@ -23,14 +24,27 @@ from pathlib import Path
 
 import driving
 from driving.eval.execution.dispatch import Dispatcher
-from driving.eval.execution.ray_runner import jobs_in_a_task, run_on_nodes
-from driving.eval.execution.runner import MODES, Job, Runner, Task, source_of
+from driving.eval.execution.messages import (
+    BatchBegun,
+    BatchDriven,
+    Job,
+    PlannerLoaded,
+    RolloutFile,
+    ScenesFinished,
+    Task,
+)
+from driving.eval.execution.ray_runner import run_on_nodes
+from driving.eval.execution.runner import MODES, Runner, source_of
 from driving.eval.report.page import write_report
 from driving.eval.results import assemble_results
+from driving.logs.readers import READERS, open_recording
 from driving.runs.folder import write_results
 from driving.runs.journal import RunJournal
 from driving.runs.rollouts import rollout_path
+from driving.scenarios.discovery import discover
+from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.listing import Listing, list_scenes
+from driving.scenarios.refs import stamp_of
 from driving.support.cluster.bundle import pack
 from driving.support.cluster.connection import connect
 from driving.support.cluster.supervisor import longest_call
@@ -42,7 +56,7 @@ from driving.support.progress import Progress
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.ray_cluster import local_cluster
 
-SCENES, CORES, REAL = 100_000, 100, 8
+SCENES, CORES, REAL, JOBS = 100_000, 100, 8, 16
 
 
 @contextlib.contextmanager
@@ -58,31 +72,32 @@ def record(refs: list, config: dict, folder: Path, costs: dict) -> list:
     settings = folder, config, config["planner"], {}, 30.0, None, 1
     with timed(costs, "worker", len(refs)):
         messages = list(run_here(Runner, settings, deque(Task((Job(ref),), 1) for ref in refs)))
-    begun = {message.content[0]["id"]: message.content[0] for message in messages if message.kind == "begin"}
-    entries = [content for _, kind, content in messages if kind == "entry" and content["status"] == "ok"]
+    begun = {one["id"]: one for _, _, sent in messages if isinstance(sent, BatchBegun) for one in sent.entries}
+    entries = [one for _, _, sent in messages if isinstance(sent, ScenesFinished) for one in sent.entries]
+    entries = [entry for entry in entries if entry["status"] == "ok"]
     return [(begun[entry["id"]], entry, rollout_path(folder, entry["id"]).read_bytes()) for entry in entries]
 
 
 def player(link, recorded: list):
-    link.send("planner", {"privileged": False, "batched": False})
+    link.post(PlannerLoaded(privileged=False, batched=False))
 
     def play(task: Task) -> None:
         for ref, _ in task.jobs:
             before, after, rollout = recorded[int(ref.key) % len(recorded)]
             own = {"id": ref.id, "log": ref.key, "source": source_of(ref)}
-            link.send("begin", [{**before, **own}])
-            link.send("timing", 1.0)
-            link.send("rollout", (ref.id, rollout))
-            link.send("entry", {**after, **own})
+            link.post(BatchBegun([{**before, **own}]))
+            link.post(BatchDriven([ref.id], 1.0, [0.0] * 7, 0.001))
+            link.post(RolloutFile(ref.id, rollout))
+            link.post(ScenesFinished([{**after, **own}]))
 
     return play
 
 
-def collect(cluster, recorded: list, refs: list, config: dict, folder: Path, least_jobs: int) -> dict:
+def collect(cluster, recorded: list, refs: list, config: dict, folder: Path, most_jobs: int) -> dict:
     with contextlib.closing(RunJournal(folder, config, False)) as journal:
         dispatcher = Dispatcher(refs, journal, {}, MODES["closed-loop"].HEADLINE, None, 30.0)
         start = functools.partial(run_on_nodes, cluster, pack(), folder, player, [recorded])
-        dispatcher.run(start, 1, Progress("", visible=False), least_jobs)
+        dispatcher.run(start, 1, Progress("", visible=False), most_jobs=most_jobs)
     return dispatcher.entries
 
 
@@ -95,6 +110,9 @@ def measure(source: str, planner: str, count: int, folder: Path) -> dict:
     listed = len(list_scenes(source, limit=count).refs)
     with timed(costs, "listing", listed):
         list_scenes(source, limit=count)
+    with timed(costs, "of_which_in_the_driver", listed):  # the workers read the logs, and it finds and stamps them
+        for kind, path in itertools.islice(discover(source), listed) if source not in SIZES else ():
+            stamp_of(open_recording(kind, path).files() if kind in READERS else [path])
     driving.convert(source, folder / "store", limit=2, workers=1, progress=False)
     index = folder / "store" / "index.jsonl"
     line = json.loads(index.read_text().splitlines()[0])
@@ -108,7 +126,7 @@ def measure(source: str, planner: str, count: int, folder: Path) -> dict:
             collect(cluster, recorded, refs[: count // 10], config, folder / "singly", 1)
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         with timed(costs, "collecting", count):
-            entries = collect(cluster, recorded, refs, config, run, jobs_in_a_task(SCENES // CORES))
+            entries = collect(cluster, recorded, refs, config, run, JOBS)
     journal = RunJournal(folder / "parts", config, False)
     with contextlib.closing(journal), timed(costs, "of_which_journal", count):
         for entry in entries.values():
@@ -136,14 +154,14 @@ def measure(source: str, planner: str, count: int, folder: Path) -> dict:
 
 
 def estimate(costs: dict) -> dict:
-    """Seconds. The driver lists, then collects while the workers run, and then writes."""
+    """Seconds. The workers list, then the driver collects while the workers run, and then writes."""
     seconds = {name: cost * SCENES / 1e3 for name, cost in costs.items()}
-    jobs, running = jobs_in_a_task(SCENES // CORES), seconds["worker"] / CORES
+    jobs, running = JOBS, seconds["worker"] / CORES
     call = (costs["collecting_one_by_one"] - costs["collecting"]) * jobs / (jobs - 1) / 1e3
     # Real scenes take long enough for a worker to report in mid-task.
     driver = seconds["collecting"] + call * seconds["worker"] / longest_call(CORES)
     phases = {
-        "listing": seconds["listing"],
+        "listing": max(seconds["listing"] / CORES, seconds["of_which_in_the_driver"]),
         "running": max(running, driver),
         "writing": seconds["statistics"] + seconds["report"] + seconds["results_files"],
     }

@@ -22,7 +22,7 @@ from driving.augment.sheet import contact_sheet
 from driving.augment.unit import Augmenter, Recipe
 from driving.compiled.cache import compile_listeners
 from driving.compiled.threads import worker_count
-from driving.eval.execution.ray_scenes import cluster_at, pack_work, run_scenes
+from driving.eval.execution.ray_scenes import cluster_at, listing_workers, pack_work, run_scenes
 from driving.logs.rigs import load_rig
 from driving.models.traffic_files import traffic_config
 from driving.planners.loading import fingerprint
@@ -123,7 +123,7 @@ def augment_scenes(
         problems: list[Problem] = []
         if not objects:
             selection = {"only": only, "subset": subset, "limit": limit, "seed": seed, "maps": maps}
-            listing = list_scenes(scenes, **selection, progress=progress)  # type: ignore[arg-type]
+            listing = list_scenes(scenes, **selection, workers=listing_workers(cluster, count), progress=progress)  # type: ignore[arg-type]
             sources, problems = listing.refs, listing.problems
         stamps = {source.id: scene_hash(source) if objects else source.revision for source in sources}
         writer = stack.enter_context(contextlib.closing(files.DatasetWriter(folder, config, stamps, overwrite)))

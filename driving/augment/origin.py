@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from driving.logs import av2_sensor, nuplan_sensors
 from driving.logs.log import LONGEST_FUTURE, cuts
 from driving.logs.readers import READERS
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
+from driving.scenarios.sources.logs import Logs
 from driving.scene.scene import HISTORY_STEPS, Scene
 
 _SENSORS = {"av2-sensor": av2_sensor.read_sensors, "nuplan": nuplan_sensors.read_sensors}
@@ -31,11 +32,12 @@ def origin_of(source: SceneRef | Scene, scene: Scene, loader: Loader, cameras: S
         return origin_of(SceneRef(*settings["base"]), scene, loader, ())
     if source.kind not in READERS:
         return Origin(0, {})
-    log = loader.last_log
+    logs = cast(Logs, loader.sources[source.kind])
+    log, _ = logs.read(source)
     cut = next(cut for cut in cuts(log, other_egos=source.key != log.id) if cut.id == source.key)
     images = {}
     if cameras and source.kind in _SENSORS:
-        sensors = loader.remembered("sensors", source.path, lambda: _SENSORS[source.kind](Path(source.path)))
+        sensors = logs.remembered("sensors", source.path, lambda: _SENSORS[source.kind](Path(source.path)))
         names = [name for name in cameras if sensors.images.get(name)]
         if names and (times := sensors.times_of(scene)) is not None:
             images = {name: [sensors.image_at(name, time) for time in times] for name in names}

@@ -15,8 +15,7 @@ from typing import Any, Callable
 from driving import __version__
 from driving.compiled.threads import worker_count
 from driving.eval.execution.dispatch import Dispatcher
-from driving.eval.execution.ray_runner import jobs_in_a_task
-from driving.eval.execution.ray_scenes import cluster_at
+from driving.eval.execution.ray_scenes import cluster_at, listing_workers
 from driving.eval.execution.resuming import planner_has_changed, reusable
 from driving.eval.execution.runner import MODES
 from driving.eval.execution.workers import Workers
@@ -167,7 +166,7 @@ def bench(
     named_inputs = named_files(planner, arguments, extra_files) if named else {}
     with cluster_at(ray, workers, ray_gpus, planner) as cluster:
         pool = Workers(planner, arguments, count, devices, cluster, server, batch_size, plan_timeout)
-        listing = None if objects else find(scenes)  # type: ignore[arg-type]
+        listing = None if objects else find(scenes, workers=listing_workers(cluster, count))  # type: ignore[arg-type]
 
         def run_in(folder: Path) -> dict[str, Any]:
             journal = RunJournal(folder, config, overwrite)
@@ -229,8 +228,9 @@ def _drive(
         resumed = f"; {total - left} are already in {folder} (--overwrite runs them again)" * (left < total)
         bar.say(f"Running {config['planner']} on {total} {config['mode']} scenes{resumed}")
         share = max(math.ceil(left / pool.size), 1)  # so that no worker stands idle
-        least_jobs = jobs_in_a_task(share) if pool.cluster else 1
-        dispatcher.run(functools.partial(start, journal.work_folder), min(pool.batch_size, share), bar, least_jobs)
+        dispatcher.run(
+            functools.partial(start, journal.work_folder), min(pool.batch_size, share), bar, pool.size, pool.most_jobs
+        )
     with uncollected():
         results = assemble_results(config, listing, dispatcher.entries, dispatcher.privileged, split, plans)
     journal.flush()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from driving.compiled.threads import worker_count
-from driving.eval.execution.ray_scenes import NodeLoader, cluster_at, pack_work, run_scenes
+from driving.eval.execution.ray_scenes import NodeLoader, cluster_at, listing_workers, pack_work, run_scenes
 from driving.eval.execution.runner import report_compiling
 from driving.eval.modes.tokens.scoring import facts_of, prepare_any
 from driving.metrics.pdm.prepare import PREPARED_VERSION
@@ -49,17 +49,25 @@ def convert(
 ) -> dict[str, Any]:
     """Resumes an interrupted store. Returns the counts `scenes` and `one_shot_scenes`, and the `problems`."""
     count, folder = worker_count(workers), Path(out).expanduser()
-    listing = list_scenes(
-        scenes, other_egos=other_egos, only=only, subset=subset, limit=limit, seed=seed, maps=maps, progress=progress
-    )
-    if any(Path(ref.path) == folder.absolute() for ref in listing.refs):
-        raise InputError(f"{folder} is among the scenes to convert. Give --out a folder outside them.")
     source = {"scenes": absolute_names(scenes), "other_egos": other_egos, "only": only, "limit": limit, "seed": seed}
     source.update({"subset": checked_subset(subset)} if subset else {})
     settings = {"prepared": PREPARED_VERSION, "source": source}
-    ranks = {ref.id: rank for rank, ref in enumerate(listing.refs)}
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(cluster_at(ray, workers))
+        listing = list_scenes(
+            scenes,
+            other_egos=other_egos,
+            only=only,
+            subset=subset,
+            limit=limit,
+            seed=seed,
+            maps=maps,
+            workers=listing_workers(cluster, count),
+            progress=progress,
+        )
+        if any(Path(ref.path) == folder.absolute() for ref in listing.refs):
+            raise InputError(f"{folder} is among the scenes to convert. Give --out a folder outside them.")
+        ranks = {ref.id: rank for rank, ref in enumerate(listing.refs)}
         stack.enter_context(claim_for_new_work(folder, store.MARKER, "a store"))
         kept = [] if overwrite else _reusable(folder, settings, {ref.id: ref.revision for ref in listing.refs})
         writer = stack.enter_context(contextlib.closing(_Writer(folder, settings, kept)))

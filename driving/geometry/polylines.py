@@ -41,10 +41,11 @@ class Polylines:
 
     def __getitem__(self, index: SupportsIndex) -> Array:
         index = range(len(self))[index]
-        return self.points[self.offsets[index] : self.offsets[index + 1]]
+        return self.points[self.offsets.item(index) : self.offsets.item(index + 1)]
 
     def __iter__(self) -> Iterator[Array]:
-        return (self[i] for i in range(len(self)))
+        offsets = self.offsets.tolist()
+        return (self.points[first:end] for first, end in zip(offsets, offsets[1:]))
 
     def segments(self) -> tuple[Array, Array]:
         """Every segment's two ends (S, 2, columns), and its line (S,)."""
@@ -63,13 +64,17 @@ def _with_columns(points: Array, columns: int, name: str) -> Array:
 
 def arc_lengths(points: Array) -> Array:
     """Planar distance along a line to each of its points."""
-    steps = np.diff(points[:, :2], axis=0)
-    return np.concatenate([[0.0], np.cumsum(np.hypot(steps[:, 0], steps[:, 1]))])
+    steps, arcs = points[1:, :2] - points[:-1, :2], np.zeros(max(len(points), 1))
+    arcs[1:] = np.hypot(steps[:, 0], steps[:, 1]).cumsum()
+    return arcs
 
 
 def interpolate(at: Any, known: Array, values: Array) -> Array:
     """`np.interp` on each column."""
-    return np.stack([np.interp(at, known, column) for column in values.T], axis=-1)
+    result = np.empty((*np.shape(at), values.shape[1]))
+    for column in range(values.shape[1]):
+        result[..., column] = np.interp(at, known, values[:, column])
+    return result
 
 
 def resample(points: Array, count: int) -> Array:
@@ -85,8 +90,10 @@ def resample_every(points: Array, spacing: float) -> Array:
 
 def line_poses(points: Array) -> Array:
     """(n, 3) x, y and the heading of the tangent, of a line of two points or more."""
-    tangent = np.gradient(points[:, :2], axis=0)
-    return np.column_stack([points[:, :2], np.arctan2(tangent[:, 1], tangent[:, 0])])
+    xy, tangent, poses = points[:, :2], np.empty((len(points), 2)), np.empty((len(points), 3))
+    tangent[0], tangent[1:-1], tangent[-1] = xy[1] - xy[0], (xy[2:] - xy[:-2]) / 2, xy[-1] - xy[-2]
+    poses[:, :2], poses[:, 2] = xy, np.arctan2(tangent[:, 1], tangent[:, 0])
+    return poses
 
 
 def bezier(start: Array, end: Array, count: int) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 
 import numpy as np
 import shapely
@@ -20,18 +21,24 @@ _PROBES = np.linspace(0.1, 0.9, 5)  # shares of a lane's length
 _CROSSING_ANGLE = math.radians(20)
 
 
-def _poses_along(lanes: Lanes, shares: Array) -> Array:
-    """(L, n, 4) x, y, z and heading at these shares of each lane's length."""
-    poses = []
-    for line in lanes.centre:
-        arcs = arc_lengths(line)
-        poses.append(interpolate(shares * arcs[-1], arcs, np.column_stack([line, np.unwrap(line_poses(line)[:, 2])])))
-    return np.reshape(poses, (len(lanes), len(shares), 4))
+_poses: weakref.WeakKeyDictionary[Lanes, Array] = weakref.WeakKeyDictionary()
+
+
+def _poses_along(lanes: Lanes) -> Array:
+    """(L, 7, 4) x, y, z and heading at each lane's start, its end and its probes."""
+    if lanes not in _poses:
+        poses, shares = [], np.append([0.0, 1.0], _PROBES)
+        for line in lanes.centre:
+            arcs, headings = arc_lengths(line), line_poses(line)[:, 2]
+            headings = np.unwrap(headings) if np.ptp(headings) >= math.pi else headings
+            poses.append(interpolate(shares * arcs[-1], arcs, np.column_stack([line, headings])))
+        _poses[lanes] = np.reshape(poses, (len(lanes), len(shares), 4))
+    return _poses[lanes]
 
 
 def complete_links(lanes: Lanes, named: Array) -> Array:
     """(E, 2) the named links whose lanes do meet, and for a lane without any, the lanes that go on from its end."""
-    starts, ends = _poses_along(lanes, np.array([0.0, 1.0])).transpose(1, 0, 2)
+    starts, ends = _poses_along(lanes)[:, :2].transpose(1, 0, 2)
     # MetaDrive names every lane of the next road, those to the side among them.
     named = named[np.hypot(*(ends[named[:, 0], :2] - starts[named[:, 1], :2]).T) <= _LONGEST_NAMED_GAP]
     around = shapely.buffer(shapely.points(ends[:, :2]), _JOINT_GAP, quad_segs=2)
@@ -44,7 +51,7 @@ def complete_links(lanes: Lanes, named: Array) -> Array:
 
 def find_neighbours(lanes: Lanes, in_junction: Array) -> Array:
     """(L, 2) the nearest lane on each side that runs alongside for most of the way; in a junction, all the way."""
-    probes = _poses_along(lanes, _PROBES).reshape(-1, 4)
+    probes = _poses_along(lanes)[:, 2:].reshape(-1, 4)
     index = lane_index(lanes)
     near = index.near(probes, _FARTHEST_NEIGHBOUR)
     near = near.where(

@@ -63,6 +63,7 @@ def cuts(log: Log, other_egos: bool) -> list[Cut]:
         seconds = max(int(tracks.valid[log.recorder].sum()) - 1, 0) / 10
         raise UnscorableError(f"no future: the log lasts {seconds:g} s, and a scene needs 2 s of history and 8 s more")
     cars = (tracks.kind == AgentKind.VEHICLE) & (tracks.size[:, 1] >= _LEAST_WIDTH)
+    cars &= tracks.valid.sum(1) > HISTORY_STEPS + SHORTEST_FUTURE
     for track in np.flatnonzero(cars & other_egos).tolist():
         for cut in _cuts_of(log, track, f"{log.id}_{tracks.ids[track]}") if track != log.recorder else []:
             path = tracks.states[track, cut.start : cut.start + cut.steps + 1, :2]
@@ -126,7 +127,8 @@ def _within_map(road_map: RoadMap, poses: Array, vehicle: Vehicle) -> Array:
     start = corners(vehicle.centres(poses[HISTORY_STEPS]), vehicle.length, vehicle.width)
     if not all((grid.roles[polygons] & DRIVABLE).any() for polygons in holders(grid, start)):
         raise UnscorableError("no route: this vehicle starts off the map's drivable area")
-    in_lane = [(grid.roles[polygons] & LANE).any() for polygons in holders(grid, shifted(poses, vehicle.front))]
+    roles = grid.roles.tolist()
+    in_lane = [any(roles[p] & LANE for p in polygons) for polygons in holders(grid, shifted(poses, vehicle.front))]
     end = int(np.flatnonzero(in_lane).max(initial=0)) + 1
     if end <= HISTORY_STEPS + SHORTEST_FUTURE:
         raise UnscorableError("no route: this vehicle leaves the map's lanes within 8 s")

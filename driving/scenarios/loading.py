@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from driving.logs.readers import READERS, open_recording
-from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
-from driving.scenarios.routes.towns import find_town
+from driving.scenarios.sources.registry import new_sources
 from driving.scene.scene import Scene
-from driving.scene.store import INDEX
 from driving.scene.subsets import EmptySubsetError, checked_subset, subset_of
 from driving.scene.versions import SUITE_VERSION
 from driving.support.errors import InputError
@@ -27,17 +23,10 @@ from driving.support.files import PathLike
 
 def files_behind(refs: Iterable[SceneRef]) -> Iterator[Path]:
     """Those that the scenes are read from, as far as they can be found."""
-    for kind, name, text in dict.fromkeys((ref.kind, ref.path, ref.settings) for ref in refs if ref.kind not in SIZES):
-        path, settings = Path(name), json.loads(text)
-        maps = Path(settings["maps"]) if settings.get("maps") else None
+    sources = new_sources()
+    for ref in {(ref.kind, ref.path, ref.settings): ref for ref in refs}.values():
         with contextlib.suppress(InputError):
-            if kind in READERS:
-                yield from open_recording(kind, path, maps).files()
-            else:
-                yield path / INDEX if kind == "store" else path
-            if kind == "routes" and maps is not None:
-                yield find_town(settings["town"], maps)
-        yield from files_behind([SceneRef(*settings["base"])] if settings.get("base") else [])
+            yield from sources[ref.kind].files(ref)
 
 
 def as_scene_objects(scenes: Any, subset: str | None = None) -> list[Scene]:

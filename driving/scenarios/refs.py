@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Union
 
@@ -65,3 +65,20 @@ def stamp_of(files: Iterable[Path]) -> str:
         return " ".join(f"{status.st_size}:{status.st_mtime_ns}" for status in map(os.stat, files))
     except OSError as error:
         raise InputError(f"cannot read {error.filename} ({error.strerror}). Restore the file.") from error
+
+
+def maps_of(ref: SceneRef) -> Path | None:
+    maps = json.loads(ref.settings).get("maps")
+    return Path(maps) if maps else None
+
+
+def existing(ref: SceneRef) -> SceneRef:
+    if not os.path.exists(ref.path):
+        raise InputError(f"{ref.path} no longer exists. Put it back, or name the scenes where they are now.")
+    return ref
+
+
+def expanded(refs: Iterable[SceneRef], one_shot: bool) -> Iterator[SceneRef]:
+    """For one shot, each scene's moments."""
+    for ref in refs:
+        yield from (ref._replace(moment=moment) for moment in range(ref.moments)) if one_shot else (ref,)

@@ -34,6 +34,10 @@ class Link:
     def send(self, kind: str, content: Any = None) -> None:
         self._send((kind, content))
 
+    def post(self, message: object) -> None:
+        """Send a typed message. Its kind is the name of its class."""
+        self._send((type(message).__name__, message))
+
     def preceded_by(self, listener: Callable[[str, Any], None]) -> Link:
         """A link to use in place of this one. `listener` sees each message before it goes."""
 

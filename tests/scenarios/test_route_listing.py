@@ -8,7 +8,7 @@ import pytest
 from driving import InputError, bench, load_scenes
 from driving.scenarios.listing import list_scenes
 from driving.scenarios.loader import Loader
-from driving.scenarios.routes.listing import under_one_rule_set
+from driving.scenarios.sources.routes import under_one_rule_set
 from driving.scene.files import scene_hash
 from driving.scene.scene import start_arc
 from tests.carla_files import LEFT_TURN, route_xml, scenario_xml, town_xml, write_routes, write_town

@@ -9,7 +9,7 @@ import pytest
 
 import driving
 from driving.planners.builtin import Idm
-from driving.scenarios import loader
+from driving.scenarios.sources import suites
 from driving.scene.identity import hashes_of, same_scene
 from tests.leaderboards.serving import ByHand, served
 
@@ -27,14 +27,14 @@ def a_centimetre(ego):
 @pytest.fixture
 def generate_with(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    generate = loader.suite_scene
+    generate = suites.suite_scene
 
     def patch(change):
         def changed(*arguments):
             scene = generate(*arguments)
             return replace(scene, ego=change(scene.ego))
 
-        monkeypatch.setattr(loader, "suite_scene", changed)
+        monkeypatch.setattr(suites, "suite_scene", changed)
 
     return patch
 

@@ -9,10 +9,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, Callable
 
-from driving.compiled.cache import compile_listeners
+from driving.compiled.cache import compile_listeners, work_while_waiting
+from driving.eval.execution.messages import (
+    BatchBegun,
+    BatchDriven,
+    EgoOnServer,
+    Entry,
+    Job,
+    PlannerLoaded,
+    ScenesFinished,
+    ServerFailed,
+    Task,
+)
 from driving.eval.execution.resuming import Line, earlier_moments
-from driving.eval.execution.runner import Job, Task, failed_entry, problem_entry, source_of
+from driving.eval.execution.runner import failed_entry, problem_entry, source_of
 from driving.eval.modes.carla_loop import SERVER_GONE
+from driving.logs.readers import READERS
 from driving.runs.journal import RunJournal
 from driving.scenarios.refs import Problem, SceneRef
 from driving.simulators.carla.monitor import ServerMonitor
@@ -43,63 +55,74 @@ class Dispatcher:
         earlier = earlier_moments(refs)
         self.jobs = [Job(ref, earlier.get(ref.id)) for ref in refs if ref.id not in self.entries]
 
-    def _tasks(self, batch_size: int, least_jobs: int) -> Iterator[Task]:
-        """A scene's moments stay together and in order, since each is scored against the one before."""
+    def _tasks(self, batch_size: int, workers: int, most_jobs: int) -> Iterator[Task]:
+        """Long tasks save messages, and short ones at the end keep all workers busy.
+
+        A scene's moments stay together and in order, since each is scored against the one before. So do the scenes of
+        a log while there are many left, since each worker that gets one of them reads it.
+        """
         jobs: list[Job] = []
+        left = len(self.jobs)
         for _, group in groupby(self.jobs, key=lambda job: job.ref.key):
-            jobs.extend(group)
-            if len(jobs) >= least_jobs:
+            scene = list(group)
+            share = (left + len(jobs)) // workers
+            usual = batch_size if batch_size > 1 else min(share // 4, most_jobs)
+            in_a_log = jobs and scene[0].ref.kind in READERS and scene[0].ref.path == jobs[-1].ref.path
+            if jobs and len(jobs) >= (min(share, 4 * most_jobs - 3) if in_a_log and batch_size == 1 else usual):
                 yield Task(tuple(jobs), batch_size)
                 jobs = []
+            jobs += scene
+            left -= len(scene)
         if jobs:
             yield Task(tuple(jobs), batch_size)
 
-    def run(self, start: Callable[[deque[Task]], Any], batch_size: int, bar: Progress, least_jobs: int = 1) -> None:
+    def run(
+        self, start: Callable[[deque[Task]], Any], batch_size: int, bar: Progress, workers: int = 1, most_jobs: int = 1
+    ) -> None:
         """`start` takes the queue of tasks, and returns a generator of messages."""
         tasks = self._queue
-        tasks.extend(self._tasks(1, least_jobs))
-        begun: dict[str, list[dict[str, Any]]] = {}  # by a task's first scene
+        tasks.extend(self._tasks(1, workers, most_jobs))
+        begun: dict[str, list[Entry]] = {}  # by a task's first scene
         introduced = False
         try:
             with contextlib.closing(start(tasks)) as messages:
                 for message in messages:
-                    if message.kind == "planner" and not introduced:
-                        introduced, self.privileged = True, message.content["privileged"]
-                        if message.content["batched"]:
+                    task, kind, content = message
+                    if isinstance(content, PlannerLoaded) and not introduced:
+                        introduced, self.privileged = True, content.privileged
+                        if content.batched:
                             tasks.clear()
-                            tasks.extend(self._tasks(batch_size, batch_size))
-                    elif message.kind == "status":
-                        bar.update(status=message.content)
-                    elif message.kind == "timing":
-                        self.plan_ms.append(message.content)
-                    elif message.kind == "files":
-                        self._journal.dependencies.add(*message.content)
-                    elif message.kind == "batch":
-                        ids = message.content.pop("ids")
-                        batch = {"batch": uuid.uuid4().hex[:12], "batch_size": len(ids), **message.content}
-                        self._batches.update(dict.fromkeys(ids, batch))
-                    elif message.kind == "begin":
-                        begun[message.task.jobs[0].ref.id], self._on_server = message.content, False
-                    elif message.kind == "on server":
+                            tasks.extend(self._tasks(batch_size, workers, most_jobs))
+                    elif isinstance(content, BatchBegun):
+                        begun[task.jobs[0].ref.id], self._on_server = content.entries, False
+                    elif isinstance(content, EgoOnServer):
                         self._on_server = True
-                    elif message.kind == "entry":
-                        self._keep(message.content, bar)
-                        if message.content["id"] == message.task.jobs[-1].ref.id and not self._left(message.task):
-                            begun.pop(message.task.jobs[0].ref.id, None)
-                    elif message.kind == "entries":
-                        for entry in message.content:
+                    elif isinstance(content, BatchDriven):
+                        self.plan_ms.append(content.plan_ms)
+                        batch = {"batch": uuid.uuid4().hex[:12], "batch_size": len(content.ids)}
+                        batch.update(answers=content.answers, slowest=content.slowest)
+                        self._batches.update(dict.fromkeys(content.ids, batch))
+                    elif isinstance(content, ScenesFinished):
+                        for entry in content.entries:
                             self._keep(entry, bar)
-                    elif message.kind == "again":
-                        begun.pop(message.task.jobs[0].ref.id, None)
-                        bar.update(-sum(bool(self.entries.pop(job.ref.id, None)) for job in message.task.jobs))
-                    elif message.kind in ("fault", "lost"):
+                        if task.jobs[-1].ref.id in self.entries and not self._left(task):
+                            begun.pop(task.jobs[0].ref.id, None)
+                    elif isinstance(content, ServerFailed) or kind == "lost":
                         self._recover(message, begun, bar)
+                    elif kind == "again":
+                        begun.pop(task.jobs[0].ref.id, None)
+                        bar.update(-sum(bool(self.entries.pop(job.ref.id, None)) for job in task.jobs))
+                    elif kind == "status":
+                        bar.update(status=content)
+                    elif kind == "files":
+                        self._journal.dependencies.add(*content)
         except KeyboardInterrupt:
             if self._monitor is not None and begun:
                 self._monitor.release(hurry=True)
             raise
         finally:
             compile_listeners.clear()
+            work_while_waiting.clear()
 
     def _keep(self, entry: dict[str, Any], bar: Progress, **more: Any) -> None:
         facts = {"privileged": self.privileged, "plan_timeout": self._timeout, **self._batches.pop(entry["id"], {})}
@@ -114,33 +137,33 @@ class Dispatcher:
 
     def _server_fault(self, monitor: ServerMonitor, message: Message) -> str | None:
         """The planner is to blame only for a worker lost inside its call, on a server that outlived it."""
-        _, kind, verdict = message
-        if kind == "fault":
-            return str(verdict)
-        if verdict.guarded and (not self._on_server or monitor.release()):
+        ending = message.content
+        if isinstance(ending, ServerFailed):
+            return ending.reason
+        if ending.guarded and (not self._on_server or monitor.release()):
             return None
-        return "it closed the connection" if verdict.status == SERVER_GONE else f"its client {verdict}"
+        return "it closed the connection" if ending.status == SERVER_GONE else f"its client {ending}"
 
     def _recover(self, message: Message, begun: dict[str, list[dict[str, Any]]], bar: Progress) -> None:
-        task, _, verdict = message
+        task, _, ending = message
         if task is None:
-            raise InputError(f"the planner {verdict} while it was being loaded. Check that it can be made on its own.")
+            raise InputError(f"the planner {ending} while it was being loaded. Check that it can be made on its own.")
         running = [entry for entry in begun.pop(task.jobs[0].ref.id, []) if entry["id"] not in self.entries]
         left = self._left(task)
-        if message.kind == "lost" and verdict.abrupt and len(left) > 1:  # alone, each scene shows if it was the cause
+        if message.kind == "lost" and ending.abrupt and len(left) > 1:  # alone, each scene shows if it was the cause
             self._held.update({job.ref.id: Task((later,), 1) for job, later in zip(left, left[1:])})
             self._queue.appendleft(Task(left[:1], 1))
             return
         if self._monitor is not None and running and (fault := self._server_fault(self._monitor, message)):
             self._monitor.recover(running[0]["id"], fault, bar.say)
         elif task.batch_size == 1 and running:
-            hint = " (--plan-timeout raises the limit)" if "answer" in verdict else ""
+            hint = " (--plan-timeout raises the limit)" if "answer" in ending else ""
             self._keep(
-                failed_entry(running[0], f"the planner {verdict}{hint}", self._headline), bar, timed_out=bool(hint)
+                failed_entry(running[0], f"the planner {ending}{hint}", self._headline), bar, timed_out=bool(hint)
             )
         elif task.batch_size == 1 and left:
-            when = "" if verdict.abrupt else " while it read the scene"
-            problem = Problem(left[0].ref.id, "failed", f"the worker {verdict}{when}")
+            when = "" if ending.abrupt else " while it read the scene"
+            problem = Problem(left[0].ref.id, "failed", f"the worker {ending}{when}")
             self._keep({**problem_entry(problem, self._headline), "source": source_of(left[0].ref)}, bar)
         if self._left(task):
             self._queue.appendleft(Task(self._left(task), 1))

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Callable
 
+from driving.eval.execution.messages import RolloutFile, ScenesFinished, Task
 from driving.eval.execution.ray_scenes import NodeLoader, read_files, run_scenes, scene_files
-from driving.eval.execution.runner import Runner, Task
+from driving.eval.execution.runner import Runner
 from driving.runs.rollouts import rollout_path
 from driving.support.cluster.bundle import FileBundle, of_task
 from driving.support.cluster.connection import Cluster
@@ -18,24 +19,17 @@ from driving.support.files import write_atomically
 from driving.support.pool import Message
 from driving.support.worker import Link
 
-_MOST_JOBS, _TASKS_A_WORKER = 16, 30
-
-
-def jobs_in_a_task(share: int) -> int:
-    """For a worker's share of a run. A task costs the driver a call to Ray, but long ones make the end uneven."""
-    return min(max(share // _TASKS_A_WORKER, 1), _MOST_JOBS)
-
 
 class NodeRunner(Runner):
     def __init__(self, link: Link, folder: Path, *settings: Any) -> None:
         scratch = of_task(folder)
 
-        def send_rollout(kind: str, entry: Any) -> None:
-            if kind == "entry":
+        def send_rollouts(kind: str, message: Any) -> None:
+            for entry in message.entries if isinstance(message, ScenesFinished) else ():
                 path = rollout_path(scratch, entry["id"])
-                link.send("rollout", (entry["id"], path.read_bytes() if path.exists() else None))
+                link.post(RolloutFile(entry["id"], path.read_bytes() if path.exists() else None))
 
-        super().__init__(link.preceded_by(send_rollout), scratch, *settings, loader=NodeLoader(link))  # type: ignore[misc]
+        super().__init__(link.preceded_by(send_rollouts), scratch, *settings, loader=NodeLoader(link))  # type: ignore[misc]
 
 
 def run_on_nodes(
@@ -49,12 +43,12 @@ def run_on_nodes(
     messages = run_scenes(cluster, factory, arguments, bundle, tasks, functools.partial(_files_for, folder))
     with contextlib.closing(messages):  # type: ignore[type-var]
         for message in messages:
-            if message.kind != "rollout":
+            if not isinstance(file := message.content, RolloutFile):
                 yield message
-            elif message.content[1] is None:
-                rollout_path(folder, message.content[0]).unlink(missing_ok=True)
+            elif file.content is None:
+                rollout_path(folder, file.scene_id).unlink(missing_ok=True)
             else:
-                write_atomically(rollout_path(folder, message.content[0]), message.content[1])
+                write_atomically(rollout_path(folder, file.scene_id), file.content)
 
 
 def _files_for(folder: Path, task: Task) -> dict[str, bytes]:

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any, Callable
 
 from driving.compiled.threads import worker_count
+from driving.eval.execution.messages import SourceFound, SourceUnreadable
 from driving.eval.execution.planner_bundle import pack_planner
 from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.loader import Loader
+from driving.scenarios.parallel_listing import ListingWorkers
 from driving.scenarios.refs import SceneRef
 from driving.scene import store
 from driving.scene.scene import Scene
@@ -22,7 +24,7 @@ from driving.support.cluster.bundle import FileBundle, of_task, of_this_machine
 from driving.support.cluster.connection import Cluster, connect
 from driving.support.cluster.pool import run_on_cluster
 from driving.support.errors import InputError, UnscorableError, one_line
-from driving.support.pool import Message
+from driving.support.pool import Message, run_in_workers
 from driving.support.worker import Link
 
 _SENT = ("file", "scenario", "routes")  # the kinds of source that go with their tasks
@@ -40,6 +42,12 @@ def cluster_at(
     if planner is not None and not isinstance(planner, str):
         raise InputError("with ray each worker makes its own planner, so name it, as in 'file.py:NAME'.")
     return connect(address, None if workers is None else worker_count(workers), gpus)
+
+
+def listing_workers(cluster: Cluster | None, processes: int) -> ListingWorkers:
+    if cluster is None:
+        return ListingWorkers(processes, functools.partial(run_in_workers, count=processes))
+    return ListingWorkers(cluster.workers, functools.partial(run_on_cluster, cluster._replace(gpus=0.0)))
 
 
 def pack_work(
@@ -75,11 +83,11 @@ def run_scenes(
     loader, size_of = Loader(), functools.lru_cache(maxsize=1024)(_size)
     with contextlib.closing(run_on_cluster(cluster, factory, arguments, tasks, bundle, enclose)) as messages:  # type: ignore[type-var]
         for message in messages:
-            if message.kind == "source":
+            if isinstance(message.content, SourceFound):
                 node, path, size = message.content
                 if size != size_of(path):
                     raise InputError(f"on the Ray node {node}, {path} {'differs' if size else 'is missing'}. {_FIX}")
-            elif message.kind == "unreadable":
+            elif isinstance(message.content, SourceUnreadable):
                 node, ref, reason = message.content
                 if _can_load(loader, ref):
                     raise InputError(f"the Ray node {node} cannot read {ref.id}, as this machine can: {reason} {_FIX}")
@@ -112,12 +120,12 @@ class NodeLoader(Loader):
 
     def build(self, ref: SceneRef) -> Scene:
         if ref.kind not in (*_SENT, *SIZES):
-            self._link.send("source", (self._node, ref.path, _size(ref.path)))
+            self._link.post(SourceFound(self._node, ref.path, _size(ref.path)))
         copy = of_task(ref.path)
         try:
             return super().build(ref._replace(path=str(copy)) if ref.kind in _SENT and copy.exists() else ref)
         except Exception as error:
             error.args = tuple(arg.replace(str(copy), ref.path) if isinstance(arg, str) else arg for arg in error.args)
             if not isinstance(error, UnscorableError):
-                self._link.send("unreadable", (self._node, ref, one_line(error)))
+                self._link.post(SourceUnreadable(self._node, ref, one_line(error)))
             raise

@@ -7,7 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Callable
 
-from driving.eval.execution.runner import Job, Task, source_of
+from driving.eval.execution.messages import BatchDriven, Job, Task
+from driving.eval.execution.runner import source_of
 from driving.scenarios.refs import SceneRef
 from driving.scene.moments import moment_id
 from driving.support.dependencies import answers_differ
@@ -60,8 +61,8 @@ def planner_has_changed(kept: Mapping[str, Line], refs: Sequence[SceneRef], star
     def drive_again() -> Sequence[float]:
         with contextlib.closing(start(deque([task]))) as messages:  # type: ignore[type-var]
             for _, kind, content in messages:
-                if kind == "batch":
-                    return list(content["answers"])
+                if isinstance(content, BatchDriven):
+                    return content.answers
                 if kind == "lost":
                     raise InputError(
                         f"the planner {content} when it drove {task.jobs[0].ref.id} again, which shows whether "

@@ -7,11 +7,21 @@ import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from driving.compiled.cache import compile_listeners
+from driving.compiled.cache import compile_listeners, work_while_waiting
+from driving.eval.execution.messages import (
+    BatchBegun,
+    BatchDriven,
+    Job,
+    PlannerLoaded,
+    ScenesFinished,
+    ServerFailed,
+    Task,
+)
+from driving.eval.execution.warm_up import kernels_needed
 from driving.eval.modes.carla_loop import CarlaLoop
 from driving.eval.modes.closed_loop import ClosedLoop
 from driving.eval.modes.one_shot import OneShot
@@ -42,16 +52,6 @@ from driving.support.worker import Link
 MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot, "pseudo": Pseudo}
 _WITHOUT_HUMAN = ("driving_score",)  # the other scores measure progress against the logged drive
 _COMPILE_ALLOWANCE = 300.0  # s; compiling our kernels is not the planner's time
-
-
-class Job(NamedTuple):
-    ref: SceneRef
-    previous: str | None = None  # the id of the one-shot moment before, if the run has it
-
-
-class Task(NamedTuple):
-    jobs: tuple[Job, ...]
-    batch_size: int
 
 
 def source_of(ref: SceneRef) -> dict[str, Any]:
@@ -89,11 +89,7 @@ def guarded(
 
 
 class Runner:
-    """Sends "planner" once; then "begin" with the entries that the planner is about to fill, and "entry" for each.
-
-    Before the entries, "batch" has what a later run needs to tell whether it may reuse them.
-    When a CARLA server fails, it sends "fault" instead of an entry.
-    """
+    """Posts PlannerLoaded once; then for each batch BatchBegun, BatchDriven, and ScenesFinished or ServerFailed."""
 
     def __init__(
         self,
@@ -111,6 +107,7 @@ class Runner:
         """`token_kinds` has the kinds of the sources in a run of NAVSIM's tokens, and is empty in any other."""
         self._link, self._folder, self._config, self._loader = link, folder, config, loader or Loader()
         report_compiling(link)
+        work_while_waiting[:] = kernels_needed(config)
         is_guarded = isinstance(planner, GuardedPlanner)
         self._planner: GuardedPlanner = planner if is_guarded else guarded(link, config, planner, arguments, timeout)
         self._tracked = self._planner if isinstance(self._planner, TrackedPlanner) else None
@@ -133,7 +130,7 @@ class Runner:
                 "those as SCENES, or a metric cache with --openscene DIR, and use --mode one-shot."
             )
         self._mode: Any = mode(*settings) if server is None else CarlaLoop(*settings, version, server, link)
-        link.send("planner", {"privileged": self._planner.privileged, "batched": self._planner.batched and not pseudo})
+        link.post(PlannerLoaded(self._planner.privileged, self._planner.batched and not pseudo))
 
     def __call__(self, task: Task) -> None:
         for first in range(0, len(task.jobs), task.batch_size):
@@ -160,7 +157,7 @@ class Runner:
             self._planner.source_paths[scene] = job.ref.path
         except Exception as error:  # named and counted, so one odd log does not end a run of thousands
             entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
-            self._link.send("entry", {**entry, "source": source})
+            self._link.post(ScenesFinished([{**entry, "source": source}]))
             return None
         entry = {"id": scene.id, "status": "ok", "reason": None, "scores": {}, "events": []}
         if not scene.route.follows_lanes:
@@ -202,7 +199,7 @@ class Runner:
     def _run(self, batch: list[tuple[Job, Scene, dict[str, Any]]]) -> None:
         if not batch:
             return
-        self._link.send("begin", [entry for _, _, entry in batch])
+        self._link.post(BatchBegun([entry for _, _, entry in batch]))
         planner, scenes = self._planner, [scene for _, scene, _ in batch]
         planner.seconds, planner.plans, planner.coverage = 0.0, 0, {}
         planner.conventions = conventions = ConventionCheck()
@@ -218,23 +215,23 @@ class Runner:
                 return
             answers = [error]
         except ServerFault as fault:
-            self._link.send("fault", str(fault))
+            self._link.post(ServerFailed(str(fault)))
             return
-        self._link.send("timing", 1e3 * planner.seconds / max(planner.plans, 1))
-        if self._tracked:
-            ids = [entry["id"] for _, _, entry in batch]
-            self._link.send("batch", {"ids": ids, "answers": self._tracked.sums, "slowest": self._tracked.slowest})
+        plan_ms, sums = 1e3 * planner.seconds / max(planner.plans, 1), self._tracked.sums if self._tracked else []
+        self._link.post(BatchDriven([entry["id"] for _, _, entry in batch], plan_ms, sums, planner.slowest))
         for (job, scene, entry), answer in zip(batch, answers):
             entry.update({**self._image_source(scene), **_coverage_of(entry, planner)})
             if isinstance(answer, PlannerError):
-                self._link.send("entry", failed_entry(conventions.hinted(entry), str(answer), self._mode.HEADLINE))
+                self._link.post(
+                    ScenesFinished([failed_entry(conventions.hinted(entry), str(answer), self._mode.HEADLINE)])
+                )
                 continue
             origin = {key: entry[key] for key in ("id", "source", "hash")}
             if planner.cameras:
                 origin.update(cameras=[view_as_json(view) for view in planner.cameras], palette=planner.palette)
             outcome = self._mode.finish(scene, job.previous, origin, answer)
             scored = {**entry, "scores": outcome.scores, "events": plain_events(outcome), **outcome.details}
-            self._link.send("entry", conventions.hinted(scored))
+            self._link.post(ScenesFinished([conventions.hinted(scored)]))
 
 
 def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
@@ -248,6 +245,8 @@ def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
 
 def _coverage_of(entry: Mapping[str, Any], planner: GuardedPlanner) -> dict[str, Any]:
     """Each camera's share of every frame. Pseudo-simulation's frames have ids that add to their scene's."""
+    if not planner.coverage:
+        return {}
     pattern = re.escape(entry["id"]) + r"(@-0\.5)?(#\d+)?"
     frames: dict[str, list[tuple[float, float]]] = {}
     for name, cameras in planner.coverage.items():

@@ -7,15 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from driving.eval.execution.messages import Task
 from driving.eval.execution.ray_runner import NodeRunner, run_on_nodes
 from driving.eval.execution.ray_scenes import pack_work
-from driving.eval.execution.runner import Runner, Task
+from driving.eval.execution.runner import Runner
 from driving.eval.modes.tokens.stored import StoredRunner
 from driving.planners.saved import SavedPlans
 from driving.scenarios.refs import SceneRef
 from driving.simulators.carla.server import Server
 from driving.support.cluster.connection import Cluster
 from driving.support.pool import Message, run_here, run_in_workers
+
+_MOST_JOBS = 16
 
 
 class Workers(NamedTuple):
@@ -33,6 +36,11 @@ class Workers(NamedTuple):
         if not isinstance(self.planner, str):
             return 1
         return self.processes if self.cluster is None else self.cluster.workers
+
+    @property
+    def most_jobs(self) -> int:
+        """In a task. This process keeps a task's results only at its end, and CARLA has a process for each route."""
+        return _MOST_JOBS if isinstance(self.planner, str) and self.server is None else 1
 
     def start(
         self,

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from driving.eval.execution.messages import EgoOnServer
 from driving.eval.modes.closed_loop import ClosedLoop, drive, drive_agent
 from driving.metrics.outcome import Outcome
 from driving.planners.guard import GuardedPlanner, PlannerError
@@ -28,7 +29,7 @@ SERVER_GONE = 75  # the exit status of a worker whose server hung up
 
 
 class CarlaLoop(ClosedLoop):
-    """Sends "on server" once the ego stands in its town. Raises ServerFault when the server is to blame."""
+    """Posts EgoOnServer once the ego stands in its town. Raises ServerFault when the server is to blame."""
 
     def __init__(self, folder: Path, traffic: str, seed: int, version: int, server: Server, link: Link) -> None:
         super().__init__(folder, traffic, seed, version)
@@ -39,7 +40,7 @@ class CarlaLoop(ClosedLoop):
         (scene,) = scenes
         simulator = CarlaSimulator(scene, self._server, traffic=self._traffic, seed=self._seed)
         with _exit_if_gone(self._server), simulator:
-            self._link.send("on server")
+            self._link.post(EgoOnServer())
             self._warnings = simulator.warnings
             answer: Rollout | PlannerError
             try:

@@ -20,7 +20,8 @@ from typing import Any, NamedTuple, Union
 
 import numpy as np
 
-from driving.eval.execution.runner import Job, Runner, Task
+from driving.eval.execution.messages import BatchBegun, Job, ScenesFinished, Task
+from driving.eval.execution.runner import Runner
 from driving.leaderboards.http_errors import Conflict
 from driving.leaderboards.pinning import matches_pin
 from driving.leaderboards.store.boards import Board
@@ -188,9 +189,9 @@ class BatchRun:
             self._relay.questions.put(error)
 
     def _on_message(self, message: tuple[str, Any]) -> None:
-        kind, content = message
-        for entry in content if kind == "begin" else [content] if kind == "entry" else ():
+        _, content = message
+        for entry in content.entries if isinstance(content, (BatchBegun, ScenesFinished)) else ():
             if not matches_pin(self._pins[entry["id"]], entry, self._board.settings["images"]):
                 raise ScenesChanged(self._board, f"{entry['id']}: {entry['reason'] or 'its content has changed'}")
-        if kind == "entry":
-            self.entries.append(content)
+        if isinstance(content, ScenesFinished):
+            self.entries += content.entries

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from driving.augment.reading import shard_paths
 from driving.scenarios.generated.suites import SIZES, TYPES
 from driving.scenarios.hard_cases import hard_cases
+from driving.scenarios.loader import Loader
 from driving.scenarios.loading import as_scene_objects
-from driving.scenarios.log_ids import LogIds
 from driving.scenarios.names import absolute_names
 from driving.scenarios.stream import scene_sources
 from driving.scene.moments import at_moment, moment_count
@@ -42,7 +42,7 @@ class TrainingScenes(NamedTuple):
 
 def training_scenes(config: TrainConfig, evaluates: bool, stored: Mapping[str, Any] | None) -> TrainingScenes:
     """A resumed run, whose config is `stored`, holds logs out if it did so before."""
-    selection, log_of = config.selection, LogIds()
+    selection, log_of = config.selection, Loader().log_of
     if datasets := find_datasets(selection.scenes):
         if "datasets" not in ALGORITHMS[config.algorithm].supports:
             raise InputError(

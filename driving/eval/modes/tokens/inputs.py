@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from driving.logs.navsim import openscene
 from driving.rasterizer.photos import read_photo, retaken, same_mount
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
+from driving.scenarios.sources.tokens import OpenScene
 from driving.scene.camera import Camera, View
 from driving.scene.navsim_token import LogFrame
 from driving.scene.scene import Scene
@@ -26,7 +28,7 @@ class History:
 
     def of(self, ref: SceneRef, scene: Scene) -> tuple[LogFrame, ...]:
         if ref.kind == openscene.KIND:
-            return self._loader.openscene_recording(Path(ref.path)).history(ref.key)
+            return cast(OpenScene, self._loader.sources[ref.kind]).recording(Path(ref.path)).history(ref.key)
         if self.dataset is None or scene.token is None:
             return ()
         return self.dataset.history(scene.log, scene.id, scene.token.synthetic)

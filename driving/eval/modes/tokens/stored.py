@@ -6,7 +6,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from driving.eval.execution.runner import Task, failed_entry, plain_events, problem_entry, report_compiling, source_of
+from driving.eval.execution.messages import PlannerLoaded, ScenesFinished, Task
+from driving.eval.execution.runner import failed_entry, plain_events, problem_entry, report_compiling, source_of
 from driving.eval.modes.one_shot import OneShot
 from driving.eval.modes.tokens.scoring import judge, logged_plan, plain_plan, prepare_any
 from driving.eval.scorer import stored_frame
@@ -26,10 +27,10 @@ class StoredRunner:
         self._link, self._plans = link, plans
         self._store = functools.cache(lambda path: Store(Path(path)))
         report_compiling(link)
-        link.send("planner", {"privileged": False, "batched": True})
+        link.post(PlannerLoaded(privileged=False, batched=True))
 
     def __call__(self, task: Task) -> None:
-        self._link.send("entries", [self._entry(job.ref) for job in task.jobs])
+        self._link.post(ScenesFinished([self._entry(job.ref) for job in task.jobs]))
 
     def _entry(self, ref: SceneRef) -> dict[str, Any]:
         try:

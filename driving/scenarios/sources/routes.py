@@ -1,4 +1,4 @@
-"""List the routes of CARLA's route files, and settle the rule set that a run scores them by."""
+"""CARLA's route files as a source, and the rule set that a run scores them by."""
 
 from __future__ import annotations
 
@@ -15,32 +15,55 @@ from driving.metrics.rules import RULES, rules_named
 from driving.scenarios.refs import Problem, SceneRef, Tagged, stamp_of
 from driving.scenarios.routes.route_scene import route_scene, route_scene_id
 from driving.scenarios.routes.towns import find_town
+from driving.scenarios.sources.source import ListOptions, SceneSource
 from driving.scene.scene import Scene
 from driving.support.errors import InputError
 
 _RULES_OF = {Style.LB1: "lb1", Style.NAMED: "bench2drive", Style.DENSE: "bench2drive", Style.LONG: "lb2.1"}
 
 
-def list_routes(
-    path: Path, maps: Path | None, seed: int, version: int, listed: dict[str, int] | None = None
-) -> Iterator[Tagged]:
-    """`listed` gathers the checksums of a run's routes, by scene id."""
-    specs, faults, style = read_routes(path)
-    yield from ((Problem.of(f"{path.stem}-{name}", error), [name]) for name, error in faults.items())
-    if maps is None and specs:
-        raise InputError(f"{path} needs its towns, such as {specs[0].town}.xodr. Give their folder as --maps DIR.")
-    stamp_in = functools.cache(lambda town: stamp_of([path, find_town(town, maps or Path())]))
-    for spec in specs:
-        scene_id = _unique_id(spec, path, {} if listed is None else listed)
-        tags = [spec.id, *(scenario.type for scenario in spec.scenarios)]
-        settings = {"route": spec.id, "town": spec.town, "maps": str(maps), "seed": seed, "version": version}
-        settings["style"] = Style.LB1 if spec.rules == "lb1" else Style.LONG if style == Style.LB1 else style
-        if scene_id != route_scene_id(spec, path):
-            settings["id"] = scene_id
-        try:
-            yield SceneRef("routes", str(path), scene_id, 1, stamp_in(spec.town), settings=json.dumps(settings)), tags
-        except InputError as error:
-            yield Problem.of(scene_id, error), tags
+class Routes(SceneSource):
+    HAS_TYPES = True
+
+    def __init__(self, kind: str) -> None:
+        super().__init__(kind)
+        self._listed: dict[str, int] = {}  # the checksums of the routes so far, by scene id
+        self._specs = functools.lru_cache(1)(lambda path: {spec.id: spec for spec in read_routes(path).routes})
+
+    def list(self, path: Path, options: ListOptions) -> Iterator[Tagged]:
+        maps, seed, version = options.maps, options.seed, options.suite_version
+        specs, faults, style = read_routes(path)
+        yield from ((Problem.of(f"{path.stem}-{name}", error), [name]) for name, error in faults.items())
+        if maps is None and specs:
+            raise InputError(f"{path} needs its towns, such as {specs[0].town}.xodr. Give their folder as --maps DIR.")
+        stamp_in = functools.cache(lambda town: stamp_of([path, find_town(town, maps or Path())]))
+        for spec in specs:
+            scene_id = _unique_id(spec, path, self._listed)
+            tags = [spec.id, *(scenario.type for scenario in spec.scenarios)]
+            settings = {"route": spec.id, "town": spec.town, "maps": str(maps), "seed": seed, "version": version}
+            settings["style"] = Style.LB1 if spec.rules == "lb1" else Style.LONG if style == Style.LB1 else style
+            if scene_id != route_scene_id(spec, path):
+                settings["id"] = scene_id
+            try:
+                yield (
+                    SceneRef("routes", str(path), scene_id, 1, stamp_in(spec.town), settings=json.dumps(settings)),
+                    tags,
+                )
+            except InputError as error:
+                yield Problem.of(scene_id, error), tags
+
+    def load(self, ref: SceneRef) -> Scene:
+        path, settings = Path(ref.path), json.loads(ref.settings)
+        if (spec := self._specs(path).get(settings["route"])) is None:
+            raise InputError(f"{path} no longer holds route {settings['route']}. Name the file instead of the run.")
+        spec = replace(spec, rules=settings.get("rules", spec.rules))
+        scene = route_scene(spec, path, Path(settings["maps"]), settings["seed"], settings.get("version", 1))
+        return replace(scene, id=settings["id"], log=settings["id"]) if "id" in settings else scene
+
+    def files(self, ref: SceneRef) -> Iterator[Path]:
+        yield Path(ref.path)
+        settings = json.loads(ref.settings)
+        yield find_town(settings["town"], Path(settings["maps"]))
 
 
 def _unique_id(spec: RouteSpec, path: Path, listed: dict[str, int]) -> str:
@@ -92,18 +115,3 @@ def _common_rules(routes: dict[SceneRef, dict[str, str]], mixed: bool) -> str | 
             f"{first}, and {second}. Run them apart, or score all by one rule set with --rules {'|'.join(RULES)}."
         )
     return next(iter(found)) if len(found) == 1 else None
-
-
-class RouteLoader:
-    """Remembers the last file's routes."""
-
-    def __init__(self) -> None:
-        self._specs = functools.lru_cache(1)(lambda path: {spec.id: spec for spec in read_routes(path).routes})
-
-    def load(self, ref: SceneRef) -> Scene:
-        path, settings = Path(ref.path), json.loads(ref.settings)
-        if (spec := self._specs(path).get(settings["route"])) is None:
-            raise InputError(f"{path} no longer holds route {settings['route']}. Name the file instead of the run.")
-        spec = replace(spec, rules=settings.get("rules", spec.rules))
-        scene = route_scene(spec, path, Path(settings["maps"]), settings["seed"], settings.get("version", 1))
-        return replace(scene, id=settings["id"], log=settings["id"]) if "id" in settings else scene

@@ -1,0 +1,40 @@
+"""Small calls of the kernels that a run needs, so that on a first run each worker compiles other ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Callable
+
+import numpy as np
+
+from driving.eval.check_scene import check_scene
+from driving.eval.rollout_scores import judge
+from driving.metrics.pdm.frame import STATES, V1
+from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED
+from driving.metrics.pdm.prepare import forecast
+from driving.metrics.pdm.scoring import score
+from driving.runs.rollouts import logged_agents
+from driving.scene.rollout import Rollout
+from driving.scene.tracks import Signals
+
+
+def kernels_needed(config: Mapping[str, Any]) -> list[Callable[[], object]]:
+    """The slowest to compile first. The worker that does not wait compiles the simulator's."""
+    closed_loop = config["mode"] == "closed-loop"
+    return [_scorer, _proposals] * (not closed_loop or config.get("planner") == "pdm-closed") + [_scores] * closed_loop
+
+
+def _scorer() -> object:
+    return score([], np.zeros((0, 1, STATES, 3)), DENSE_TIMES, V1)
+
+
+def _proposals() -> object:
+    return forecast(check_scene()).best(V1, FALLBACK_SPEED)
+
+
+def _scores() -> object:
+    scene = check_scene()
+    ego = scene.human.copy()
+    ego[:, 1] += np.linspace(0.0, 20.0, len(ego))  # it leaves the road, which the scores then measure
+    signals = Signals(scene.signals.lane, scene.signals.during(scene.start, len(ego)))
+    return judge(scene, Rollout(ego, np.zeros(len(ego)), logged_agents(scene, len(ego)), signals))
