@@ -84,7 +84,7 @@ class KernelCache(caching.NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         toolchain = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK, codegen.magic_tuple())
-        key = repr((source_hash(self._root, self._module), toolchain, str(signature)))
+        key = repr((self._module, source_hash(self._root, self._module), toolchain, str(signature)))
         return cache_folder() / "kernels" / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.bin"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
