@@ -1,4 +1,4 @@
-"""The three decorators that all compiled code goes through."""
+"""The decorators that all compiled code goes through."""
 
 from __future__ import annotations
 
@@ -33,6 +33,11 @@ def helper(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A small helper that is always inlined."""
     return _register(function, forceinline=True)
+
+
+def view(function: Function) -> Function:
+    """A small helper that returns a view of an array. numba allows that only by pasting it into its callers."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
 
 
 def _register(function: Function, forceinline: bool) -> Function:

@@ -7,6 +7,7 @@ a number; for an array, its offset and then its shape.
 
 from __future__ import annotations
 
+import math
 import struct
 from typing import Any, Callable, ClassVar, TypeVar
 
@@ -87,27 +88,26 @@ class Pack:
     def build(cls: type[P], **values: Any) -> P:
         """Copy the values in. For an array field, a tuple is the shape of an array of zeros."""
         slots: list[Any] = []
-        size = cls._table.size
+        copies, size = [], cls._table.size
         for field in cls.fields:
             value = values[field.name]
             if field.ndim == 0:
                 slots.append(value)
                 continue
-            shape = value if isinstance(value, tuple) else np.shape(value)
+            shape = value if isinstance(value, tuple) else (value := np.asarray(value)).shape
             if len(shape) != field.ndim:
                 raise TypeError(f"{cls.__name__}.{field.name} has {field.ndim} axes, not shape {shape}")
             size += -size % ALIGNMENT
-            slots += [size, *shape]
-            count = field.dtype.itemsize
-            for length in shape:
-                count *= int(length)
-            size += count
-        pack = cls(np.zeros(size + -size % ALIGNMENT, np.uint8))
-        cls._table.pack_into(pack.buffer.data, 0, *slots)
-        for field in cls.fields:
-            if field.ndim and not isinstance(values[field.name], tuple):
-                getattr(pack, field.name)[...] = values[field.name]
-        return pack
+            slots += (size, *shape)
+            count = int(math.prod(shape))
+            if count and value is not shape:
+                copies.append((value, field.dtype, size))
+            size += count * field.dtype.itemsize
+        buffer = np.zeros(size + -size % ALIGNMENT, np.uint8)
+        cls._table.pack_into(buffer.data, 0, *slots)
+        for value, dtype, offset in copies:
+            np.ndarray(value.shape, dtype, buffer, offset)[...] = value
+        return cls(buffer)
 
     @classmethod
     def opener(cls: type[P]) -> Callable[[Any], P]:

@@ -46,10 +46,11 @@ def cos_sin(angle: Wide) -> tuple[Wide, Wide]:
 
 
 @inline
-def seen_from(origin: Array, x: float, y: float, heading: float) -> tuple[float, float, float]:
+def seen_from(origin: Any, x: float, y: float, heading: float) -> tuple[float, float, float]:
     """`to_local` of one pose, to the last bit, for kernels."""
     cos, sin, dx, dy = math.cos(origin[2]), math.sin(origin[2]), x - origin[0], y - origin[1]
-    return cos * dx + sin * dy, cos * dy - sin * dx, (heading - origin[2] + math.pi) % _TURN - math.pi
+    turn = heading - origin[2] + math.pi
+    return cos * dx + sin * dy, cos * dy - sin * dx, (turn if 0.0 <= turn < _TURN else turn % _TURN) - math.pi
 
 
 def wrap_angles(angles: Any) -> Array:

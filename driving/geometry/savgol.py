@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from driving.compiled.jit import helper
 from driving.geometry.poses import DT
 from driving.support.arrays import Array
 
@@ -23,11 +24,29 @@ def weights(window: int, degree: int, derivative: int) -> Array:
     return read @ fit / DT**derivative
 
 
+def weights_for(count: int, window: int, degree: int, derivative: int = 0) -> Array:
+    """A short series shrinks the window."""
+    window = min(window, count)
+    return weights(window, min(degree, window - 1), derivative)
+
+
+@helper
+def smooth_into(table: Array, values: Array, out: Array) -> None:
+    """`smooth` of one series (n,) by `weights_for` it, for kernels."""
+    count, window = len(values), table.shape[1]
+    for k in range(count):
+        start = 0 if k < window // 2 else count - window if k >= count - window // 2 else k - (window - 1) // 2
+        row, total = k - start if k < window // 2 or k >= count - window // 2 else window, 0.0
+        for i in range(window):
+            total += table[row, i] * values[start + i]
+        out[k] = total
+
+
 @functools.lru_cache(maxsize=64)
 def _filter(count: int, window: int, degree: int, derivative: int) -> tuple[Array, Array]:
     """(count, window) each: the weights of each sample's window, and the indices of its samples."""
-    window = min(window, count)
-    table, half = weights(window, min(degree, window - 1), derivative), window // 2
+    table = weights_for(count, window, degree, derivative)
+    window, half = table.shape[1], table.shape[1] // 2
     sample = np.arange(count)
     start = np.where(sample < half, 0, np.where(sample >= count - half, count - window, sample - (window - 1) // 2))
     row = np.where((sample < half) | (sample >= count - half), sample - start, window)

@@ -25,12 +25,6 @@ def ego_speeds(rollout: Rollout) -> Array:
     return np.hypot(rollout.ego[:, VX], rollout.ego[:, VY])
 
 
-def agent_speeds(rollout: Rollout) -> Array:
-    """(A, K + 1); static kinds have none."""
-    agents = rollout.agents
-    return np.hypot(agents.states[..., 3], agents.states[..., 4]) * (agents.kind < FIRST_STATIC_KIND)[:, None]
-
-
 def contacts(rollout: Rollout, vehicle: Vehicle, centres: Array) -> Array:
     """(A, K + 1) flags, for agents that touch the ego now or soon. `centres` (K + 1, 3) are the poses of its box."""
     agents = rollout.agents

@@ -1,141 +1,194 @@
-"""Which lanes a drive was in, decided as nuplan-devkit decides it, since its scores depend on the details."""
+"""Which lanes a drive was in, decided as nuplan-devkit decides it, since its scores depend on the details.
+
+A list of lanes is an array that starts with its length. `tests/metrics/lanes_twin.py` has these rules in plain Python.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
 
 import numpy as np
 
-from driving.compiled.jit import kernel
-from driving.geometry.grid import DRIVABLE, JUNCTION, LANE, PolygonGrid, polygons_at, roles_at
-from driving.geometry.poses import wrap_angles
-from driving.metrics.lane_lines import outline_distances
-from driving.scene.lane_index import lane_index
+from driving.compiled.jit import helper, kernel, view
+from driving.compiled.wide import scratch, scratch_table
+from driving.geometry.boxes import corner
+from driving.geometry.grid import JUNCTION, LANE, PolygonGrid, polygons_at, roles_at
+from driving.geometry.poses import wrap
+from driving.geometry.vehicle import Vehicle
+from driving.metrics.lane_lines import (
+    PREDECESSORS,
+    SUCCESSORS,
+    LaneLines,
+    lane_lines,
+    links_of,
+    match_to,
+    outline_distance,
+)
 from driving.scene.road_map import RoadMap
-from driving.support.arrays import Array, for_kernel
+from driving.support.arrays import Array
 
+LIST_SIZE = 64  # so at most 63 lanes count at one point
+_CANDIDATES_SIZE = 8 * LIST_SIZE
 _STICKY_DISTANCE = 5.0  # m; inside a junction, a connector this near stays the current one
 
 
-@kernel
-def _find_places(
-    grid: PolygonGrid, poses: Array, period: int, lanes: Array, counts: Array, roles: Array, since: Array
-) -> None:
-    """`since` is the first of the poses, `period` apart and up to this one, that all lie in the same lanes."""
-    for i in range(len(poses)):
-        counts[i] = polygons_at(grid, grid.roles, LANE, poses[i, 0], poses[i, 1], lanes[i])
-        roles[i] = roles_at(grid, grid.roles, DRIVABLE | JUNCTION, poses[i, 0], poses[i, 1]) | LANE * (counts[i] > 0)
-        same = i >= period and counts[i] == counts[i - period]
-        for n in range(min(counts[i], lanes.shape[1]) if same else 0):
-            same &= lanes[i, n] == lanes[i - period, n]
-        since[i] = since[i - period] if same else i
+@view
+def members(lanes: Array) -> Array:
+    return lanes[1 : 1 + lanes[0]]
 
 
-class Places:
-    """What the map has at each of a series of poses (n, 3), of which each step has `period`.
+@helper
+def has(values: Array, value: int) -> bool:
+    for one in values:  # noqa: SIM110 - numba compiles no generators
+        if one == value:
+            return True
+    return False
 
-    `roles` (n,) are those of the polygons at each. A drive changes lanes at few steps, so it is read in `runs`.
-    """
 
-    def __init__(self, road_map: RoadMap, poses: Array, period: int = 1) -> None:
-        self._map, self.poses, self._period = road_map, for_kernel(poses), period
-        counts, self.roles, since = np.empty((3, len(poses)), np.int64)
-        lanes = np.empty((len(poses), 8), np.int64)
-        _find_places(road_map.grid, self.poses, period, lanes, counts, self.roles, since)
-        if counts.max() > lanes.shape[1]:
-            lanes = np.empty((len(poses), counts.max()), np.int64)
-            _find_places(road_map.grid, self.poses, period, lanes, counts, self.roles, since)
-        self._since: list[int] = since.tolist()
-        self._lanes: dict[int, list[int]] = {i: lanes[i, : counts[i]].tolist() for i in sorted(set(self._since))}
+@helper
+def _append(lanes: Array, lane: int) -> None:
+    if lanes[0] + 1 < len(lanes):
+        lanes[0] += 1
+        lanes[lanes[0]] = lane
 
-    def lanes(self, i: int) -> list[int]:
-        """Those that hold a pose."""
-        return self._lanes[self._since[i]]
 
-    def runs(self) -> Iterator[range]:
-        """The spans of steps over which each pose stays in the same lanes."""
-        firsts = list(dict.fromkeys(i // self._period for i in self._lanes))
-        return map(range, firsts, [*firsts[1:], len(self.poses) // self._period])
+@helper
+def _filter(values: Array, allowed: Array, out: Array) -> int:
+    """List the values that are allowed, and count them."""
+    out[0] = 0
+    for value in values:
+        if has(allowed, value):
+            _append(out, value)
+    return out[0]
 
-    def look_up(self, i: int) -> list[int]:
-        """The one lane at a pose, or else all its connectors."""
-        lanes = self._map.lanes
-        plain = [lane for lane in self.lanes(i) if not lanes.in_junction[lane]]
-        if len(plain) > 1:
+
+@view
+def lanes_at(grid: PolygonGrid, x: float, y: float, out: Array) -> Array:
+    """Those that hold a point, as a view of `out`."""
+    return out[: min(polygons_at(grid, grid.roles, LANE, x, y, out), len(out))]
+
+
+@helper
+def _among(lines: LaneLines, here: Array, candidates: Array, out: Array) -> int:
+    """List the candidates that are `here`; or, of a single candidate, its successors that are."""
+    if not _filter(candidates, here, out) and len(candidates) == 1:
+        _filter(links_of(lines, SUCCESSORS, candidates[0]), here, out)
+    return out[0]
+
+
+@helper
+def _look_up(lines: LaneLines, here: Array, x: float, y: float, heading: float, out: Array) -> None:
+    """List the one lane at a pose, or else all its connectors."""
+    best, least = -1, math.inf
+    for lane in here:
+        if not lines.in_junction[lane]:
             # nuPlan's lanes never overlap, and its devkit raises if they do. Other maps' lanes can.
-            matches = lane_index(lanes).onto(self.poses[[i] * len(plain)], np.array(plain))
-            turn = np.abs(wrap_angles(matches.heading - self.poses[i, 2]))
-            return [plain[int(np.argmin(np.nan_to_num(matches.distance + 3.0 * turn, nan=np.inf)))]]
-        return plain or self.lanes(i)
-
-    def among(self, i: int, candidates: Sequence[int]) -> list[int]:
-        """The candidates that hold a pose; or, of a single candidate, its successors that do."""
-        found = [lane for lane in candidates if lane in self.lanes(i)]
-        if not found and len(candidates) == 1:
-            return [lane for lane in self._map.lanes.successors[candidates[0]] if lane in self.lanes(i)]
-        return found
+            distance, its_heading, _ = match_to(lines, lane, x, y)
+            cost = distance + 3.0 * abs(wrap(its_heading - heading))
+            if best < 0 or cost < least:
+                best, least = lane, cost
+    out[0], out[1] = 1, best
+    if best < 0:
+        _filter(here, here, out)
 
 
-def driven_lanes(road_map: RoadMap, places: Places) -> list[list[int]]:
-    """At each step: one lane, the connectors that it could be, or none."""
-    connector = road_map.lanes.in_junction
-    route: list[list[int]] = []
-    for run in places.runs():
-        for i in run:
-            before = route[-1] if route else []
-            current = places.among(i, before)
-            if current == before and (current or not places.lanes(i)):  # so it is for the rest of the run
-                route += [current] * (run.stop - i)
-                break
-            if not current:
-                current = places.look_up(i)
-                in_junction = connector[current[0]] if current else places.roles[i] & JUNCTION
-                if i > 1 and before and connector[before[0]] and in_junction:
-                    gaps = outline_distances(road_map.grid, before, places.poses[i]).tolist()
-                    current = [lane for lane, gap in zip(before, gaps) if gap < _STICKY_DISTANCE] or current
-            route.append(current)
+@kernel
+def _find_driven(grid: PolygonGrid, lines: LaneLines, centres: Array, route: Array) -> None:
+    room, kept, connector = scratch(0, LIST_SIZE), scratch(0, LIST_SIZE), lines.in_junction
+    for k in range(len(centres)):
+        x, y, current = centres[k, 0], centres[k, 1], route[k]
+        here, before = lanes_at(grid, x, y, room), members(route[k - 1]) if k else room[:0]
+        if _among(lines, here, before, current):
+            continue
+        _look_up(lines, here, x, y, centres[k, 2], current)
+        in_junction = connector[current[1]] > 0 if current[0] else roles_at(grid, grid.roles, JUNCTION, x, y) > 0
+        if k > 1 and len(before) and connector[before[0]] and in_junction:
+            kept[0] = 0
+            for lane in before:
+                if outline_distance(grid, lane, x, y) < _STICKY_DISTANCE:
+                    _append(kept, lane)
+            if kept[0]:
+                _filter(before, members(kept), current)
     # With hindsight, keep the connectors that led to where the drive went.
-    for i in range(len(route) - 2, -1, -1):
-        current, after = route[i], route[i + 1]
+    for k in range(len(centres) - 2, -1, -1):
+        current, after = members(route[k]), members(route[k + 1])
         if len(current) > 1:
-            if len(current) > len(after) and set(after) <= set(current):
-                route[i] = after
-            if after and not connector[after[0]]:
-                route[i] = [lane for lane in current if lane in road_map.lanes.predecessors[after[0]]] or route[i]
+            if (
+                len(after)
+                and not connector[after[0]]
+                and _filter(current, links_of(lines, PREDECESSORS, after[0]), kept)
+            ):
+                _filter(members(kept), members(kept), route[k])
+            elif len(current) > len(after) == _filter(after, current, kept):
+                _filter(after, after, route[k])
+
+
+def driven_lanes(road_map: RoadMap, centres: Array) -> Array:
+    """(n, LIST_SIZE) for each of the world poses (n, 3), a list: one lane, the possible connectors, or none."""
+    route = np.empty((len(centres), LIST_SIZE), np.int64)
+    _find_driven(road_map.grid, lane_lines(road_map.lanes), centres, route)
     return route
 
 
-def astray_steps(road_map: RoadMap, places: Places) -> Array:
-    """(K + 1,) whether the ego is not wholly in one lane. `places` has its four corners at each step."""
-    astray = np.empty(len(places.poses) // 4, bool)
-    candidates: list[int] = []
-    for run in places.runs():
-        for step in run:
-            corners, before = [], candidates
-            for i in range(4 * step, 4 * step + 4):
-                lanes = places.among(i, candidates)
-                if not lanes:
-                    lanes = places.look_up(i)
-                    if step == 1:
-                        candidates = list(dict.fromkeys(candidates + lanes))
-                corners.append(lanes)
-            astray[step : run.stop] = not _within_one_lane(road_map, corners)
-            candidates = list(dict.fromkeys(lane for lanes in corners for lane in lanes))
-            if step > 1 and candidates == before:  # so it is for the rest of the run
-                break
-    return astray
+@helper
+def _reaches(lines: LaneLines, way: int, lanes: Array, target: int) -> bool:
+    """Whether a lane is among some, or among their SUCCESSORS or PREDECESSORS."""
+    found = False
+    for lane in lanes:
+        found |= lane == target or has(links_of(lines, way, lane), target)
+    return found
 
 
-def _within_one_lane(road_map: RoadMap, corners: list[list[int]]) -> bool:
+@helper
+def _within_one_lane(lines: LaneLines, corners: Array) -> bool:
     """Whether all corners are in one lane, or in lanes that follow one another."""
-    if not all(corners):
-        return False
-    front_left, rear_left, rear_right, front_right = map(set, corners)
-    if front_left & rear_left & rear_right & front_right:
-        return True
-    lanes = road_map.lanes
-    left_on, right_on = (rear.union(*(lanes.successors[i] for i in rear)) for rear in (rear_left, rear_right))
-    left_back, right_back = (
-        front.union(*(lanes.predecessors[i] for i in front)) for front in (front_left, front_right)
-    )
-    return bool((rear_left & right_on or rear_right & left_on) and left_back & right_on & right_back & left_on)
+    front_left, rear_left = members(corners[0]), members(corners[1])
+    rear_right, front_right = members(corners[2]), members(corners[3])
+    rear_joins = all_join = False
+    for lane in front_left:
+        if has(rear_left, lane) and has(rear_right, lane) and has(front_right, lane):
+            return True
+    for side in range(1, 3):
+        for lane in members(corners[side]):
+            rear_joins |= _reaches(lines, SUCCESSORS, members(corners[3 - side]), lane)
+    for front in front_left:
+        before = links_of(lines, PREDECESSORS, front)
+        for n in range(len(before) + 1):
+            lane = before[n] if n < len(before) else front
+            from_behind = _reaches(lines, SUCCESSORS, rear_left, lane) and _reaches(lines, SUCCESSORS, rear_right, lane)
+            all_join |= from_behind and _reaches(lines, PREDECESSORS, front_right, lane)
+    return rear_joins and all_join
+
+
+@helper
+def _merge(lanes: Array, candidates: Array) -> None:
+    for lane in members(lanes):
+        if not has(members(candidates), lane):
+            _append(candidates, lane)
+
+
+@kernel
+def _find_astray(
+    grid: PolygonGrid, lines: LaneLines, centres: Array, half_length: float, half_width: float, out: Array
+) -> None:
+    room, corners, candidates = scratch(0, LIST_SIZE), scratch_table(0, 4, LIST_SIZE), scratch(0, _CANDIDATES_SIZE)
+    candidates[0] = 0
+    for k in range(len(centres)):
+        box = centres[k, 0], centres[k, 1], math.cos(centres[k, 2]), math.sin(centres[k, 2]), half_length, half_width
+        for index in range(4):
+            x, y = corner(box, index)
+            here = lanes_at(grid, x, y, room)
+            if not _among(lines, here, members(candidates), corners[index]):
+                _look_up(lines, here, x, y, centres[k, 2], corners[index])
+                if k == 1:
+                    _merge(corners[index], candidates)
+        out[k], candidates[0] = not _within_one_lane(lines, corners), 0
+        for index in range(4):
+            _merge(corners[index], candidates)
+
+
+def astray_steps(road_map: RoadMap, vehicle: Vehicle, centres: Array) -> Array:
+    """(n,) whether the ego's box, at these world poses (n, 3), is not wholly in one lane."""
+    out = np.empty(len(centres), bool)
+    _find_astray(road_map.grid, lane_lines(road_map.lanes), centres, vehicle.length / 2, vehicle.width / 2, out)
+    return out

@@ -6,10 +6,12 @@ import numpy as np
 
 from driving.geometry.polylines import arc_lengths
 from driving.metrics import infractions, script_infractions
+from driving.metrics.comfort import smoothness
 from driving.metrics.outcome import Event, Outcome
+from driving.metrics.outside_lanes import outside_lanes
 from driving.metrics.record import driven_record
 from driving.metrics.rollout_geometry import RolloutGeometry
-from driving.metrics.route_walk import Walk, follow_route, route_points, walk
+from driving.metrics.route_walk import Walk, route_points, walk
 from driving.metrics.rules import (
     EMERGENCY,
     ENDINGS,
@@ -26,7 +28,6 @@ from driving.metrics.rules import (
     penalty,
     rules_named,
 )
-from driving.metrics.smoothness import smoothness
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.script import NO_SCRIPT
@@ -81,20 +82,21 @@ def _infractions(geometry: RolloutGeometry, rules: Rules, walked: Walk) -> list[
     script, steps = scene.script or NO_SCRIPT, _steps_judged(rollout, rules, walked)
     events = [
         *infractions.collisions(geometry, rules),
-        *infractions.red_lights(scene, rollout),
+        *infractions.red_lights(scene, rollout, geometry.centres),
         *infractions.stop_signs(scene, rollout, rules),
-        *script_infractions.scenario_timeouts(script.blocking, walked),
-        *script_infractions.emergency_vehicles(scene, rollout, script.emergencies, walked),
     ]
+    if scene.script is not None:
+        events += script_infractions.scenario_timeouts(script.blocking, walked)
+        events += script_infractions.emergency_vehicles(scene, rollout, script.emergencies, walked)
     if scene.carla is not None or len(script.background):
         events += script_infractions.min_speeds(rollout, script.background, walked, rules)
     metres, progress = walked.metres, walked.progress
     if rules.whole_drive:  # beyond the route's end no metres of it are gained, so those driven count
         beyond = arc_lengths(geometry.centres[len(metres) - 1 :])[1:]
-        metres, progress = np.append(metres, metres[-1] + beyond), follow_route(scene.route, rollout.ego)
-    gained = np.diff(metres, prepend=0.0)
-    two_way = script_infractions.within(script.two_way, progress).sum(0) > 0
-    outside = infractions.outside_lanes(geometry, gained > 0, two_way, rules)
+        metres, progress = np.concatenate([metres, metres[-1] + beyond]), geometry.progress
+    gained = metres - np.concatenate([[0.0], metres[:-1]])
+    two_way = np.asarray(script_infractions.within(script.two_way, progress).any(0))
+    outside = outside_lanes(geometry, gained > 0, two_way, rules)
     if outside.any():
         percent = round(float(100 * gained[outside].sum() / metres[-1]), 2)
         events.append(Event(OUTSIDE, int(np.argmax(outside)), percent=percent))

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from driving.compiled.jit import kernel
+from driving.compiled.jit import inline, kernel
 from driving.geometry.polylines import arc_lengths
-from driving.geometry.poses import LEVEL_GAP, cos_sin, to_local, wrap_angles
+from driving.geometry.poses import LEVEL_GAP, seen_from, to_local
 from driving.geometry.vehicle import VX
 from driving.metrics.contacts import REVERSING, STANDING, TOUCHING, ego_speeds
-from driving.metrics.lane_lines import nearest_lanes, widths_at
+from driving.metrics.lane_lines import CENTRE, LaneLines, lane_lines, width_at
 from driving.metrics.outcome import Event
 from driving.metrics.rollout_geometry import RolloutGeometry
 from driving.metrics.rules import Rules
-from driving.scene.road_map import Lanes
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind, SignalState
@@ -35,13 +35,11 @@ _COLLISION_CAUSES = {
 
 def collisions(geometry: RolloutGeometry, rules: Rules) -> list[Event]:
     """The contacts that count; but not the same actor within 5 s, and not again on the same spot."""
-    if not (geometry.contacts & TOUCHING).any():
-        return []
-    centres, agents, touching = geometry.centres[:, :2], geometry.rollout.agents, _counted_contacts(geometry, rules)
+    centres, agents = geometry.centres[:, :2], geometry.rollout.agents
     events: list[Event] = []
     spots: list[tuple[Array, int]] = []  # each with the step at which it is forgotten
     last_step = last_agent = -1
-    for k, agent in np.argwhere(touching.T).tolist():
+    for k, agent in _counted_contacts(geometry, rules):
         # A track that was absent in between has become another actor.
         if agent == last_agent and k - last_step <= _SAME_ACTOR_STEPS and agents.valid[agent, last_step:k].all():
             continue
@@ -55,65 +53,73 @@ def collisions(geometry: RolloutGeometry, rules: Rules) -> list[Event]:
     return events
 
 
-def _counted_contacts(geometry: RolloutGeometry, rules: Rules) -> Array:
-    """(A, K + 1). Officially all, whoever is at fault, but mostly not while the ego stands."""
-    scene, rollout, flags = geometry.scene, geometry.rollout, geometry.contacts
-    touching = flags & TOUCHING != 0
-    counted = touching & ((geometry.speeds >= STANDING) | rules.counts_hits_when_standing)
-    logged = np.isin(np.arange(len(flags)), np.flatnonzero(scene.tracks.valid.any(1)))  # a script's actors are not
-    if not (rules.logged_agents_need_fault and (logged.any() or scene.has_human)):
-        return np.asarray(counted)
-    blamed = geometry.at_fault | (rollout.ego[:, VX] < -REVERSING)
-    # A contact is judged where it begins: a replayed car goes on through the ego, and comes out at its front.
-    begins = touching & np.diff(touching, axis=1, prepend=False)
-    began_at = np.maximum.accumulate(begins * np.arange(flags.shape[1]), axis=1)
-    caused = np.take_along_axis(blamed, began_at, axis=1)
-    return np.asarray((begins & caused) | (counted & (caused | ~logged[:, None])))
+def _counted_contacts(geometry: RolloutGeometry, rules: Rules) -> list[tuple[int, int]]:
+    """Steps and agents, in that order. Officially all, whoever is at fault, but mostly not while the ego stands."""
+    scene, counted = geometry.scene, []
+    steps, agents = np.nonzero(geometry.contacts.T & TOUCHING)
+    logged = list(np.asarray(scene.tracks.valid.any(1))) if len(steps) else []  # a script's actors are not
+    needs_fault = rules.logged_agents_need_fault and (any(logged) or scene.has_human)
+    last: dict[int, tuple[int, bool]] = {}  # by agent, its last step of contact, and whether the ego caused that
+    for k, agent in zip(steps.tolist(), agents.tolist()):
+        counts = geometry.speeds[k] >= STANDING or rules.counts_hits_when_standing
+        if needs_fault:
+            # A contact is judged where it begins: a replayed car goes on through the ego, and comes out at its front.
+            before, caused = last.get(agent, (-2, False))
+            if begins := before != k - 1:
+                caused = geometry.at_fault(agent, k) or geometry.rollout.ego[k, VX] < -REVERSING
+            last[agent] = k, caused
+            counts = (begins and caused) or (counts and (caused or agent >= len(logged) or not logged[agent]))
+        if counts:
+            counted.append((k, agent))
+    return counted
 
 
-def _near(centres: Array, z: Array, points: Array) -> Array:
-    """(n, K + 1) whether the ego is near each of some points (n, 3)."""
-    x, y, height = points.T[..., None]
-    return np.asarray(
-        (np.abs(centres[:, 0] - x) <= _NEARBY)
-        & (np.abs(centres[:, 1] - y) <= _NEARBY)
-        & (np.abs(z - height) <= LEVEL_GAP)
-    )
+@inline
+def _is_near(x: Any, y: Any, z: Any, point: Array) -> Any:
+    """For one place of the ego in a kernel, or arrays of them in Python."""
+    return (abs(x - point[0]) <= _NEARBY) & (abs(y - point[1]) <= _NEARBY) & (abs(z - point[2]) <= LEVEL_GAP)
 
 
-def red_lights(scene: Scene, rollout: Rollout) -> list[Event]:
-    """The ego's tail crosses the start of a red lane, heading its way.
+@kernel
+def _find_crossings(lines: LaneLines, signals: Array, red: Array, centres: Array, z: Array, half: float) -> None:
+    """Of the steps at which the lanes `signals` (S,) are `red` (S, K + 1), keep those at which the ego crosses."""
+    for s in range(len(signals)):
+        lane = signals[s]
+        v, end = lines.offsets[CENTRE, lane], lines.offsets[CENTRE, lane + 1]
+        for k in range(len(centres)):
+            red[s, k] = red[s, k] and v < end and _is_near(centres[k, 0], centres[k, 1], z[k], lines.points[v])
+            if red[s, k]:
+                start, second, before = lines.points[v], lines.points[v + 1], centres[max(k - 1, 0)]
+                line = start[0], start[1], math.atan2(second[1] - start[1], second[0] - start[0])
+                x, y, heading = seen_from(line, centres[k, 0], centres[k, 1], centres[k, 2])
+                last_x, _, last_heading = seen_from(line, before[0], before[1], before[2])
+                cos = math.cos(heading)
+                # The tail segment is short enough to jump the line between two steps, so its sweep counts too.
+                far = min(x - (half + 1.0) * cos, last_x - (half + 1.0) * math.cos(last_heading))
+                red[s, k] = x - 0.8 * half * cos >= 0 and far <= 0 and cos > 0
+                red[s, k] = (
+                    red[s, k]
+                    and abs(y - (half + 1.0) * math.sin(heading)) <= width_at(lines, lane, line[0], line[1]) / 2
+                )
+
+
+def red_lights(scene: Scene, rollout: Rollout, centres: Array | None = None) -> list[Event]:
+    """The ego's tail crosses the start of a red lane, heading its way. `centres` (K + 1, 3) are its box's poses.
 
     Where lanes that start together have different signals, the route's lane decides.
     """
-    lanes, centres, half = scene.road_map.lanes, scene.vehicle.centres(rollout.ego), scene.vehicle.length / 2
-    firsts = lanes.centre.offsets[rollout.signals.lane]
-    signals = np.flatnonzero(lanes.centre.offsets[rollout.signals.lane + 1] > firsts)
-    signalled, starts = rollout.signals.lane[signals].tolist(), lanes.centre.points[firsts[signals]]
-    red = (rollout.signals.states[signals] == SignalState.RED) & _near(centres, rollout.ego_z, starts)
-    route_lanes = set(scene.route.lanes.tolist())
-    on_route = starts[[n for n, lane in enumerate(signalled) if lane in route_lanes]]
-    crossings = []
-    for n in np.flatnonzero(red.any(1)).tolist():
-        lane, start, steps = signalled[n], starts[n], np.flatnonzero(red[n])
-        ahead = lanes.centre.points[firsts[signals[n]] + 1] - start
-        if (np.cos(centres[steps, 2] - math.atan2(ahead[1], ahead[0])) < -1e-9).all():  # another approach's light
-            continue
-        if lane not in route_lanes and (np.linalg.norm(on_route - start, axis=1) < 1.0).any():
-            continue
-        line = np.array([start[0], start[1], np.arctan2(ahead[1], ahead[0])])
-        local = to_local(centres[np.array([steps, np.maximum(steps - 1, 0)])], line)
-        cos, sin = np.cos(local[..., 2]), np.sin(local[0, :, 2])
-        # The tail segment is short enough to jump the line between two steps, so its sweep counts too.
-        near, far = local[0, :, 0] - 0.8 * half * cos[0], (local[..., 0] - (half + 1.0) * cos).min(0)
-        crossing = (near >= 0) & (far <= 0) & (cos[0] > 0)
-        if crossing.any():
-            crossing &= (
-                np.abs(local[0, :, 1] - (half + 1.0) * sin) <= widths_at(lanes, np.array([lane]), start[None]) / 2
-            )
-            crossings += [(k, start) for k in steps[crossing].tolist()]
+    lanes, signals, crossed = scene.road_map.lanes, rollout.signals.lane, rollout.signals.states == SignalState.RED
+    if not crossed.any():
+        return []
+    centres, crossed = scene.vehicle.centres(rollout.ego) if centres is None else centres, for_kernel(crossed, bool)
+    ego = for_kernel(centres), for_kernel(rollout.ego_z), scene.vehicle.length / 2
+    _find_crossings(lane_lines(lanes), for_kernel(signals, np.int64), crossed, *ego)
     events, last = [], None
-    for k, start in sorted(crossings, key=lambda crossing: crossing[0]):
+    for k, signal in np.argwhere(crossed.T).tolist() if crossed.any() else ():
+        start, on_route = lanes.centre[signals[signal]][0], np.intersect1d(signals, scene.route.lanes)
+        rivals = (lanes.centre[lane] for lane in on_route if signals[signal] not in on_route)
+        if any(len(line) and math.dist(line[0], start) < 1.0 for line in rivals):
+            continue
         # Lines this close belong to one light, which is not counted twice in a row.
         if last is None or math.dist(start, last) > 10.0:
             events.append(Event("red_light", k))
@@ -129,7 +135,7 @@ def stop_signs(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
     driven, run = arc_lengths(centres), set()
     for left, right in scene.road_map.stop_lines[scene.road_map.stop_sign]:
         middle, across = (left + right) / 2, left - right
-        if not _near(centres, rollout.ego_z, middle[None]).any():
+        if not _is_near(centres[:, 0], centres[:, 1], rollout.ego_z, middle).any():
             continue
         local = to_local(centres, np.array([*middle[:2], math.atan2(-across[0], across[1])]))
         inside = (np.abs(local[:, 0]) <= _STOP_ZONE) & (np.abs(local[:, 1]) <= 0.6 * math.hypot(*across[:2]))
@@ -146,56 +152,3 @@ def stop_signs(scene: Scene, rollout: Rollout, rules: Rules) -> list[Event]:
         for before, k in zip([None, *steps], steps)
         if before is None or driven[k] - driven[before] > _STOP_ZONE
     ]
-
-
-def outside_lanes(geometry: RolloutGeometry, asked: Array, two_way: Array, rules: Rules) -> Array:
-    """Which of the steps `asked` (K,) have the ego's centre beyond the nearest lane's margin, or in an oncoming lane.
-
-    At the steps `two_way` (K,) it may use the oncoming lane.
-    """
-    scene, lanes, centres = geometry.scene, geometry.scene.road_map.lanes, geometry.centres[: len(asked)]
-    # The oncoming flag has a memory, so it is also followed wherever the ego moves without getting further.
-    steps = np.flatnonzero(asked | (np.diff(np.floor(arc_lengths(centres)), prepend=-1) > 0))
-    nearest = nearest_lanes(lanes, np.column_stack([centres[steps, :2], geometry.rollout.ego_z[steps]]), 8.0)
-    steps, lane, distance, heading = (column[nearest.lane >= 0] for column in (steps, *nearest))
-    astray, outside = distance > rules.lane_margin, asked.copy()
-    astray[astray] = distance[astray] > widths_at(lanes, lane[astray], centres[steps[astray]]) / 2 + rules.lane_margin
-    oncoming = _oncoming(lanes, lane, heading, centres[steps, 2])
-    outside[steps] &= astray | (oncoming & ~two_way[steps])
-    if rules.logged_path_is_lane and outside.any():
-        outside[outside] = ~_on_logged_path(scene, centres[outside])
-    return outside
-
-
-def _on_logged_path(scene: Scene, centres: Array) -> Array:
-    """(n,) which poses (n, 3) are on ground that the logged vehicle covered, heading its way.
-
-    Real maps leave gaps between lanes, and real drivers go round what is parked.
-    """
-    logged = scene.vehicle.centres(scene.human)
-    found = np.zeros(len(centres), bool)
-    _find_covered(logged, scene.vehicle.length / 2, scene.vehicle.width / 2, for_kernel(centres), found)
-    return found
-
-
-@kernel
-def _find_covered(boxes: Array, half_length: float, half_width: float, poses: Array, found: Array) -> None:
-    for k in range(len(boxes)):
-        cos, sin = cos_sin(boxes[k, 2])
-        for i in range(len(poses)):
-            dx, dy = poses[i, 0] - boxes[k, 0], poses[i, 1] - boxes[k, 1]
-            if abs(dx * cos + dy * sin) < half_length and abs(dy * cos - dx * sin) < half_width:
-                found[i] |= math.cos(poses[i, 2] - boxes[k, 2]) > 0
-
-
-def _oncoming(lanes: Lanes, nearest: Array, lane_heading: Array, ego_heading: Array) -> Array:
-    """Never in a junction; set by the ego's heading on leaving one; flipped where the lanes' direction jumps."""
-    junction = lanes.in_junction[nearest].tolist()
-    against = (np.abs(wrap_angles(lane_heading - ego_heading)) > math.radians(120)).tolist()
-    jump = np.abs(wrap_angles(np.diff(lane_heading))) > math.radians(150)
-    flips = (jump & (np.diff(nearest) != 0)).tolist()
-    flags = np.zeros(len(nearest), bool)
-    for i in range(len(nearest)):
-        if not junction[i]:
-            flags[i] = against[i] if i == 0 or junction[i - 1] else flags[i - 1] != flips[i - 1]
-    return flags

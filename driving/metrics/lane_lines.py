@@ -1,21 +1,22 @@
-"""Measuring along and across lanes. The arithmetic is that of shapely, which nuplan-devkit measures with."""
+"""A map's lanes for the closed-loop kernels. Lines are measured with the arithmetic of shapely, as nuPlan's are."""
 
 from __future__ import annotations
 
 import math
 import weakref
-from typing import NamedTuple
 
 import numpy as np
 
-from driving.compiled.jit import helper, inline, kernel
+from driving.compiled.jit import helper, inline, kernel, view
 from driving.compiled.pack import Pack, array
 from driving.compiled.wide import sqrt
 from driving.geometry.grid import PolygonGrid
 from driving.geometry.polylines import arc_lengths
-from driving.geometry.poses import LEVEL_GAP
-from driving.scene.road_map import DEFAULT_LANE_WIDTH, LaneKind, Lanes
-from driving.support.arrays import Array, for_kernel
+from driving.scene.road_map import DEFAULT_LANE_WIDTH, Lanes
+from driving.support.arrays import Array
+
+CENTRE, LEFT, RIGHT = range(3)
+SUCCESSORS, PREDECESSORS = range(2)
 
 
 class LaneLines(Pack):
@@ -24,14 +25,11 @@ class LaneLines(Pack):
     arcs = array(float, 1)  # m along all centre lines, end to end
     lengths = array(float, 1)  # (L,) m
     bounds = array(float, 2)  # (L, 4) a centre line's least and greatest x, then y
-
-
-class Nearest(NamedTuple):
-    """For each point: the lane or -1, and of its centre line's nearest place the distance (m) and heading."""
-
-    lane: Array
-    distance: Array
-    heading: Array
+    linked = array(np.int64, 2)  # (2, E) the lanes' successors, and their predecessors
+    link_offsets = array(np.int64, 2)  # (2, L + 1) into those
+    in_junction = array(np.uint8, 1)  # (L,) and so are the rest, as in Lanes
+    kind = array(np.int64, 1)
+    speed_limit = array(float, 1)
 
 
 _made: weakref.WeakKeyDictionary[Lanes, LaneLines] = weakref.WeakKeyDictionary()
@@ -39,15 +37,24 @@ _made: weakref.WeakKeyDictionary[Lanes, LaneLines] = weakref.WeakKeyDictionary()
 
 def lane_lines(lanes: Lanes) -> LaneLines:
     if lanes not in _made:
-        parts = lanes.centre, lanes.left, lanes.right
-        firsts = np.cumsum([0, len(parts[0].points), len(parts[1].points)])
+        centre, left, right, count = lanes.centre, lanes.left, lanes.right, len(lanes)
+        sources, targets = lanes.links.T
+        orders = sources.argsort(kind="stable"), targets.argsort(kind="stable")
         lines = LaneLines.build(
-            points=np.concatenate([part.points for part in parts]),
-            offsets=[first + part.offsets for first, part in zip(firsts, parts)],
-            arcs=arc_lengths(lanes.centre.points),
-            lengths=(len(lanes),),
-            bounds=(len(lanes), 4),
+            points=np.concatenate([centre.points, left.points, right.points]),
+            offsets=np.array([centre.offsets, left.offsets, right.offsets + len(left.points)]),
+            arcs=arc_lengths(centre.points),
+            lengths=(count,),
+            bounds=(count, 4),
+            linked=np.array([targets[orders[0]], sources[orders[1]]]),
+            link_offsets=np.array(
+                [ends[order].searchsorted(np.arange(count + 1)) for ends, order in zip((sources, targets), orders)]
+            ),
+            in_junction=lanes.in_junction,
+            kind=lanes.kind,
+            speed_limit=lanes.speed_limit,
         )
+        lines.offsets[LEFT:] += len(centre.points)
         _measure(lines)
         _made[lanes] = lines
     return _made[lanes]
@@ -62,12 +69,18 @@ def _length(dx: float, dy: float) -> float:
 def _measure(lines: LaneLines) -> None:
     points = lines.points
     for lane in range(len(lines.lengths)):
-        first, box = lines.offsets[0, lane], lines.bounds[lane]
+        first, box = lines.offsets[CENTRE, lane], lines.bounds[lane]
         box[0], box[1], box[2], box[3] = math.inf, -math.inf, math.inf, -math.inf
-        for v in range(first, lines.offsets[0, lane + 1]):
+        for v in range(first, lines.offsets[CENTRE, lane + 1]):
             x, y, before = points[v, 0], points[v, 1], max(v - 1, first)
             box[0], box[1], box[2], box[3] = min(box[0], x), max(box[1], x), min(box[2], y), max(box[3], y)
             lines.lengths[lane] += _length(x - points[before, 0], y - points[before, 1])
+
+
+@view
+def links_of(lines: LaneLines, way: int, lane: int) -> Array:
+    """A lane's SUCCESSORS or PREDECESSORS."""
+    return lines.linked[way, lines.link_offsets[way, lane] : lines.link_offsets[way, lane + 1]]
 
 
 @helper
@@ -91,72 +104,40 @@ def _closest(points: Array, first: int, end: int, x: float, y: float) -> tuple[f
     return nearest, arc, near_x, near_y
 
 
-@kernel
-def _project(lines: LaneLines, lanes: Array, points: Array, arcs: Array, widths: Array) -> None:
-    """Fills `arcs` or `widths`, whichever has a length."""
-    offsets = lines.offsets
-    for i in range(len(arcs)):
-        arcs[i] = _closest(lines.points, offsets[0, lanes[i]], offsets[0, lanes[i] + 1], points[i, 0], points[i, 1])[1]
-    for i in range(len(widths)):
-        lane = lanes[i]
-        gap, _, x, y = _closest(lines.points, offsets[1, lane], offsets[1, lane + 1], points[i, 0], points[i, 1])
-        width = _closest(lines.points, offsets[2, lane], offsets[2, lane + 1], x, y)[0]
-        widths[i] = width if gap + width < math.inf else DEFAULT_LANE_WIDTH
+@inline
+def _closest_on(lines: LaneLines, line: int, lane: int, x: float, y: float) -> tuple[float, float, float, float]:
+    return _closest(lines.points, lines.offsets[line, lane], lines.offsets[line, lane + 1], x, y)
 
 
-def arcs_on(lanes: Lanes, lane: Array, points: Array) -> Array:
-    """(n,) metres along lanes (n,) to where each is nearest its point (n, 2+). NaN without a centre line."""
-    arcs = np.empty(len(points))
-    _project(lane_lines(lanes), for_kernel(lane, np.int64), for_kernel(points), arcs, arcs[:0])
-    return arcs
+@inline
+def arc_on(lines: LaneLines, lane: int, x: float, y: float) -> float:
+    """Metres along a lane to where it is nearest a point. NaN without a centre line."""
+    return _closest_on(lines, CENTRE, lane, x, y)[1]
 
 
-def widths_at(lanes: Lanes, lane: Array, points: Array) -> Array:
-    """(n,) of lanes (n,), each beside its point (n, 2+)."""
-    widths = np.empty(len(points))
-    _project(lane_lines(lanes), for_kernel(lane, np.int64), for_kernel(points), widths[:0], widths)
-    return widths
+@helper
+def match_to(lines: LaneLines, lane: int, x: float, y: float) -> tuple[float, float, float]:
+    """The distance, heading and height of a lane's nearest place to a point, as `LaneIndex.onto` gives them."""
+    points, arcs, v, last = lines.points, lines.arcs, lines.offsets[CENTRE, lane], lines.offsets[CENTRE, lane + 1] - 2
+    if last < v:
+        return math.inf, 0.0, 0.0
+    arc = arcs[v] + arc_on(lines, lane, x, y)
+    while v < last and arcs[v + 1] < arc:
+        v += 1
+    dx, dy = points[v + 1, 0] - points[v, 0], points[v + 1, 1] - points[v, 1]
+    share = (arc - arcs[v]) / max(math.hypot(dx, dy), 1e-9)
+    distance = math.hypot(points[v, 0] + share * dx - x, points[v, 1] + share * dy - y)
+    return distance, math.atan2(dy, dx), points[v, 2] + share * (points[v + 1, 2] - points[v, 2])
 
 
-@kernel
-def _find_nearest(lines: LaneLines, usable: Array, places: Array, radius: float, found: Array, out: Array) -> None:
-    points, arcs, guess = lines.points, lines.arcs, 0
-    for i in range(len(places)):
-        x, y, best = places[i, 0], places[i, 1], radius
-        found[i] = -1
-        for n in range(len(usable)):
-            lane = n + guess - len(usable) * (n + guess >= len(usable))  # the last point's first, to rule out the rest
-            box, first, end = lines.bounds[lane], lines.offsets[0, lane], lines.offsets[0, lane + 1]
-            if not usable[lane] or max(max(box[0] - x, x - box[1]), max(box[2] - y, y - box[3])) > best + 1e-6:
-                continue
-            arc, v = arcs[first] + _closest(points, first, end, x, y)[1], first
-            while v < end - 2 and arcs[v + 1] < arc:
-                v += 1
-            dx, dy = points[v + 1, 0] - points[v, 0], points[v + 1, 1] - points[v, 1]
-            share = (arc - arcs[v]) / max(math.hypot(dx, dy), 1e-9)
-            distance = math.hypot(points[v, 0] + share * dx - x, points[v, 1] + share * dy - y)
-            level = abs(points[v, 2] + share * (points[v + 1, 2] - points[v, 2]) - places[i, 2]) <= LEVEL_GAP
-            if level and (distance < best or (distance == best and not 0 <= found[i] < lane)):
-                found[i], best, out[0, i], out[1, i] = lane, distance, distance, math.atan2(dy, dx)
-        guess = max(found[i], 0)
+@helper
+def width_at(lines: LaneLines, lane: int, x: float, y: float) -> float:
+    """A lane's width beside a point."""
+    gap, _, left_x, left_y = _closest_on(lines, LEFT, lane, x, y)
+    width = _closest_on(lines, RIGHT, lane, left_x, left_y)[0]
+    return width if gap + width < math.inf else DEFAULT_LANE_WIDTH
 
 
-def nearest_lanes(lanes: Lanes, places: Array, radius: float) -> Nearest:
-    """For places (n, 3), among the lanes for cars on their level. The lower index wins a tie."""
-    found, out = np.empty(len(places), np.int64), np.zeros((2, len(places)))
-    _find_nearest(lane_lines(lanes), lanes.kind != LaneKind.BICYCLE, for_kernel(places), radius, found, out)
-    return Nearest(found, *out)
-
-
-@kernel
-def _outline_distances(grid: PolygonGrid, polygons: Array, x: float, y: float, out: Array) -> None:
-    for i in range(len(polygons)):
-        first, end = np.int64(grid.offsets[polygons[i]]), np.int64(grid.offsets[polygons[i] + 1])
-        out[i] = _closest(grid.vertices, first, end, x, y)[0]  # type: ignore[arg-type]
-
-
-def outline_distances(grid: PolygonGrid, polygons: list[int], point: Array) -> Array:
-    """(n,) metres from a point (2+,) to the outlines of a map's polygons."""
-    out = np.empty(len(polygons))
-    _outline_distances(grid, np.array(polygons, np.int64), point[0], point[1], out)
-    return out
+@inline
+def outline_distance(grid: PolygonGrid, polygon: int, x: float, y: float) -> float:
+    return _closest(grid.vertices, np.int64(grid.offsets[polygon]), np.int64(grid.offsets[polygon + 1]), x, y)[0]  # type: ignore[arg-type]

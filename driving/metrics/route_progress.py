@@ -2,45 +2,57 @@
 
 from __future__ import annotations
 
-from itertools import groupby
-
 import numpy as np
 
-from driving.metrics.driven_lanes import Places
-from driving.metrics.lane_lines import arcs_on, lane_lines
-from driving.scene.road_map import Lanes
+from driving.compiled.jit import helper, kernel
+from driving.compiled.wide import scratch
+from driving.geometry.grid import PolygonGrid
+from driving.metrics.driven_lanes import LIST_SIZE, lanes_at
+from driving.metrics.lane_lines import CENTRE, LaneLines, arc_on, lane_lines
+from driving.scene.road_map import Lanes, RoadMap
+from driving.support.arrays import Array
 
 
-def reference_lanes(lanes: Lanes, driven: list[list[int]]) -> list[int]:
-    """One lane for each roadblock that the human passed: the first that it was seen in."""
-    distinct: list[list[int]] = []
-    for current, _ in groupby(driven):
-        if current and not (distinct and set(current) & set(distinct[-1])):
-            distinct.append(current)
-    chain: list[int] = []
-    for first, *_ in distinct:
-        if lane_lines(lanes).lengths[first] and not (chain and lanes.blocks[chain[-1]] == lanes.blocks[first]):
-            chain.append(first)
-    return chain
+def reference_lanes(lanes: Lanes, driven: Array) -> Array:
+    """One lane for each roadblock that the human passed: the first that it was seen in. See `driven_lanes`."""
+    lengths, chain, last = lane_lines(lanes).lengths, [], set()  # type: ignore[var-annotated]
+    for count, *found in driven[:, : 1 + driven[:, 0].max()].tolist():
+        if count and last.isdisjoint(found[:count]):
+            last, first = set(found[:count]), found[0]
+            if lengths[first] and not (chain and lanes.blocks[chain[-1]] == lanes.blocks[first]):
+                chain.append(first)
+    return np.array(chain, np.int64)
 
 
-def progress_along(lanes: Lanes, chain: list[int], places: Places) -> float:
-    blocks, points = lanes.blocks.tolist(), places.poses
+@helper
+def _joint(lines: LaneLines, lane: int, other: int, at_end: int) -> float:
+    """Metres along a lane to the start or the end of another."""
+    point = lines.points[lines.offsets[CENTRE, other + at_end] - at_end]
+    return arc_on(lines, lane, point[0], point[1])
 
-    def joint(n: int, other: int, end: int) -> float:
-        """Metres along the chain's lane n to an end of another's centre line."""
-        return float(arcs_on(lanes, np.array([chain[n]]), lanes.centre[chain[other]][[end]])[0])
 
-    total, current, last_arc = 0.0, 0, float(arcs_on(lanes, np.array(chain[:1]), points[:1])[0])
-    for run in places.runs():
-        here, steps = {blocks[lane] for lane in places.lanes(run.start)}, points[max(run.start, 1) : run.stop]
-        reached = next((n for n in range(current, len(chain)) if blocks[chain[n]] in here), None)
-        if reached is None or not len(steps):
+@kernel
+def _progress(grid: PolygonGrid, lines: LaneLines, blocks: Array, chain: Array, centres: Array) -> float:
+    room = scratch(0, LIST_SIZE)
+    total, current, last_arc = 0.0, 0, arc_on(lines, chain[0], centres[0, 0], centres[0, 1])
+    for k in range(1, len(centres)):
+        reached = len(chain)
+        for lane in lanes_at(grid, centres[k, 0], centres[k, 1], room):
+            for n in range(reached - 1, current - 1, -1):
+                reached = n if blocks[chain[n]] == blocks[lane] else reached
+        if reached == len(chain):
             continue
         if reached > current:
-            total += float(np.sum([joint(n, n + 1, 0) - joint(n, n - 1, -1) for n in range(current + 1, reached)]))
-            total += float(lane_lines(lanes).lengths[chain[current]]) - last_arc
-            current, last_arc = reached, joint(reached, current, -1)
-        for arc in arcs_on(lanes, np.full(len(steps), chain[current]), steps).tolist():
-            total, last_arc = total + (arc - last_arc), arc
+            skipped = 0.0
+            for n in range(current + 1, reached):
+                skipped += _joint(lines, chain[n], chain[n + 1], 0) - _joint(lines, chain[n], chain[n - 1], 1)
+            total = total + skipped + (lines.lengths[chain[current]] - last_arc)
+            last_arc = _joint(lines, chain[reached], chain[current], 1)
+        arc = arc_on(lines, chain[reached], centres[k, 0], centres[k, 1])
+        total, current, last_arc = total + (arc - last_arc), reached, arc
     return total
+
+
+def progress_along(road_map: RoadMap, chain: Array, centres: Array) -> float:
+    """Of a drive through world poses (n, 3), along one or more lanes."""
+    return _progress(road_map.grid, lane_lines(road_map.lanes), road_map.lanes.blocks, chain, centres)

@@ -1,4 +1,4 @@
-"""How far along its route a rollout got, and what ended it. Progress is local, so a route may cross itself."""
+"""How far along its route a rollout got, and what ended it."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from driving.compiled.jit import kernel
-from driving.geometry.path import DX, DY, INVERSE_SQUARE, PathIndex, follow
 from driving.geometry.poses import DT, directions
 from driving.metrics.contacts import STANDING
 from driving.metrics.rollout_geometry import RolloutGeometry
+from driving.metrics.route_following import follow_route
 from driving.metrics.rules import FELL_BEHIND, TICK_LIMIT, Rules
 from driving.scene.rollout import Rollout
 from driving.scene.route import Route
@@ -73,29 +73,19 @@ def _route_points(scene: Scene) -> RoutePoints | None:
     return RoutePoints(route.poses_at(arcs), arcs - start)
 
 
-def follow_route(route: Route, points: Array) -> Array:
-    """Metres along the centerline of consecutive points (n, 2+), from where it first comes by the first of them."""
-    rows = route.path_index.segments[:-1]
-    offsets, steps = points[0, :2] - rows[:, :2], rows[:, DX : DY + 1]
-    shares = np.clip((offsets * steps).sum(1) * rows[:, INVERSE_SQUARE], 0.0, 1.0)
-    gaps = np.hypot(*(offsets - shares[:, None] * steps).T)
-    arcs = np.empty(len(points))
-    _follow_all(route.path_index, int(np.argmax(gaps <= gaps.min() + 1.0)), for_kernel(points[:, :2]), arcs)
-    return arcs
-
-
-@kernel
-def _follow_all(path: PathIndex, first: int, points: Array, out: Array) -> None:
-    index = first
-    for k in range(len(points)):
-        index, out[k] = follow(path, index, points[k, 0], points[k, 1])
-
-
 @kernel
 def _walk(
-    ego: Array, route: Array, deadlines: Array, nearly_there: int, blocked_steps: int, last_step: int, passed: Array
+    ego: Array,
+    speeds: Array,
+    route: Array,
+    metres: Array,
+    deadlines: Array,
+    nearly_there: int,
+    blocked_steps: int,
+    last_step: int,
+    passed: Array,
 ) -> tuple[int, int, int, float]:
-    """`ego` (K + 1, 3) has x, y and speed, and `route` (n, 5) x, y, cos, sin and metres. Fills `passed` with indices.
+    """`ego` (K + 1, 3) and `route` (n, 3) are world poses. Fills `passed` (K + 1,) with the last point passed.
 
     Gives the steps judged, the index of their ending, the steps stood, and the last distance from the route.
     """
@@ -104,7 +94,7 @@ def _walk(
     for k in range(len(ego)):
         x, y = ego[k, 0], ego[k, 1]
         for i in range(index + 1, min(index + _LOOK_AHEAD + 1, len(route))):
-            if (x - route[i, 0]) * route[i, 2] + (y - route[i, 1]) * route[i, 3] > 0:
+            if (x - route[i, 0]) * math.cos(route[i, 2]) + (y - route[i, 1]) * math.sin(route[i, 2]) > 0:
                 index = i
         passed[k] = index
         if index >= nearly_there and math.hypot(x - route[-1, 0], y - route[-1, 1]) < _NEAR_END:
@@ -114,9 +104,9 @@ def _walk(
             its_gap = math.hypot(x - route[i, 0], y - route[i, 1])
             if its_gap < gap:
                 nearest, gap = i, its_gap
-        strayed += (route[nearest, 4] - route[before, 4]) * (gap >= _STRAYING)
-        standing = 0 if ego[k, 2] >= STANDING else standing + 1
-        lost, late = gap >= _LOST or strayed > 0.3 * route[-1, 4], k > deadlines[index]
+        strayed += (metres[nearest] - metres[before]) * (gap >= _STRAYING)
+        standing = 0 if speeds[k] >= STANDING else standing + 1
+        lost, late = gap >= _LOST or strayed > 0.3 * metres[-1], k > deadlines[index]
         ending = 1 if lost else 2 if standing > blocked_steps else 3 if late else 4 if k == last_step else 0
         if ending:
             return k + 1, ending, standing, gap
@@ -125,17 +115,16 @@ def _walk(
 
 def walk(geometry: RolloutGeometry, points: RoutePoints, rules: Rules) -> Walk:
     scene, rollout, metres = geometry.scene, geometry.rollout, points.metres
-    progress, length = follow_route(scene.route, rollout.ego), float(metres[-1])
+    progress, length = geometry.progress, float(metres[-1])
 
     def completion_at(index: int) -> float:
         return round(100 * float(metres[index]) / length, 2)
 
     nearly_there = next(i for i in range(np.searchsorted(metres, 0.99 * length), len(metres)) if completion_at(i) > 99)
-    ego = for_kernel(np.column_stack([geometry.centres[:, :2], geometry.speeds]))
-    route = for_kernel(np.column_stack([points.poses[:, :2], directions(points.poses[:, 2]), metres]))
-    deadlines, indices = _deadlines(scene.route, points, rules, len(ego)), np.empty(len(ego), np.int64)
+    ego, route = (geometry.centres, geometry.speeds), (for_kernel(points.poses), for_kernel(metres))
+    deadlines, indices = _deadlines(scene.route, points, rules, len(progress)), np.empty(len(progress), np.int64)
     limits = rules.blocked_steps, -1 if rules.last_step is None else rules.last_step
-    steps, code, standing, gap = _walk(ego, route, deadlines, nearly_there, *limits, indices)
+    steps, code, standing, gap = _walk(*ego, *route, deadlines, nearly_there, *limits, indices)
     passed = metres[indices[:steps]]
     if code == _ARRIVED:
         return Walk(passed, progress[:steps], length, 100.0, None)

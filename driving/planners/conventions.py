@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections import Counter, defaultdict
@@ -64,7 +65,7 @@ class ConventionCheck:
 
     def add(self, scene_id: str, plan: Plan, ego: Array, route: Route | None = None) -> None:
         """`ego` (11,) is the state that the plan starts from."""
-        if np.abs(plan.poses[:, :2]).max() < 2 * _SHORTEST:
+        if abs(plan.poses.item(-1, 0)) < 2 * _SHORTEST and np.abs(plan.poses[:, :2]).max() < 2 * _SHORTEST:
             return  # standing is the same in any convention
         tally = self._tallies[scene_id]
         if cause := likely_cause(plan, ego, route, at_start=not tally.starts):
@@ -103,15 +104,9 @@ def hint_notes(entries: Iterable[Mapping[str, Any]]) -> list[str]:
 
 def likely_cause(plan: Plan, ego: Array, route: Route | None = None, at_start: bool = True) -> str | None:
     """The key in HINTS of what one plan looks like, or None for a plan that a car could mean."""
-    times, speed = plan.times, float(ego[VX])
-    interval = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else times[0]
-    if np.diff(times, prepend=-1.0).min() < _FINEST or interval < _FINEST:
-        return None
-    if interval >= (20.0 if len(times) > 1 else 100.0):
-        return "milliseconds"
-    if times[0] > max(2.0, 4 * interval):
-        return "clock"
-    stride = max(min(round(_SPACING / interval), len(times) // 4), 1)
+    (cause, interval, stride), times, speed = _timing(plan.times.tobytes()), plan.times, float(ego[VX])
+    if not stride:
+        return cause
     poses, times = plan.poses[::stride], times[::stride]
     cause = (
         None if interval < 1.0 and _is_ordinary(poses, times, speed) else _fault(poses, times, ego, stride, at_start)
@@ -119,18 +114,32 @@ def likely_cause(plan: Plan, ego: Array, route: Route | None = None, at_start: b
     return cause or ("mirrored" if route is not None and _mirrors(poses, ego, route) else None)
 
 
+@functools.lru_cache(maxsize=16)
+def _timing(content: bytes) -> tuple[str | None, float, int]:
+    """From a plan's times: what they look like, their interval, and the stride of the poses to look at, or 0."""
+    times = np.frombuffer(content)
+    interval = float((times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else times[0])
+    if np.diff(times, prepend=-1.0).min() < _FINEST or interval < _FINEST:
+        return None, interval, 0
+    if interval >= (20.0 if len(times) > 1 else 100.0):
+        return "milliseconds", interval, 0
+    if times[0] > max(2.0, 4 * interval):
+        return "clock", interval, 0
+    return None, interval, max(min(round(_SPACING / interval), len(times) // 4), 1)
+
+
 def _is_ordinary(poses: Array, times: Array, speed: float) -> bool:
     """Whether it leaves from the ego, and goes where it points. Most do, and plain floats tell that quickest."""
-    rows, last = np.column_stack([poses, times]).tolist(), (0.0, 0.0, 0.0, 0.0)
-    for row in rows:
-        dx, dy, turn = row[0] - last[0], row[1] - last[1], row[2] - last[2]
-        length = math.hypot(dx, dy)
-        if length > (abs(speed) + 10.0) * (row[3] - last[3]) + _SHORTEST:
+    rows, fastest = poses.tolist(), abs(speed) + 10.0
+    last_x = last_y = last_heading = last_time = 0.0
+    for (x, y, heading), time in zip(rows, times.tolist()):
+        length = math.hypot(x - last_x, y - last_y)
+        if length > fastest * (time - last_time) + _SHORTEST:
             return False
-        if length > _SHORTEST and abs(math.atan2(dy, dx) - last[2] - turn / 2) > _SLIGHT:
+        if length > _SHORTEST and abs(math.atan2(y - last_y, x - last_x) - (last_heading + heading) / 2) > _SLIGHT:
             return False
-        last = row
-    return bool(last[0] > 2 * rows[0][0])
+        last_x, last_y, last_heading, last_time = x, y, heading, time
+    return bool(last_x > 2 * rows[0][0])
 
 
 def _fault(poses: Array, times: Array, ego: Array, stride: int, at_start: bool) -> str | None:

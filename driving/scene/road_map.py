@@ -127,9 +127,10 @@ class RoadMap:
         """Metres of all lines and outlines, which observations and pictures cut into short pieces."""
         lanes, total = self.lanes, float(np.linalg.norm(np.diff(self.stop_lines[..., :2], axis=1), axis=-1).sum())
         for lines in (lanes.centre, lanes.left, lanes.right, lanes.outline, self.areas):
-            steps = np.diff(lines.points[:, :2], axis=0, prepend=0.0, append=0.0)
-            steps[lines.offsets] = 0.0  # from one line to the next
-            total += float(np.sqrt(np.einsum("ij,ij->i", steps, steps)).sum())
+            x, y, lengths = lines.points[:, 0], lines.points[:, 1], np.zeros(len(lines.points) + 1)
+            lengths[1:-1] = np.sqrt((x[1:] - x[:-1]) ** 2 + (y[1:] - y[:-1]) ** 2)
+            lengths[lines.offsets] = 0.0  # from one line to the next
+            total += float(lengths.sum())
         return total
 
     @cached_property

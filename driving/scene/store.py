@@ -61,7 +61,8 @@ def _decode(blob: Array) -> dict[str, Any]:
     offset = content.index(b"\n") + 1
     values, table = json.loads(content[:offset])
     for name, dtype, shape in table:
-        values[name] = np.frombuffer(content, dtype, int(np.prod(shape)), offset).reshape(shape).copy()
+        values[name] = np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape).copy()
+        values[name].setflags(write=False)  # so that the scene need not copy it again
         offset += values[name].nbytes
     return values
 

@@ -55,7 +55,11 @@ class Tracks:
         valid = settle(self, "valid", bool, (count, steps), True)
         z = settle(self, "z", float, (count, steps), 0.0, allow_nan=True)
         ids = np.arange(count).astype(str) if self.ids is None else self.ids
-        self.__dict__.update(states=np.where(valid[..., None], states, 0.0), z=np.where(valid, z, 0.0), ids=ids)
+        states, z = states.copy(), z.copy()
+        states[~valid], z[~valid] = 0.0, 0.0
+        for part in (states, z):
+            part.setflags(write=False)
+        self.__dict__.update(states=states, z=z, ids=ids)
         settle(self, "states", float, (count, steps, 5))
         settle(self, "z", float, (count, steps))
         settle(self, "ids", str, (count,))

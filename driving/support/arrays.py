@@ -21,7 +21,7 @@ AUTO: Any = None
 
 # No coordinate on Earth is larger, and squares of this stay far from overflow.
 LARGEST_VALUE = 1e8
-_SMALL = 4096  # values; up to here their sum of squares is the quickest proof that all are fine
+_SMALL = 4096  # values
 
 
 def to_numpy(value: Any) -> Array:
@@ -48,7 +48,7 @@ def checked(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...], *,
     if array.shape != shape and not _fits(array.shape, shape):
         wanted = ", ".join("n" if length is None else str(length) for length in shape)
         raise InputError(f"{name} must have shape ({wanted}), not {array.shape}")
-    if array.dtype.kind == "f" and not (array.size <= _SMALL and np.vdot(array, array) <= LARGEST_VALUE**2):
+    if array.dtype.kind == "f" and not _is_ordinary(array):
         fine = np.abs(array) <= LARGEST_VALUE
         if not (fine | np.isnan(array) if allow_nan else fine).all():
             raise InputError(f"{name} holds NaN, infinity or a value beyond {LARGEST_VALUE:g}")
@@ -56,6 +56,13 @@ def checked(name: str, value: Any, dtype: Any, shape: tuple[int | None, ...], *,
         array = array.copy()
         array.setflags(write=False)
     return array
+
+
+def _is_ordinary(array: Array) -> bool:
+    """The quickest proof that no value is NaN or too large. It may fail where all are fine."""
+    if array.size <= _SMALL:
+        return float(np.vdot(array, array)) <= LARGEST_VALUE**2
+    return bool(array.min() >= -LARGEST_VALUE and array.max() <= LARGEST_VALUE)
 
 
 @functools.lru_cache(maxsize=256)

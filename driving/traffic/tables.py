@@ -88,8 +88,6 @@ def make_traffic(
 
     The cues come first in the result, so their indices stay.
     """
-    heading = states[..., 2]
-    log = np.concatenate([states, np.stack([z, np.cos(heading), np.sin(heading), valid], axis=-1)], axis=-1)
     plain = [
         Cue(agent, len(paths) + i, course.target_speed, course.speed, entry_step=course.entry_step, stays=course.stays)
         for i, (agent, course) in enumerate(courses.items())
@@ -101,18 +99,23 @@ def make_traffic(
         np.array(sizes, np.int64) for sizes in ([len(s) for s in samples], [len(p.stops) for p in ways])
     )
     ends, stop_ends = np.cumsum(counts), np.cumsum(stop_counts)
-    return Traffic.build(
-        log=log.transpose(1, 0, 2),
+    traffic = Traffic.build(
+        log=(states.shape[1], len(states), AGENT_COLUMNS),
         signals=signals.T,
         holds=np.reshape(holds, (-1, 4)),
         halves=size[:, :2] / 2,
-        driven=np.isin(np.arange(len(states)), table[:, AGENT]),
+        driven=(len(states),),
         cues=table,
         paths=np.column_stack([ends - counts, ends - 1, stop_ends - stop_counts, stop_ends]),
         density=(counts - 1) / np.array([way.arc[-1] for way in ways]),
         samples=np.concatenate([np.zeros((0, 8)), *samples]),
         stops=np.reshape([tuple(stop) for way in ways for stop in way.stops], (-1, STOP_COLUMNS)),
     )
+    traffic.driven[table[:, AGENT].astype(np.int64)] = 1
+    log, heading = traffic.log.transpose(1, 0, 2), states[..., 2]
+    log[..., :Z], log[..., Z], log[..., PRESENT] = states, z, valid
+    log[..., COS], log[..., SIN] = np.cos(heading), np.sin(heading)
+    return traffic
 
 
 def _sample(way: Way) -> Array:

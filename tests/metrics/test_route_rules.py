@@ -9,7 +9,7 @@ import pytest
 import driving
 from driving import AgentKind
 from driving.eval.rollout_scores import failure_details, judge
-from driving.metrics.smoothness import smoothness
+from driving.metrics.comfort import smoothness
 from tests.metrics.routes import VEHICLE, places, rollout, route_scene, span
 
 ALL_RULES = ("lb1", "lb2.0", "lb2.1", "bench2drive")

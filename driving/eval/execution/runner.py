@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,7 @@ from driving.support.worker import Link
 
 MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot, "pseudo": Pseudo}
 _WITHOUT_HUMAN = ("driving_score",)  # the other scores measure progress against the logged drive
+_Loaded = tuple[Job, Scene, dict[str, Any]]
 _COMPILE_ALLOWANCE = 300.0  # s; compiling our kernels is not the planner's time
 
 
@@ -134,16 +135,34 @@ class Runner:
 
     def __call__(self, task: Task) -> None:
         for first in range(0, len(task.jobs), task.batch_size):
-            self._run([item for job in task.jobs[first : first + task.batch_size] if (item := self._load(job))])
+            loaded: Iterable[_Loaded] = filter(None, map(self._load, task.jobs[first : first + task.batch_size]))
+            if isinstance(self._mode, ClosedLoop):
+                loaded = list(loaded)
+                with contextlib.suppress(Exception):  # alone, each scene shows whether it was the cause
+                    self._mode.drive_humans([scene for _, scene, _ in loaded])
+            self._run([begun for item in loaded if (begun := self._begin(*item))])
 
-    def _load(self, job: Job) -> tuple[Job, Scene, dict[str, Any]] | None:
+    def _load(self, job: Job) -> _Loaded | None:
+        """With the scene's origin."""
         rollout_path(self._folder, job.ref.id).unlink(missing_ok=True)
-        source = source_of(job.ref)
         try:
             scene = self._loader.load(job.ref)
-            origin = {"log": scene.log, "source": source, **hashes_of(scene)}
+            origin = {"log": scene.log, "source": source_of(job.ref), **hashes_of(scene)}
             if self._config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, self._config["max_agents"])
+        except Exception as error:
+            self._report(job, error)
+            return None
+        return job, scene, origin
+
+    def _report(self, job: Job, error: Exception) -> None:
+        """The scene is named and counted, so one odd log does not end a run of thousands."""
+        entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
+        self._link.post(ScenesFinished([{**entry, "source": source_of(job.ref)}]))
+
+    def _begin(self, job: Job, scene: Scene, origin: dict[str, Any]) -> _Loaded | None:
+        """With the entry that the planner will fill."""
+        try:
             if "splat" in self._config:
                 require_within(load_splat(self._config["splat"]), scene)
             human: Outcome = self._mode.human(scene, job.previous)
@@ -155,11 +174,10 @@ class Runner:
             with self._tracked.reading() if self._tracked else contextlib.nullcontext():
                 self._find_photos(job.ref, scene)
             self._planner.source_paths[scene] = job.ref.path
-        except Exception as error:  # named and counted, so one odd log does not end a run of thousands
-            entry = problem_entry(Problem.of(job.ref.id, error), self._mode.HEADLINE)
-            self._link.post(ScenesFinished([{**entry, "source": source}]))
+        except Exception as error:
+            self._report(job, error)
             return None
-        entry = {"id": scene.id, "status": "ok", "reason": None, "scores": {}, "events": []}
+        entry: dict[str, Any] = {"id": scene.id, "status": "ok", "reason": None, "scores": {}, "events": []}
         if not scene.route.follows_lanes:
             details["note"] = "no lanes fit the logged drive, so it is the route itself"
         details.update(self._image_source(scene))
@@ -196,7 +214,7 @@ class Runner:
         )
         return {"images": source} if planner.has_cameras else {}
 
-    def _run(self, batch: list[tuple[Job, Scene, dict[str, Any]]]) -> None:
+    def _run(self, batch: list[_Loaded]) -> None:
         if not batch:
             return
         self._link.post(BatchBegun([entry for _, _, entry in batch]))

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from driving.eval.modes.human_results import HumanResults
 from driving.eval.rollout_scores import failure_details, judge
 from driving.metrics import cls, driving_score
@@ -75,7 +77,8 @@ class ClosedLoop:
     def __init__(self, folder: Path, traffic: str, seed: int, version: int, perturb: float = 0.0) -> None:
         self._folder, self._traffic, self._seed, self._version = folder, traffic, seed, version
         self._perturb = perturb
-        self._humans = HumanResults(traffic, version)
+        self._cache = HumanResults(traffic, version)
+        self._outcomes: weakref.WeakKeyDictionary[Scene, Outcome] = weakref.WeakKeyDictionary()  # of humans
         self._staged: weakref.WeakKeyDictionary[Scene, Staged] = weakref.WeakKeyDictionary()  # for the planner's drive
 
     def human(self, scene: Scene, previous: str | None) -> Outcome:
@@ -85,13 +88,21 @@ class ClosedLoop:
             return Outcome({}, [])
         if len(scene.human) <= _LEAST_STEPS:
             raise UnscorableError("no future: a closed-loop scene needs at least 1 s of logged drive after its start")
-        return self._humans.of(scene, self._drive_human)
+        if scene not in self._outcomes:
+            self.drive_humans([scene])
+        return self._outcomes.pop(scene)
 
-    def _drive_human(self, scene: Scene) -> Outcome:
-        simulator = self._simulator([scene])
-        (self._staged[scene],) = simulator.staged
-        simulator.drive_along(0, logged_poses(scene, 0, scene.steps + len(DENSE_TIMES)), DENSE_TIMES)
-        return judge(scene, simulator.rollout(copy=False), self._version)
+    def drive_humans(self, scenes: Sequence[Scene]) -> None:
+        """Ahead of `human`, for those of a batch that the cache lacks. Together they take less time."""
+        found = {scene: self._cache.get(scene) for scene in scenes if scene.has_human and scene.steps >= _LEAST_STEPS}
+        self._outcomes.update({scene: outcome for scene, outcome in found.items() if outcome is not None})
+        if lacking := [scene for scene, outcome in found.items() if outcome is None]:
+            simulator, count = self._simulator(lacking), max(scene.steps for scene in lacking) + len(DENSE_TIMES)
+            self._staged.update(zip(lacking, simulator.staged))
+            simulator.drive_along(np.array([logged_poses(scene, 0, count) for scene in lacking]), DENSE_TIMES)
+            for row, scene in enumerate(lacking):
+                self._outcomes[scene] = judge(scene, simulator.rollout(row, copy=False), self._version)
+                self._cache.keep(scene, self._outcomes[scene])
 
     def failure_details(self, scene: Scene) -> dict[str, Any]:
         return failure_details(scene)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from typing import Callable
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -22,14 +22,16 @@ class HumanResults:
         settings = our_code(), np.__version__, shapely.geos_version, traffic_config(traffic), suite_version
         self._folder = cache_folder() / "human" / text_hash(repr(settings))
 
-    def of(self, scene: Scene, drive: Callable[[Scene], Outcome]) -> Outcome:
-        """Its scores and events. `drive` is called for a scene that the cache lacks."""
-        name = hashes_of(scene)["hash"]
-        path = self._folder / name[:2] / f"{name}.json"
+    def get(self, scene: Scene) -> Outcome | None:
         with contextlib.suppress(OSError, ValueError, TypeError):
-            scores, events = json.loads(path.read_bytes())
+            scores, events = json.loads(self._path(scene).read_bytes())
             return Outcome(dict(scores), [Event(*event) for event in events])
-        scores, events, _ = drive(scene)
+        return None
+
+    def keep(self, scene: Scene, outcome: Outcome) -> None:
         with contextlib.suppress(OSError):
-            write_atomically(path, json.dumps([scores, events]))
-        return Outcome(scores, events)
+            write_atomically(self._path(scene), json.dumps([outcome.scores, outcome.events]))
+
+    def _path(self, scene: Scene) -> Path:
+        name = hashes_of(scene)["hash"]
+        return self._folder.joinpath(name[0], f"{name}.json")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 
 import numpy as np
 import shapely
 
+from driving.compiled.jit import kernel
 from driving.geometry.grid import ON_ROUTE
 from driving.geometry.path import PathIndex, make_path
-from driving.geometry.poses import DT, directions, shifted, to_local
+from driving.geometry.poses import DT, seen_from, shifted
 from driving.geometry.vehicle import Vehicle
 from driving.metrics.pdm.frame import AGENT_STEPS, OVERLAPS_AT_START, STATES, make_frame
 from driving.metrics.pdm.proposals import MAX_OBSTACLES, propose
@@ -17,17 +19,18 @@ from driving.metrics.pdm.scoring import JOINT, TOTAL, Prepared, score
 from driving.scene.road_map import RoadMap
 from driving.scene.route import Route
 from driving.scene.tracks import FIRST_STATIC_KIND, Signals, SignalState, Tracks
-from driving.support.arrays import Array
+from driving.support.arrays import Array, for_kernel
 
 DENSE_TIMES = DT * np.arange(STATES)
 FALLBACK_SPEED = 15.0  # m/s
 _SPEED_SHARES = np.array([0.2, 0.4, 0.6, 0.8, 1.0])
 _OFFSETS = (-1.0, 1.0)  # m to the left of the centerline
 _RADIUS = 100.0  # m
-_MOST_OF_KIND = (50, 25, 10, 50)  # vehicles, pedestrians, bicycles, static objects
-_FORECAST_TIMES = DT * (np.arange(AGENT_STEPS) // 2 * 2)
+_MOST_OF_KIND = np.array([50, 25, 10, 50])  # vehicles, pedestrians, bicycles, static objects
+_RED = int(SignalState.RED)
 
 _side_paths: weakref.WeakKeyDictionary[Route, list[PathIndex]] = weakref.WeakKeyDictionary()
+_marked: weakref.WeakKeyDictionary[Route, tuple[RoadMap, Array, Array]] = weakref.WeakKeyDictionary()
 
 
 def route_roles(road_map: RoadMap, route: Route) -> Array:
@@ -35,6 +38,40 @@ def route_roles(road_map: RoadMap, route: Route) -> Array:
     roles = road_map.grid.roles.copy()
     roles[route.lanes] |= ON_ROUTE
     return roles
+
+
+def _along_route(road_map: RoadMap, route: Route) -> tuple[Array, Array]:
+    """`route_roles`, and world centroids (L, 2) of the route's lanes. A planner needs them at every step."""
+    known = _marked.get(route)
+    if known is None or known[0] is not road_map:
+        centroids = np.zeros((len(road_map.lanes), 2))
+        centroids[route.lanes] = shapely.get_coordinates(shapely.centroid(road_map.shapes[route.lanes]))
+        known = _marked[route] = road_map, route_roles(road_map, route), centroids
+    return known[1:]
+
+
+@kernel
+def _extrapolate(now: Array, moves: Array, states: Array, leads: Array) -> None:
+    """From world states (A, 5): `states` (A, AGENT_STEPS, 5), and `leads` (A, 2), velocities along the headings."""
+    for i in range(len(now)):
+        cos, sin, speed = math.cos(now[i, 2]), math.sin(now[i, 2]), math.hypot(now[i, 3], now[i, 4]) * moves[i]
+        leads[i, 0], leads[i, 1] = cos * speed, sin * speed
+        sign = 1.0 if cos * now[i, 3] + sin * now[i, 4] > 0 else -1.0
+        for k in range(AGENT_STEPS):
+            for column in range(5):
+                states[i, k, column] = now[i, column]
+            for axis in range(2):
+                states[i, k, axis] += sign * leads[i, axis] * (DT * (k // 2 * 2))  # NAVSIM forecasts every other step
+
+
+@kernel
+def _to_ego_frame(poses: Array, ego: Array) -> None:
+    """World poses (G, T, 3), in place."""
+    for g in range(len(poses)):
+        for k in range(poses.shape[1]):
+            poses[g, k, 0], poses[g, k, 1], poses[g, k, 2] = seen_from(
+                ego, poses[g, k, 0], poses[g, k, 1], poses[g, k, 2]
+            )
 
 
 class Forecast:
@@ -47,21 +84,18 @@ class Forecast:
         self, ego: Array, vehicle: Vehicle, agents: Tracks, signals: Signals, road_map: RoadMap, route: Route
     ) -> None:
         self._ego, self._route, self._grid = ego, route, road_map.grid
-        chosen = _nearest_agents(agents, vehicle.centres(ego), route)
-        now, kind = agents.states[chosen, -1], agents.kind[chosen]
-        facing = directions(now[:, 2])
-        leads = facing * np.where(kind < FIRST_STATIC_KIND, np.hypot(now[:, 3], now[:, 4]), 0.0)[:, None]
-        velocity = np.where((facing * now[:, 3:]).sum(1, keepdims=True) > 0, leads, -leads)
-        states = np.repeat(now[:, None], AGENT_STEPS, axis=1)
-        states[..., :2] += velocity[:, None] * _FORECAST_TIMES[:, None]
+        chosen = _nearest_agents(agents, ego, vehicle, route)
+        now, kind = for_kernel(agents.states[chosen, -1]), agents.kind[chosen]
+        states, leads = np.empty((len(chosen), AGENT_STEPS, 5)), np.empty((len(chosen), 2))
+        _extrapolate(now, kind < FIRST_STATIC_KIND, states, leads)
 
-        roles = route_roles(road_map, route)
-        red = signals.lane[signals.states[:, -1] == SignalState.RED] if len(signals.lane) else signals.lane
+        roles, centroids = _along_route(road_map, route)
+        red = signals.lane[signals.states[:, -1] == _RED] if len(signals.lane) else signals.lane
         red = red[roles[red] & ON_ROUTE != 0]
         if len(red):
-            centroids = shapely.get_coordinates(shapely.centroid(road_map.shapes[red]))
-            nearest = np.sort(np.argsort(np.hypot(*(centroids - ego[:2]).T))[: MAX_OBSTACLES - len(chosen)])
-            red, leads = red[nearest], np.concatenate([leads, centroids[nearest]])
+            gaps = np.hypot(centroids[red, 0] - ego[0], centroids[red, 1] - ego[1])
+            red = red[np.sort(gaps.argsort()[: MAX_OBSTACLES - len(chosen)])]
+            leads = np.concatenate([leads, centroids[red]])
         self._leads = leads
         self._frame = make_frame(
             ego,
@@ -110,15 +144,19 @@ class Forecast:
 
     def best(self, version: int, fallback_speed: float = FALLBACK_SPEED) -> Array:
         """PDM-Closed's plan: poses (41, 3) in the ego frame, at DENSE_TIMES."""
-        proposals = to_local(self.proposals(self.speed_limit(fallback_speed)), self._ego)
-        return proposals[np.argmax(self.scores(proposals, version))]
+        proposals = self.proposals(self.speed_limit(fallback_speed))
+        _to_ego_frame(proposals, self._frame.ego)
+        return proposals[self.scores(proposals, version).argmax()]
 
 
-def _nearest_agents(agents: Tracks, centre: Array, route: Route) -> Array:
-    points = agents.states[:, -1, :2]
-    gaps = np.hypot(points[:, 0] - centre[0], points[:, 1] - centre[1])
-    near = np.flatnonzero(agents.valid[:, -1] & (gaps <= _RADIUS))
+def _nearest_agents(agents: Tracks, ego: Array, vehicle: Vehicle, route: Route) -> Array:
+    """By kind, and then nearest first."""
+    points, ahead = agents.states[:, -1, :2], vehicle.centre_offset
+    x, y = ego[0] + ahead * math.cos(ego[2]), ego[1] + ahead * math.sin(ego[2])
+    gaps = np.hypot(points[:, 0] - x, points[:, 1] - y)
+    (near,) = (agents.valid[:, -1] & (gaps <= _RADIUS)).nonzero()
     near = near[route.on_level(points[near], agents.z[near, -1])]
-    near = near[np.argsort(gaps[near], kind="stable")]
     group = np.minimum(agents.kind[near], FIRST_STATIC_KIND)
-    return np.concatenate([near[group == index][:most] for index, most in enumerate(_MOST_OF_KIND)])
+    order = np.lexsort((gaps[near], group))
+    near, group = near[order], group[order]
+    return near[np.arange(len(near)) - group.searchsorted(group) < _MOST_OF_KIND[group]]

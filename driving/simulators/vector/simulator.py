@@ -220,18 +220,14 @@ class VectorSimulator:
         self._inputs.commands[:] = checked("states", states, float, (len(self), STATE_SIZE))
         return self._step()
 
-    def drive_along(self, row: int, poses: Array, times: Array) -> None:
-        """Drive a row to its end. Its plan at step k is the world poses (K + T, 3) from k on, at the T `times`."""
+    def drive_along(self, poses: Array, times: Array) -> None:
+        """Drive all rows to their ends. A plan at step k is its world poses (B, K + T, 3) from k on, at T `times`."""
+        plans, poses, tables = np.empty((len(self), 3 * len(times))), for_kernel(poses), tracker_tables(times.tobytes())
+        rows = np.empty(len(self), np.int64)
         self._orders(SKIP)
-        inputs, state, packs = self._inputs, self.state, self._packs()
-        plan, rows, poses = np.empty((1, 3 * len(times))), np.array([row], np.int64), for_kernel(poses)
-        tables, self._sensed = tracker_tables(times.tobytes()), False
-        while not state.ended[row]:
-            plan_along(poses, state, row, plan)
-            track_plans(0, 1, plan, *tables, rows, inputs, state)
-            if self.traffic_policy is not None:
-                self._decide()
-            advance_rows(row, row + 1, *packs)
+        while count := plan_along(poses, self.state, rows, plans):
+            track_plans(0, -(-count // WIDTH), plans[:count], *tables, rows[:count], self._inputs, self.state)
+            self._advance()
 
     def _commands(self, row: int, plan: Plan) -> Array:
         """(2,) the acceleration and steering rate by which the tracker would follow a plan from a row's state."""

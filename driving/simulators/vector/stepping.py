@@ -62,11 +62,17 @@ def tracker_tables(times: bytes) -> tuple[Array, Array]:
 
 
 @kernel
-def plan_along(poses: Array, state: State, b: int, plan: Array) -> None:
-    """Fill `plan` (1, 3 T) with the world poses (n, 3) from a row's step on, in its ego frame."""
-    for k in range(plan.shape[1] // 3):
-        pose = poses[state.step[b] + k]
-        plan[0, 3 * k], plan[0, 3 * k + 1], plan[0, 3 * k + 2] = seen_from(state.ego[b], pose[0], pose[1], pose[2])
+def plan_along(poses: Array, state: State, rows: Array, plans: Array) -> int:
+    """Count and list the rows that have not ended. `plans` (B, 3 T) gets their next world `poses`, in their frames."""
+    count = 0
+    for b in range(len(rows)):
+        if not state.ended[b]:
+            plan, rows[count] = plans[count], b
+            for k in range(len(plan) // 3):
+                pose = poses[b, state.step[b] + k]
+                plan[3 * k], plan[3 * k + 1], plan[3 * k + 2] = seen_from(state.ego[b], pose[0], pose[1], pose[2])
+            count += 1
+    return count
 
 
 @kernel
