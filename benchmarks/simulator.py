@@ -27,6 +27,13 @@ def logged_controls(scene: driving.Scene) -> np.ndarray:
     return ego[:-1, [AX, STEERING]] + np.diff(ego[:, [AX, STEERING]], axis=0) * [3.0, 1.5]
 
 
+def batch_with_controls(scenes: list[driving.Scene], batch: int) -> tuple[list[driving.Scene], np.ndarray]:
+    """The scenes in turn, and their controls (batch, steps, 2)."""
+    longest, chosen = max(scene.steps for scene in scenes), np.arange(batch) % len(scenes)
+    controls = np.array([np.pad(logged_controls(s), ((0, longest - s.steps), (0, 0))) for s in scenes])
+    return [scenes[i] for i in chosen], controls[chosen]
+
+
 def steps_per_second(rows: list[driving.Scene], actions: np.ndarray, traffic: str, threads: int = 1) -> float:
     """Rows start again as they end, and those resets are timed too."""
     simulator = driving.VectorSimulator(rows, traffic=traffic, threads=threads, record=False)
@@ -65,12 +72,10 @@ def main() -> None:
     args = parser.parse_args()
     scenes = driving.load_scenes(args.scenes, limit=args.batch if args.scenes != ["demo"] else None)
     print(f"{len(scenes)} scenes with {np.mean([len(scene.tracks) for scene in scenes]):.0f} tracks on average")
-    longest, chosen = max(scene.steps for scene in scenes), np.arange(args.batch) % len(scenes)
-    rows = [scenes[i] for i in chosen]
-    controls = np.array([np.pad(logged_controls(s), ((0, longest - s.steps), (0, 0))) for s in scenes])[chosen]
+    rows, controls = batch_with_controls(scenes, args.batch)
     result = {f"{traffic}_steps_per_s": steps_per_second(rows, controls, traffic) for traffic in ("replay", "idm")}
     print(f"replay on two threads: {steps_per_second(rows, controls, 'replay', 2):,.0f} steps a second")
-    plans = np.zeros((args.batch, longest, 8, 3))
+    plans = np.zeros((*controls.shape[:2], 8, 3))
     plans[..., 0] = 4.0 * np.arange(1, 9)
     print(f"replay, tracking a plan at 8 m/s: {steps_per_second(rows, plans, 'replay'):,.0f} steps a second")
     times = pdm_closed_ms(scenes[:20])

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from driving.eval.doctor import doctor
     from driving.eval.report.render import render
     from driving.eval.report.viewer.server import Viewer, view
+    from driving.eval.rerun import rerun
     from driving.eval.rescore import rescore
     from driving.eval.rollout_scores import score_rollout
     from driving.eval.scorer import Scorer, Scores
@@ -105,6 +106,7 @@ _MODULES = {
     "load_splat": "rasterizer.splats.splat",
     "probe": "rewards.semantic.probe",
     "render": "eval.report.render",
+    "rerun": "eval.rerun",
     "rescore": "eval.rescore",
     "save_scene": "scene.files",
     "score_rollout": "eval.rollout_scores",
@@ -165,6 +167,7 @@ __all__ = [
     "load_splat",
     "probe",
     "render",
+    "rerun",
     "rescore",
     "save_scene",
     "score_rollout",

@@ -16,6 +16,7 @@ from driving.cli.data import data
 from driving.cli.leaderboard import leaderboard
 from driving.cli.probe import probe
 from driving.cli.render import render
+from driving.cli.rerun import rerun
 from driving.cli.rescore import rescore
 from driving.cli.splat import splat
 from driving.cli.submit import submit
@@ -73,6 +74,7 @@ def compare(
     options.finish(all(comparison["passed"] for comparison in comparisons))
 
 
+app.command()(rerun)
 app.command()(rescore)
 app.command()(render)
 app.command()(augment)

@@ -20,6 +20,7 @@ from driving.eval.execution.resuming import planner_has_changed, reusable
 from driving.eval.execution.runner import MODES
 from driving.eval.execution.workers import Workers
 from driving.eval.modes.carla_loop import towns_of
+from driving.eval.modes.closed_loop import Takeover
 from driving.eval.modes.tokens.options import check_navsim_options, chosen_split, saved_plans, token_kinds
 from driving.eval.options import carla_server, check_images, check_options, check_ray_options, usual_traffic
 from driving.eval.results import assemble_results, write_run
@@ -88,6 +89,7 @@ def bench(
     progress: bool = True,
     extra_files: Sequence[PathLike] = (),
     on_begin: Callable[[str], None] | None = None,
+    takeover: Takeover | None = None,
 ) -> dict[str, Any]:
     """Run a planner on scenes, write a run folder, and return the content of its `results.json` with `folder` added.
 
@@ -98,6 +100,7 @@ def bench(
     NAVSIM's tokens: see docs/navsim.md. `ray` is the address of a cluster to run the workers on: see docs/scaling.md.
     """
     # For `submit`: the planner also depends on `extra_files`, and `on_begin` gets the run's id before it goes ahead.
+    # For `rerun`: `takeover` names the one scene, and the drive that it begins with.
     began = time.monotonic()
     traffic = usual_traffic(mode) if traffic is None else traffic
     check_options(mode, traffic, max_agents, batch_size, plan_timeout)
@@ -143,6 +146,7 @@ def bench(
         "seed": seed,
         **({"subset": checked_subset(subset)} if subset else {}),
         **({"perturb": float(perturb)} if perturb else {}),
+        **(takeover.config() if takeover else {}),
     }
     monitor = None if server is None else ServerMonitor(server)
     if monitor is not None:
@@ -166,7 +170,9 @@ def bench(
     named_inputs = named_files(planner, arguments, extra_files) if named else {}
     with cluster_at(ray, workers, ray_gpus, planner) as cluster:
         pool = Workers(planner, arguments, count, devices, cluster, server, batch_size, plan_timeout)
-        listing = None if objects else find(scenes, workers=listing_workers(cluster, count))  # type: ignore[arg-type]
+        listing = None if takeover is None else Listing([takeover.ref])
+        if listing is None and not objects:
+            listing = find(scenes, workers=listing_workers(cluster, count))  # type: ignore[arg-type]
 
         def run_in(folder: Path) -> dict[str, Any]:
             journal = RunJournal(folder, config, overwrite)
@@ -255,4 +261,5 @@ def _run_name(config: Mapping[str, Any]) -> str:
     )
     parts += [config["subset"]] if "subset" in config else []
     parts += ["perturbed"] * ("perturb" in config)
+    parts += [f"from-{config['from_step']}"] if "from_step" in config else []
     return re.sub(r"[^\w.-]", "_", "-".join(parts))

@@ -59,6 +59,10 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
     if sources:
         shown = [f"{_IMAGES[name]} in {count} {'scene' if count == 1 else 'scenes'}" for name, count in sources.items()]
         notes.append(f"The planner's cameras showed {' and '.join(shown)}.")
+    if config.get("from_step"):
+        notes.append(
+            f"The first {config['from_step'] / 10:g} s are the drive of {config['from_run']}, and count in the scores."
+        )
     if config["max_agents"] is not None:
         notes.append(f"Only the {config['max_agents']} agents nearest the logged drive were kept.")
     guided = sum("note" in entry for entry in entries)

@@ -49,14 +49,14 @@ def load_rollout(run: PathLike, scene_id: str) -> Rollout:
     """
     path = Path(run).expanduser()
     folder, results = path.parent if path.is_file() else path, read_results(path)
-    entry = _entry_named(results["scenes"], scene_id, folder)
+    entry = entry_named(results["scenes"], scene_id, folder)
     if entry["status"] != "ok":
         how = "failed" if entry["status"] == "failed" else "was skipped"
         raise InputError(f"the run {folder} has no drive of {scene_id}, since it {how}: {entry.get('reason')}")
     return stored_rollout(folder, results["config"], stored_scene(results["config"], entry, Loader()))
 
 
-def _entry_named(entries: Sequence[Entry], scene_id: str, folder: Path) -> Entry:
+def entry_named(entries: Sequence[Entry], scene_id: str, folder: Path) -> Entry:
     if not isinstance(scene_id, str):
         raise InputError(f"a scene's id is text, not {scene_id!r}. The run's scenes.csv lists the ids.")
     # A repeated id is skipped, and listed after the scene that ran.

@@ -15,13 +15,13 @@ SECRET_NAME = re.compile(
 # A URL's user and password, and its query.
 _IN_A_URL = re.compile(r"(?<=://)[^/]*(?=@)|(?<=\?).+", re.DOTALL)
 _URL = re.compile(r"\s*[a-z][a-z0-9+.-]{0,30}://", re.IGNORECASE)
-_HIDDEN = "(hidden)"
+HIDDEN = "(hidden)"
 _SHORTEST = 4  # characters; hiding a shorter text wherever it occurs would garble a message
 
 
 def without_secrets(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """At any depth, values that are named like one are hidden, and so are a URL's user, password and query."""
-    return {key: _HIDDEN if SECRET_NAME.search(str(key)) else _shown(value) for key, value in arguments.items()}
+    return {key: HIDDEN if SECRET_NAME.search(str(key)) else _shown(value) for key, value in arguments.items()}
 
 
 def _shown(value: Any) -> Any:
@@ -29,13 +29,13 @@ def _shown(value: Any) -> Any:
         return without_secrets(value)
     if isinstance(value, (list, tuple)):
         return [_shown(item) for item in value]
-    return _IN_A_URL.sub(_HIDDEN, value) if isinstance(value, str) and _URL.match(value) else value
+    return _IN_A_URL.sub(HIDDEN, value) if isinstance(value, str) and _URL.match(value) else value
 
 
 def scrubbed(text: str, arguments: Mapping[str, Any]) -> str:
     """A message without the secrets among these arguments, which an exception may have repeated."""
     for secret in sorted(set(_secrets(arguments, False)), key=len, reverse=True):
-        text = text.replace(secret, _HIDDEN) if len(secret) >= _SHORTEST else text
+        text = text.replace(secret, HIDDEN) if len(secret) >= _SHORTEST else text
     return text
 
 

@@ -22,7 +22,7 @@ from driving.training.registry import ALGORITHMS
 # As docs/api.md says: types that users get and do not make, and members for the package's own use.
 NOT_MADE = {"Observation", "Rollout", "Scores", "SensorLog", "Splat", "Telemetry", "Viewer"}
 OWN_FIELDS = {
-    driving.bench: {"extra_files", "on_begin"},
+    driving.bench: {"extra_files", "on_begin", "takeover"},
     driving.Camera: {"distorted", "with_lens"},
     driving.Lanes: {"blocks"},
     driving.Rasterizer: {"draw_frames"},

@@ -118,7 +118,8 @@ class Runner:
         pseudo = config["mode"] == "pseudo" and not token_kinds  # there a batch is made of one scene's frames
         mode = functools.partial(Pseudo, batch_size=batch_size) if pseudo else MODES[config["mode"]]
         if config["mode"] == "closed-loop":
-            mode = functools.partial(ClosedLoop, version=version, perturb=config.get("perturb", 0.0))
+            after = (Path(config["from_run"]), config["from_step"]) if config.get("from_step") else None
+            mode = functools.partial(ClosedLoop, version=version, perturb=config.get("perturb", 0.0), after=after)
         if token_kinds:
             mode = functools.partial(TokenShot, maps=config["maps"] and Path(config["maps"]))
         self._has_lens = any(isinstance(view, Camera) for view in self._planner.cameras)
@@ -255,6 +256,8 @@ class Runner:
 def _require_fit(planner: GuardedPlanner, config: Mapping[str, Any]) -> None:
     if planner.is_agent and config["mode"] != "closed-loop":
         raise InputError(f"a leaderboard agent gives controls, and {config['mode']} scoring needs a plan. Drop --mode.")
+    if planner.is_agent and config.get("from_step"):
+        raise InputError("a leaderboard agent cannot take over in the middle of a drive. Drop --step.")
     if "splat" in config and not any(isinstance(view, Camera) for view in planner.cameras):
         raise InputError("--splat needs a planner that lists a driving.Camera in its `cameras`. Drop --splat.")
     if config["images"] == "real" and not any(isinstance(view, Camera) for view in planner.cameras):

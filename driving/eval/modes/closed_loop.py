@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from driving.metrics.outcome import Outcome
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.planners.builtin import logged_poses
 from driving.planners.guard import GuardedPlanner, PlannerError
-from driving.runs.rollouts import save_rollout
+from driving.runs.rollouts import read_rollout, rollout_path, save_rollout
+from driving.scenarios.refs import SceneRef
 from driving.scene.rollout import Rollout
 from driving.scene.scene import Scene
 from driving.simulators.pedals import TICK
@@ -27,15 +28,31 @@ from driving.simulators.vector.simulator import VectorSimulator
 from driving.simulators.vector.starts import perturbed_scene
 from driving.simulators.vector.state import Staged
 from driving.support.errors import UnscorableError
+from driving.support.file_reads import file_hash
 
 _LEAST_STEPS = 10
 
 
-def drive(simulator: Simulator, planner: GuardedPlanner) -> list[Rollout | PlannerError]:
-    """Run every row to its end, or until its planner answers with something that is no action."""
+class Takeover(NamedTuple):
+    """The ego repeats its drive of a scene in a stored run, up to the step at which the planner takes over."""
+
+    run: Path
+    ref: SceneRef
+    step: int
+
+    def config(self) -> dict[str, Any]:
+        drive = {"from_drive": file_hash(rollout_path(self.run, self.ref.id))} if self.step else {}
+        return {"from_run": str(self.run), "from_scene": self.ref.id, "from_step": self.step, **drive}
+
+
+def drive(simulator: Simulator, planner: GuardedPlanner, earlier: Sequence[Any] = ()) -> list[Rollout | PlannerError]:
+    """Run every row to its end, or until its planner answers with something that is no action.
+
+    `earlier` has the answers at the steps that the simulator has taken already.
+    """
     count = len(simulator.scenes)
     errors: dict[int, PlannerError] = {}
-    history: list[list[Any]] = []  # each step's actions
+    history: list[list[Any]] = [[answer] * count for answer in earlier]  # each step's actions
     while rows := [row for row, done in enumerate(simulator.done.tolist()) if not done and row not in errors]:
         actions: list[Any] = [None] * count
         try:
@@ -70,13 +87,30 @@ def drive_agent(simulator: TickedSimulator, planner: GuardedPlanner) -> Rollout:
     return simulator.rollout()
 
 
+def _repeat(simulator: VectorSimulator, run: Path, steps: int) -> Sequence[Any]:
+    """Put the one row's ego through its stored states, to which traffic reacts as it did. Gives the stored answers."""
+    stored = read_rollout(run, simulator.scenes[0])
+    for state in stored.ego[1 : steps + 1]:
+        simulator.place(state[None])
+    return stored.plans[:steps] or [None] * steps
+
+
 class ClosedLoop:
     HEADLINE = ("cls", "driving_score")
     VERSIONS = (cls.VERSION, driving_score.VERSION)
 
-    def __init__(self, folder: Path, traffic: str, seed: int, version: int, perturb: float = 0.0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        traffic: str,
+        seed: int,
+        version: int,
+        perturb: float = 0.0,
+        after: tuple[Path, int] | None = None,
+    ) -> None:
+        """`after` is a stored run, and how many of its steps to repeat before the planner takes over."""
         self._folder, self._traffic, self._seed, self._version = folder, traffic, seed, version
-        self._perturb = perturb
+        self._perturb, self._after = perturb, after
         self._cache = HumanResults(traffic, version)
         self._outcomes: weakref.WeakKeyDictionary[Scene, Outcome] = weakref.WeakKeyDictionary()  # of humans
         self._staged: weakref.WeakKeyDictionary[Scene, Staged] = weakref.WeakKeyDictionary()  # for the planner's drive
@@ -116,7 +150,8 @@ class ClosedLoop:
             planner.source_paths.update({new: planner.source_paths[old] for old, new in zip(scenes, moved)})
             scenes = moved
         if not planner.is_agent:
-            return drive(self._simulator(scenes), planner)
+            simulator = self._simulator(scenes)
+            return drive(simulator, planner, _repeat(simulator, *self._after) if self._after else ())
         return [drive_agent(PedalSimulator(scene, traffic=self._traffic, seed=self._seed), planner) for scene in scenes]
 
     def finish(self, scene: Scene, previous: str | None, origin: dict[str, Any], rollout: Rollout) -> Outcome:

@@ -1,0 +1,166 @@
+"""Time the whole `driving bench` command beside that of an earlier commit, and check that the scores are the same.
+
+    python benchmarks/bench_speed.py LOGS... [--parts store logs threads first-run listing]
+
+Each side has a cache of its own, with warm kernels. Before every run the cache loses all else: the humans' results
+and the logs that were read. The store is written by the earlier commit. All parts take about 15 minutes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+PARTS = ("store", "logs", "threads", "first-run", "listing")
+PLANNERS = """
+import numpy as np
+
+TIMES = 0.5 * np.arange(1, 9)
+
+
+class One:
+    def plan(self, observation):
+        return np.outer(TIMES, [observation.speed, 0.0, 0.0])
+
+
+class Batch:
+    def plan_batch(self, observations):
+        return [np.outer(TIMES, [observation.speed, 0.0, 0.0]) for observation in observations]
+"""
+
+
+class Side:
+    """One version of the package, with its own cache."""
+
+    def __init__(self, tree: Path, folder: Path, name: str) -> None:
+        self.folder, self.cache, self.out = folder, folder / f"home-{name}" / "cache", folder / f"run-{name}"
+        self.environment = {**os.environ, "PYTHONPATH": str(tree), "DRIVING_HOME": str(self.cache.parent)}
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+
+    def run(self, *arguments: object) -> float:
+        command, began = [sys.executable, "-m", "driving", *map(str, arguments)], time.perf_counter()
+        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+        return time.perf_counter() - began
+
+    def bench(self, *arguments: object, keep: tuple[str, ...] = ("kernels",)) -> float:
+        for path in [self.out, *(one for one in self.cache.glob("*") if one.name not in keep)]:
+            shutil.rmtree(path, ignore_errors=True)
+        return self.run("bench", *arguments, "--out", self.out)
+
+    def scores(self) -> list:
+        scenes = json.loads((self.out / "results.json").read_text())["scenes"]
+        return [[scene.get(key) for key in ("id", "scores", "events", "human", "human_events")] for scene in scenes]
+
+
+def checkout(commit: str, folder: Path) -> Path:
+    archive = subprocess.run(["git", "archive", commit, "driving"], cwd=REPOSITORY, capture_output=True, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder / commit)
+    return folder / commit
+
+
+def compare(before: Side, now: Side, repeats: int, *arguments: object, keep: tuple[str, ...] = ("kernels",)) -> dict:
+    """Medians. The earlier side is repeated only where it is quick."""
+    old = [before.bench(*arguments, keep=keep)]
+    old += [before.bench(*arguments, keep=keep) for _ in range(repeats - 1) if old[0] < 30]
+    new = [now.bench(*arguments, keep=keep) for _ in range(repeats)]
+    seconds = statistics.median(old), statistics.median(new)
+    scores = now.scores()
+    return {
+        "scenes": sum(bool(scene[1]) for scene in scores),
+        "seconds_before": round(seconds[0], 2),
+        "seconds": round(seconds[1], 2),
+        "times_as_fast": round(seconds[0] / seconds[1], 2),
+        "same_scores": before.scores() == scores,
+    }
+
+
+def threads(logs: list[str]) -> dict:
+    """The simulator alone, on a batch of 256, as `benchmarks/simulator.py` steps it."""
+    from simulator import batch_with_controls, steps_per_second
+
+    import driving
+
+    rows, controls = batch_with_controls(driving.load_scenes(logs), 256)
+    one, two = np.median([[steps_per_second(rows, controls, "replay", n) for n in (1, 2)] for _ in range(3)], axis=0)
+    return {"one_thread": round(one), "two_threads": round(two), "times_as_fast": round(two / one, 2)}
+
+
+def listing(logs: list[str], folder: Path, count: int = 3000) -> dict:
+    """Links to Argoverse 2's forecasting logs, under new ids."""
+    from driving.eval.execution.ray_scenes import listing_workers
+    from driving.logs.av2_forecasting import files
+    from driving.scenarios.listing import list_scenes
+
+    found = [files(Path(ref.path)) for ref in list_scenes(logs).refs if ref.kind == "av2-forecasting"]
+    for number in range(count):
+        place, (log, road_map) = folder / "many" / str(number), found[number % len(found)]
+        place.mkdir(parents=True)
+        (place / f"scenario_{number}.parquet").symlink_to(log)
+        (place / f"log_map_archive_{number}.json").symlink_to(road_map)
+    seconds = {}
+    for name, workers in (("one_process", None), ("two_workers", listing_workers(None, 2))):
+        began = time.perf_counter()
+        assert len(list_scenes(folder / "many", workers=workers).refs) == count
+        seconds[name] = round(time.perf_counter() - began, 2)
+    return {"logs": count, **seconds}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("logs", nargs="+", type=os.path.abspath)
+    parser.add_argument("--against", default="34f4b51", help="the earlier commit")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--scenes", type=int, default=1000, help="in the store")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--folder", type=Path, help="to keep the store and the kernels in between calls")
+    args, results = parser.parse_args(), {}
+
+    def note(name: str, figures: dict) -> None:
+        results[name] = figures
+        print(name, figures, file=sys.stderr, flush=True)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (args.folder or Path(temporary)).absolute()
+        before, now = Side(checkout(args.against, folder), folder, args.against), Side(REPOSITORY, folder, "now")
+        (folder / "trivial.py").write_text(PLANNERS)
+        for side in (before, now):
+            side.bench("demo", "--limit", 2)
+        if "first-run" in args.parts:
+            note("first run", compare(before, now, 1, keep=()))
+        if "store" in args.parts:
+            store = folder / f"store-{args.scenes}"
+            before.run("data", "convert", "demo", "--limit", args.scenes, "--out", store)
+            now.bench(store, "--limit", 40, "--planner", "constant-velocity")
+            for planner in ("constant-velocity", "trivial.py:Batch", "trivial.py:One", "pdm-closed"):
+                note(f"store, {planner}", compare(before, now, args.repeats, store, "--planner", planner))
+        if "logs" in args.parts:
+            for side in (before, now):
+                side.bench(*args.logs)
+            for planner in ("trivial.py:One", "pdm-closed"):
+                run = *args.logs, "--other-egos", "--planner", planner
+                note(f"logs, {planner}", compare(before, now, args.repeats, *run))
+        if "threads" in args.parts:
+            note("threads", threads(args.logs))
+        if "listing" in args.parts:
+            note("listing", listing(args.logs, Path(temporary)))
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()
