@@ -7,6 +7,7 @@ from typer import Option
 import driving
 from driving.cli import options, printing
 from driving.scene.versions import SUITE_VERSION
+from driving.support.imports import importing
 
 
 def bench(
@@ -86,7 +87,9 @@ def bench(
     plan_timeout: options.PlanTimeout = 30.0,
 ) -> None:
     """Run a planner on scenes, score it, and write a report."""
-    results = driving.bench(
+    with importing():
+        run = driving.bench
+    results = run(
         scenes or options.usual_scenes(splat),
         planner,
         mode=mode,

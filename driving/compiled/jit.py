@@ -8,7 +8,7 @@ from typing import Any, Callable, TypeVar, cast
 import numba
 
 from driving.compiled.cache import KernelCache
-from driving.compiled.helper_compiler import HelperCompiler
+from driving.compiled.compilers import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,7 +19,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 
 def kernel(function: Function) -> Function:
     """An entry point from Python: cached on disk, and run without the GIL. It writes into arrays that it is given."""
-    dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
+    dispatcher = numba.njit(forceinline=False, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     cache = dispatcher._cache = KernelCache(function)
     dispatcher._compile_for_args = functools.partial(cache.compile, dispatcher._compile_for_args)
     return cast(Function, dispatcher)

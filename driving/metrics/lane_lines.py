@@ -61,7 +61,7 @@ def lane_lines(lanes: Lanes) -> LaneLines:
 
 
 @inline
-def _length(dx: float, dy: float) -> float:
+def _norm(dx: float, dy: float) -> float:
     return sqrt(dx * dx + dy * dy)
 
 
@@ -74,7 +74,7 @@ def _measure(lines: LaneLines) -> None:
         for v in range(first, lines.offsets[CENTRE, lane + 1]):
             x, y, before = points[v, 0], points[v, 1], max(v - 1, first)
             box[0], box[1], box[2], box[3] = min(box[0], x), max(box[1], x), min(box[2], y), max(box[3], y)
-            lines.lengths[lane] += _length(x - points[before, 0], y - points[before, 1])
+            lines.lengths[lane] += _norm(x - points[before, 0], y - points[before, 1])
 
 
 @view
@@ -93,9 +93,9 @@ def _closest(points: Array, first: int, end: int, x: float, y: float) -> tuple[f
         square = dx * dx + dy * dy
         length, share = sqrt(square), ((x - ax) * dx + (y - ay) * dy) / square
         if not share > 0.0:
-            share, distance = 0.0, _length(x - ax, y - ay)
+            share, distance = 0.0, _norm(x - ax, y - ay)
         elif share >= 1.0:
-            share, distance = 1.0, _length(x - bx, y - by)
+            share, distance = 1.0, _norm(x - bx, y - by)
         else:
             distance = abs(((ay - y) * dx - (ax - x) * dy) / square) * length
         if distance < nearest:

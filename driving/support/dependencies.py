@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Callable
@@ -40,11 +41,12 @@ def changed_keys(stored: Mapping[str, Any], config: Mapping[str, Any]) -> list[s
 def our_code() -> str:
     """A hash of the package's sources and weights: two checkouts of one version can score differently."""
     digest, root = hashlib.sha256(), Path(__file__).parents[1]
-    names = (
-        path.relative_to(root).as_posix() for kind in ("py", "safetensors") for path in root.rglob(f"[!.]*.{kind}")
-    )
-    for name in sorted(names):
-        digest.update((root / name).read_bytes().replace(b"\r\n", b"\n"))
+    paths = []
+    for folder, children, names in os.walk(root):
+        children[:] = [name for name in children if name != "__pycache__"]
+        paths += [Path(folder, name) for name in names if name.endswith((".py", ".safetensors")) and name[0] != "."]
+    for path in sorted(paths, key=Path.as_posix):
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()[:16]
 
 

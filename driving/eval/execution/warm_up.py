@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
 
 from driving.eval.check_scene import check_scene
 from driving.eval.rollout_scores import judge
-from driving.metrics.pdm.frame import STATES, V1
+from driving.metrics.pdm.frame import STATES, V1, V2
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED
 from driving.metrics.pdm.prepare import forecast
 from driving.metrics.pdm.scoring import score
@@ -20,12 +21,13 @@ from driving.scene.tracks import Signals
 
 def kernels_needed(config: Mapping[str, Any]) -> list[Callable[[], object]]:
     """The slowest to compile first. The worker that does not wait compiles the simulator's."""
-    closed_loop = config["mode"] == "closed-loop"
-    return [_scorer, _proposals] * (not closed_loop or config.get("planner") == "pdm-closed") + [_scores] * closed_loop
+    if config["mode"] != "closed-loop":
+        return [partial(_scorer, V1), partial(_scorer, V2), _proposals]
+    return [partial(_scorer, V1), _proposals] * (config.get("planner") == "pdm-closed") + [_scores]
 
 
-def _scorer() -> object:
-    return score([], np.zeros((0, 1, STATES, 3)), DENSE_TIMES, V1)
+def _scorer(version: int) -> object:
+    return score([], np.zeros((0, 1, STATES, 3)), DENSE_TIMES, version)
 
 
 def _proposals() -> object:

@@ -9,6 +9,7 @@ import numpy as np
 
 from driving.compiled.jit import inline, kernel
 from driving.compiled.pack import Pack, array, number
+from driving.compiled.wide import scratch_table
 from driving.geometry.boxes import Box, overlap
 from driving.geometry.poses import cos_sin
 from driving.geometry.vehicle import HEADING, Vehicle, X, Y
@@ -99,17 +100,15 @@ def _place_agents(frame: Frame, states: Array, valid: Array) -> None:
     origin_x, origin_y, cos0, sin0 = frame.ego[X], frame.ego[Y], frame.cos, frame.sin
     centre_x, centre_y = origin_x + frame.centre_offset * cos0, origin_y + frame.centre_offset * sin0
     ego = centre_x, centre_y, cos0, sin0, frame.half_length, frame.half_width
-    boxes, bounds = frame.boxes, frame.bounds
+    boxes, bounds, extents = frame.boxes, frame.bounds, scratch_table(0.0, 4, AGENT_STEPS)  # the greatest are negated
     for agent in range(len(states)):
         half_length, half_width = frame.halves[agent, 0], frame.halves[agent, 1]
-        for block in range(BLOCKS):
-            bounds[agent, block, 0] = bounds[agent, block, 2] = _ABSENT
-            bounds[agent, block, 1] = bounds[agent, block, 3] = -_ABSENT
         seen = False
         heading, cos, sin = 0.0, 1.0, 0.0
         for k in range(AGENT_STEPS):
             if not valid[agent, k]:
                 boxes[agent, k, 0], boxes[agent, k, 2] = _ABSENT, 1.0
+                extents[0, k] = extents[1, k] = extents[2, k] = extents[3, k] = _ABSENT
                 continue
             x, y = states[agent, k, 0], states[agent, k, 1]
             if states[agent, k, 2] != heading:
@@ -127,8 +126,12 @@ def _place_agents(frame: Frame, states: Array, valid: Array) -> None:
             # A centimetre more covers the rounding to float32.
             reach_x = half_length * along + half_width * across + 0.01
             reach_y = half_length * across + half_width * along + 0.01
-            for block in range(max(k - TTC_LOOK_AHEAD, 0) // BLOCK, min(k // BLOCK + 1, BLOCKS)):
-                bounds[agent, block, 0] = min(bounds[agent, block, 0], ahead - reach_x)
-                bounds[agent, block, 1] = max(bounds[agent, block, 1], ahead + reach_x)
-                bounds[agent, block, 2] = min(bounds[agent, block, 2], left - reach_y)
-                bounds[agent, block, 3] = max(bounds[agent, block, 3], left + reach_y)
+            extents[0, k], extents[1, k] = ahead - reach_x, -(ahead + reach_x)
+            extents[2, k], extents[3, k] = left - reach_y, -(left + reach_y)
+        for block in range(BLOCKS):
+            low_x = high_x = low_y = high_y = _ABSENT
+            for k in range(block * BLOCK, min(block * BLOCK + BLOCK + TTC_LOOK_AHEAD, AGENT_STEPS)):
+                low_x, high_x = min(low_x, extents[0, k]), min(high_x, extents[1, k])
+                low_y, high_y = min(low_y, extents[2, k]), min(high_y, extents[3, k])
+            row = bounds[agent, block]
+            row[0], row[1], row[2], row[3] = low_x, -high_x, low_y, -high_y

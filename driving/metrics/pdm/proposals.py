@@ -57,6 +57,9 @@ def propose(
     blocks_at = scratch(0.0, MAX_OBSTACLES)  # arc length of each obstacle in the corridor
     arc, speed, segment = scratch(0.0, MAX_SPEEDS), scratch(0.0, MAX_SPEEDS), scratch(0, MAX_SPEEDS)
     leader = scratch_table(0.0, MAX_SPEEDS, 3)  # arc length, speed, rear length
+    due = scratch(0.0, MAX_OBSTACLES)  # the step from which an agent must be looked at again
+    for i in range(agents):
+        due[i] = 0.0
     for i in range(agents, count):
         polygon = frame.red_polygons[i - agents]
         blocking = _light_blocks(frame, grid, path, corridor, polygon)
@@ -67,9 +70,14 @@ def propose(
     for k in range(STATES):
         if k > 0 and (k % 2 == 0 or (k == 1 and not quirks)):
             for i in range(agents):
-                if k <= 2 or leads[i, 0] != 0.0 or leads[i, 1] != 0.0:
-                    box = agent_box(frame, i, k)
-                    blocking = not frame.flags[i] & OVERLAPS_AT_START and _in_corridor(path, corridor, box)
+                if k >= due[i]:
+                    box, pace = agent_box(frame, i, k), DT * (abs(leads[i, 0]) + abs(leads[i, 1]))
+                    room = _room(path, corridor, box)
+                    # One that stands stays as it is, and one that is far off need not be looked at for some steps.
+                    due[i] = k + max(room, 0.0) / pace - 1.0 if pace > 0.0 else math.inf
+                    blocking = (
+                        room <= 0.0 and not frame.flags[i] & OVERLAPS_AT_START and _in_corridor(path, corridor, box)
+                    )
                     blocks_at[i] = project(path, box[0], box[1])[0] if blocking else _FREE
             lead_speed = lead_rear = 0.0
             for p in range(len(targets)):
@@ -129,6 +137,15 @@ def _corridor(path: PathIndex, start: float, end: float, half_width: float) -> _
     back = rows[first, X] - half * head[2], rows[first, Y] - half * head[3], head[2], head[3], half, half_width
     front = rows[last, X] + half * tail[2], rows[last, Y] + half * tail[3], tail[2], tail[3], half, half_width
     return first, last, back, front
+
+
+@inline
+def _room(path: PathIndex, corridor: _Corridor, box: Box) -> float:
+    """A box is at least this many metres from the corridor."""
+    room = math.inf
+    for run in range(corridor[0] // RUN, (corridor[1] - 1) // RUN + 1):
+        room = min(room, sqrt(nearest_on(path.capsules, run, box[0], box[1])[0]) - path.capsules[run, RADIUS])
+    return room - sqrt(box[4] * box[4] + box[5] * box[5]) - 1.5 * corridor[2][5]  # its square ends reach furthest
 
 
 @helper

@@ -10,7 +10,7 @@ import numpy as np
 
 from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.threads import run_ranges
-from driving.compiled.wide import ALL, WIDTH, element, scratch, scratch_table, splat
+from driving.compiled.wide import ALL, WIDTH, Wide, element, scratch, scratch_table, splat
 from driving.geometry.grid import PolygonGrid, grid_at
 from driving.geometry.path import PathIndex, path_at, project
 from driving.metrics.pdm.areas import leaves_lane, off_road, runs_red_light, wrong_way
@@ -59,8 +59,10 @@ def score(
     addresses = np.array([(f.address, g.address, p.address) for f, g, p in frames], np.int64).reshape(batch, 3)
     rows = for_kernel(plans).reshape(batch, group, 3 * len(times))
     earlier = rows[:0] if previous is None else for_kernel(previous).reshape(rows.shape)
+    # Given None, numba leaves NAVSIM 2's parts out of the kernel, and so PDM-Closed's first run does not compile them.
+    of_v2 = earlier if version == V2 else None
     out = np.empty((SCORE_ROWS, batch, group))
-    arguments = addresses, rows, earlier, np.array(times, float), version, options, out
+    arguments = addresses, rows, of_v2, np.array(times, float), version, options, out
     run_ranges(_score_blocks, batch * -(-group // WIDTH), threads, _BLOCKS_PER_PIECE, *arguments)
     return out
 
@@ -71,27 +73,35 @@ def _score_blocks(
     end: int,
     addresses: Array,
     plans: Array,
-    previous: Array,
+    previous: Array | None,
     times: Array,
     version: int,
     options: int,
     out: Array,
 ) -> None:
-    """A block is eight plans of one frame."""
+    """A block is eight plans of one frame. `previous` is None under NAVSIM 1, and else may be empty."""
     group = plans.shape[1]
     blocks = (group + WIDTH - 1) // WIDTH
     motion, earlier = scratch_table(splat(0.0), MOTION_ROWS, STATES), scratch_table(splat(0.0), MOTION_ROWS, STATES)
+    junction = scratch(0, STATES)
     for block in range(begin, end):
         b, first = block // blocks, block % blocks * WIDTH
         frame = frame_at(addresses[b, 0])
         valid = _usable(plans[b], first)
         drive(frame, frame.ego, plans[b], first, times, motion)
-        _measure(frame, grid_at(addresses[b, 1]), path_at(addresses[b, 2]), motion, valid, version, out, b, first)
+        grid, path = grid_at(addresses[b, 1]), path_at(addresses[b, 2])
+        direction = wrong_way(frame, grid, motion, valid, version, junction)
         paired = steady = 0
-        if version == V2 and len(previous) and len(frame.previous_ego):
-            paired = _usable(previous[b], first)
-            drive(frame, frame.previous_ego, previous[b], first, times, earlier)
-            steady = consistent(frame, motion, earlier)
+        if previous is None:
+            kept = ALL, ALL, comfortable(frame, motion)
+        else:
+            lawful, in_lane = ~runs_red_light(frame, grid, motion), ~leaves_lane(path, motion, junction)
+            kept = lawful, in_lane, comfortable_with_history(frame, motion)
+            if len(previous) and len(frame.previous_ego):
+                paired = _usable(previous[b], first)
+                drive(frame, frame.previous_ego, previous[b], first, times, earlier)
+                steady = consistent(frame, motion, earlier)
+        _measure(frame, grid, path, motion, valid, version, direction, kept, out, b, first)
         last = min(first + WIDTH, group)
         for g in range(first, last):
             out[EC, b, g] = float(steady >> (g - first) & 1) if paired >> (g - first) & 1 else math.nan
@@ -126,21 +136,17 @@ def _measure(
     motion: Array,
     valid: int,
     version: int,
+    direction: Wide,
+    kept: tuple[int, int, int],
     out: Array,
     b: int,
     first: int,
 ) -> None:
-    junction = scratch(0, STATES)
+    lawful, in_lane, smooth = kept
     hit_agent, hit_object, too_close = collisions(frame, grid, motion, valid, version)
     on_road = ~off_road(frame, grid, motion, valid)
-    direction = wrong_way(frame, grid, motion, valid, version, junction)
     progress = project(path, motion[BOX_X, STEPS], motion[BOX_Y, STEPS])[0]
     progress = max(progress - project(path, motion[BOX_X, 0], motion[BOX_Y, 0])[0], 0.0)
-    if version == V2:
-        lawful, in_lane = ~runs_red_light(frame, grid, motion), ~leaves_lane(path, motion, junction)
-        smooth = comfortable_with_history(frame, motion)
-    else:
-        lawful, in_lane, smooth = ALL, ALL, comfortable(frame, motion)
     for plan in range(min(WIDTH, out.shape[2] - first)):
         g = first + plan
         out[NC, b, g] = 0.0 if hit_agent >> plan & 1 else 0.5 if hit_object >> plan & 1 else 1.0
