@@ -1,9 +1,9 @@
-"""Time the whole `driving bench` command beside that of an earlier commit, and check that the scores are the same.
+"""Time the whole `driving bench` command beside that of an earlier commit.
 
-    python benchmarks/bench_speed.py LOGS... [--parts store logs threads first-run listing]
+    python benchmarks/bench_speed.py LOGS... [--parts store logs threads first-run listing] [--scores-as COMMIT]
 
 Each side has a cache of its own, with warm kernels. Before every run the cache loses all else: the humans' results
-and the logs that were read. The store is written by the earlier commit. All parts take about 15 minutes.
+and the logs that were read. The store is written by the earlier commit. All parts take about 40 minutes.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ import sys
 import tarfile
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -74,31 +75,34 @@ def checkout(commit: str, folder: Path) -> Path:
     return folder / commit
 
 
-def compare(before: Side, now: Side, repeats: int, *arguments: object, keep: tuple[str, ...] = ("kernels",)) -> dict:
-    """Medians. The earlier side is repeated only where it is quick."""
-    old = [before.bench(*arguments, keep=keep)]
-    old += [before.bench(*arguments, keep=keep) for _ in range(repeats - 1) if old[0] < 30]
-    new = [now.bench(*arguments, keep=keep) for _ in range(repeats)]
-    seconds = statistics.median(old), statistics.median(new)
-    scores = now.scores()
-    return {
-        "scenes": sum(bool(scene[1]) for scene in scores),
-        "seconds_before": round(seconds[0], 2),
-        "seconds": round(seconds[1], 2),
-        "times_as_fast": round(seconds[0] / seconds[1], 2),
-        "same_scores": before.scores() == scores,
+def compare(sides: list[Side], repeats: int, *arguments: object, keep: tuple[str, ...] = ("kernels",)) -> dict:
+    """Medians of runs that take turns, since a machine's speed drifts. The third side only gives its scores."""
+    before, now, *reference = sides
+    pairs = [[side.bench(*arguments, keep=keep) for side in (before, now)] for _ in range(repeats)]
+    old, new = (statistics.median(seconds) for seconds in zip(*pairs))
+    figures = {
+        "scenes": sum(bool(scene[1]) for scene in now.scores()),
+        "seconds_before": round(old, 2),
+        "seconds": round(new, 2),
+        "times_as_fast": round(old / new, 2),
+        "each_pair": [round(first / second, 2) for first, second in pairs],
     }
+    for side in reference:
+        side.bench(*arguments)
+        figures["same_scores"] = side.scores() == now.scores()
+    return figures
 
 
 def threads(logs: list[str]) -> dict:
     """The simulator alone, on a batch of 256, as `benchmarks/simulator.py` steps it."""
-    from simulator import batch_with_controls, steps_per_second
+    from simulator import batch_with_controls, rates
 
     import driving
 
     rows, controls = batch_with_controls(driving.load_scenes(logs), 256)
-    one, two = np.median([[steps_per_second(rows, controls, "replay", n) for n in (1, 2)] for _ in range(3)], axis=0)
-    return {"one_thread": round(one), "two_threads": round(two), "times_as_fast": round(two / one, 2)}
+    pairs = np.array(list(islice(zip(*(rates(rows, controls, "replay", count) for count in (1, 2))), 40)))
+    (one, two), ratio = np.median(pairs, axis=0), float(np.median(pairs[:, 1] / pairs[:, 0]))
+    return {"one_thread": round(one), "two_threads": round(two), "times_as_fast": round(ratio, 2)}
 
 
 def listing(logs: list[str], folder: Path, count: int = 3000) -> dict:
@@ -125,6 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("logs", nargs="+", type=os.path.abspath)
     parser.add_argument("--against", default="34f4b51", help="the earlier commit")
+    parser.add_argument("--scores-as", metavar="COMMIT", help="a commit whose scores and events must be the same")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--scenes", type=int, default=1000, help="in the store")
     parser.add_argument("--repeats", type=int, default=3)
@@ -138,23 +143,24 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = (args.folder or Path(temporary)).absolute()
         before, now = Side(checkout(args.against, folder), folder, args.against), Side(REPOSITORY, folder, "now")
+        sides = [before, now, *(Side(checkout(one, folder), folder, one) for one in filter(None, [args.scores_as]))]
         (folder / "trivial.py").write_text(PLANNERS)
         for side in (before, now):
             side.bench("demo", "--limit", 2)
         if "first-run" in args.parts:
-            note("first run", compare(before, now, 1, keep=()))
+            note("first run", compare(sides, args.repeats, keep=()))
         if "store" in args.parts:
             store = folder / f"store-{args.scenes}"
             before.run("data", "convert", "demo", "--limit", args.scenes, "--out", store)
             now.bench(store, "--limit", 40, "--planner", "constant-velocity")
             for planner in ("constant-velocity", "trivial.py:Batch", "trivial.py:One", "pdm-closed"):
-                note(f"store, {planner}", compare(before, now, args.repeats, store, "--planner", planner))
+                note(f"store, {planner}", compare(sides, args.repeats, store, "--planner", planner))
         if "logs" in args.parts:
             for side in (before, now):
                 side.bench(*args.logs)
             for planner in ("trivial.py:One", "pdm-closed"):
                 run = *args.logs, "--other-egos", "--planner", planner
-                note(f"logs, {planner}", compare(before, now, args.repeats, *run))
+                note(f"logs, {planner}", compare(sides, args.repeats, *run))
         if "threads" in args.parts:
             note("threads", threads(args.logs))
         if "listing" in args.parts:

@@ -10,6 +10,8 @@ from __future__ import annotations
 import argparse
 import json
 import time
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -34,12 +36,11 @@ def batch_with_controls(scenes: list[driving.Scene], batch: int) -> tuple[list[d
     return [scenes[i] for i in chosen], controls[chosen]
 
 
-def steps_per_second(rows: list[driving.Scene], actions: np.ndarray, traffic: str, threads: int = 1) -> float:
-    """Rows start again as they end, and those resets are timed too."""
+def rates(rows: list[driving.Scene], actions: np.ndarray, traffic: str, threads: int = 1) -> Iterator[float]:
+    """Steps a second, over 300 steps at a time. Rows start again as they end, and those resets are timed too."""
     simulator = driving.VectorSimulator(rows, traffic=traffic, threads=threads, record=False)
-    everyone, rates = np.arange(len(rows)), []
-    step = np.zeros(len(rows), int)
-    for _ in range(7):
+    everyone, step = np.arange(len(rows)), np.zeros(len(rows), int)
+    while True:
         began = time.perf_counter()
         for _ in range(300):
             simulator.step(actions[everyone, step])
@@ -48,8 +49,11 @@ def steps_per_second(rows: list[driving.Scene], actions: np.ndarray, traffic: st
             if done.any():
                 simulator.reset(done)
                 step[done] = 0
-        rates.append(300 * len(rows) / (time.perf_counter() - began))
-    return float(np.median(rates))
+        yield 300 * len(rows) / (time.perf_counter() - began)
+
+
+def steps_per_second(rows: list[driving.Scene], actions: np.ndarray, traffic: str, threads: int = 1) -> float:
+    return float(np.median(list(islice(rates(rows, actions, traffic, threads), 7))))
 
 
 def pdm_closed_ms(scenes: list[driving.Scene]) -> np.ndarray:

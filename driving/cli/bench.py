@@ -9,6 +9,8 @@ from driving.cli import options, printing
 from driving.scene.versions import SUITE_VERSION
 from driving.support.imports import importing
 
+_MOST_AHEAD = 8  # workers that start before the scenes are counted
+
 
 def bench(
     scenes: options.Scenes = None,
@@ -87,42 +89,47 @@ def bench(
     plan_timeout: options.PlanTimeout = 30.0,
 ) -> None:
     """Run a planner on scenes, score it, and write a report."""
-    with importing():
-        run = driving.bench
-    results = run(
-        scenes or options.usual_scenes(splat),
-        planner,
-        mode=mode,
-        traffic=traffic,
-        splat=splat,
-        maps=maps,
-        rules=rules,
-        suite_version=suite_version,
-        split=split,
-        openscene=openscene,
-        team={key.strip(): text for key, _, text in (pair.partition("=") for pair in team or [])},
-        images=images,
-        simulator=simulator,
-        host=host,
-        port=port,
-        server_timeout=server_timeout,
-        planner_args=options.planner_arguments(planner_arg),
-        planner_python=planner_python,
-        gpus=() if gpus is None else gpus.split(","),
-        out=out,
-        overwrite=overwrite,
-        only=only,
-        subset=subset,
-        limit=limit,
-        other_egos=other_egos,
-        max_agents=max_agents,
-        perturb=perturb,
-        seed=seed,
-        workers=workers,
-        ray=ray,
-        ray_gpus=ray_gpus,
-        batch_size=batch_size,
-        plan_timeout=plan_timeout,
-    )
+    from driving.compiled.threads import worker_count
+    from driving.support.pool import workers_ahead
+
+    ahead = 0 if ray or gpus or simulator != "vector" else min(worker_count(workers), limit or _MOST_AHEAD, _MOST_AHEAD)
+    with workers_ahead(ahead, "driving.eval.execution.runner"):
+        with importing():
+            run = driving.bench
+        results = run(
+            scenes or options.usual_scenes(splat),
+            planner,
+            mode=mode,
+            traffic=traffic,
+            splat=splat,
+            maps=maps,
+            rules=rules,
+            suite_version=suite_version,
+            split=split,
+            openscene=openscene,
+            team={key.strip(): text for key, _, text in (pair.partition("=") for pair in team or [])},
+            images=images,
+            simulator=simulator,
+            host=host,
+            port=port,
+            server_timeout=server_timeout,
+            planner_args=options.planner_arguments(planner_arg),
+            planner_python=planner_python,
+            gpus=() if gpus is None else gpus.split(","),
+            out=out,
+            overwrite=overwrite,
+            only=only,
+            subset=subset,
+            limit=limit,
+            other_egos=other_egos,
+            max_agents=max_agents,
+            perturb=perturb,
+            seed=seed,
+            workers=workers,
+            ray=ray,
+            ray_gpus=ray_gpus,
+            batch_size=batch_size,
+            plan_timeout=plan_timeout,
+        )
     printing.print_results(results)
     options.finish(not results["counts"]["failed"])

@@ -66,7 +66,9 @@ def read_log(path: Path) -> Log:
         raise InputError(f"{path} has no track 'AV', or a timestep outside 0..{_MAX_STEPS}. Download it again.")
     states, valid = np.zeros((len(ids), step.max() + 1, 5)), np.zeros((len(ids), step.max() + 1), bool)
     states[track, step], valid[track, step] = np.column_stack([table[name] for name in _STATE]), True
-    for row in range(len(ids)):
+    # Most tracks are short or parked. The margin is for the last bit.
+    moving = (valid.sum(1) > 2 * _PADDED_STEPS) & ((states[..., 3] ** 2 + states[..., 4] ** 2).max(1) > 0.99)
+    for row in np.flatnonzero(moving):
         mend_ends(states[row], np.flatnonzero(valid[row]))
     kinds, sizes = zip(*(_TYPES.get(name.lower(), _OTHER) for name in table["object_type"][first_row].tolist()))
     recorder, size = ids.tolist().index("AV"), np.array(sizes)

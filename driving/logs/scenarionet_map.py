@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from driving.geometry.polylines import arc_lengths, line_poses, resample
+from driving.geometry.polylines import arc_lengths, interpolate, line_poses
 from driving.geometry.poses import shifted
 from driving.logs.lane_graph import complete_links, find_junction_lanes, find_neighbours
 from driving.logs.outlines import area_fields, polygons_in, shapes_of, surroundings
@@ -69,7 +69,9 @@ def _line(feature: Feature, has_heights: bool) -> Array:
     """(n, 3) without repeated points. In nuScenes scenarios the third column is a heading, not a height."""
     points = _points(feature.get("polyline"))
     line = np.column_stack([points[:, :2], points[:, 2] if has_heights and points.shape[1] > 2 else 0 * points[:, 0]])
-    return line[np.diff(arc_lengths(line), prepend=-1.0) > 1e-3] if len(line) else line
+    arcs, kept = arc_lengths(line), np.ones(len(line), bool)
+    kept[1:] = arcs[1:] - arcs[:-1] > 1e-3
+    return line[kept]
 
 
 def _polygon(feature: Feature) -> Array | None:
@@ -120,6 +122,11 @@ def _mark(kind: str) -> LaneMark:
     return LaneMark.SOLID_YELLOW if "YELLOW" in kind else LaneMark.SOLID_WHITE
 
 
+def _middle(line: Array) -> Array:
+    arcs = arc_lengths(line)
+    return interpolate(arcs[-1] / 2, arcs, line[:, :2])
+
+
 def _marks(lanes: Lanes, named: Mapping[str, Feature]) -> Array:
     """(L, 2) the painted line that is nearest the middle of each side."""
     painted = [
@@ -128,7 +135,7 @@ def _marks(lanes: Lanes, named: Mapping[str, Feature]) -> Array:
         if _type(feature).startswith("ROAD_LINE_") and not key.startswith(_ROAD_OUTLINE)
     ]
     painted = [(line, mark) for line, mark in painted if len(line) > 1]
-    middles = [resample(side, 3)[1, :2] for sides in zip(lanes.left, lanes.right) for side in sides]
+    middles = [_middle(side) for sides in zip(lanes.left, lanes.right) for side in sides]
     side, line = shapely.STRtree([shapely.LineString(line) for line, _ in painted]).query_nearest(
         shapely.points(np.reshape(middles, (-1, 2))), _MARK_REACH, all_matches=False
     )

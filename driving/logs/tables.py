@@ -23,7 +23,7 @@ def read_columns(path: Path, numbers: Sequence[str], texts: Sequence[str] = ()) 
             if path.suffix.lower() == ".parquet":
                 import pyarrow.parquet
 
-                table = pyarrow.parquet.ParquetFile(file).read(use_threads=False)
+                table = pyarrow.parquet.ParquetFile(file).read([*numbers, *texts], use_threads=False)
             else:
                 import pyarrow.ipc
 

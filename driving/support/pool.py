@@ -27,7 +27,7 @@ from driving.support.worker import WATCH, Link
 
 _START = (
     "import sys; sys.path[:] = [p for p in sys.path if p]; import json; sys.path[:] = json.loads(sys.argv[1]); "
-    "from driving.support.worker import serve; serve(sys.argv[2])"
+    "from driving.support.worker import serve; serve(*sys.argv[2:])"
 )
 # Workers fill the cores already, and a library's sums can depend on its thread count.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -59,30 +59,29 @@ class WorkerExit(str):
 class Worker:
     """One process. What it is sent, and the contents that it puts in `inbox`, are pickles."""
 
-    def __init__(
-        self,
-        handler: bytes,
-        inbox: queue.SimpleQueue[tuple[Worker, str, bytes]],
-        variables: Mapping[str, str],
-        folder: Path | None = None,
-    ) -> None:
+    def __init__(self, variables: Mapping[str, str], folder: Path | None = None, imports: Sequence[str] = ()) -> None:
+        """It imports these modules, and then waits for `begin`."""
+        self.surroundings = _surroundings(variables)
         self.gpu = variables.get(_GPU)
         self.task: Any = None
         self.idle = False
-        self.verdict = ""
+        self.ending = ""
         self._watch, self._watch_path = tempfile.mkstemp(prefix="driving-")
         os.write(self._watch, bytes(WATCH.size))
         self._call, self._since = 0, 0.0
         self.process: Any = subprocess.Popen(
-            [sys.executable, "-c", _START, json.dumps([str(entry) for entry in sys.path]), self._watch_path],
+            [sys.executable, "-c", _START, json.dumps([str(entry) for entry in sys.path]), self._watch_path, *imports],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**_ONE_THREAD, **_KEEP_MEMORY, **os.environ, **variables},
             cwd=folder,
             start_new_session=True,
         )
+
+    def begin(self, handler: bytes, inbox: queue.SimpleQueue[tuple[Worker, str, bytes]]) -> Worker:
         threading.Thread(target=self._read, args=(inbox,), daemon=True).start()
         self.send(handler)
+        return self
 
     def send(self, content: bytes) -> None:
         with contextlib.suppress(OSError):  # a dead worker is reported by its reader
@@ -104,9 +103,9 @@ class Worker:
         call, limit = self._watched()
         if call != self._call:
             self._call, self._since = call, time.monotonic()
-        elif limit and time.monotonic() - self._since > limit and not self.verdict:
-            self.verdict = f"did not answer within {limit:g} s"
-        if self.verdict or self.process.poll() is not None:
+        elif limit and time.monotonic() - self._since > limit and not self.ending:
+            self.ending = f"did not answer within {limit:g} s"
+        if self.ending or self.process.poll() is not None:
             self._kill()
 
     def _watched(self) -> tuple[int, float]:
@@ -127,14 +126,38 @@ class Worker:
         self._kill()
         code = self.process.wait()
         ending = f"was killed by signal {-code}" if code < 0 else f"ended its process with status {code}"
-        verdict = WorkerExit(self.verdict or ending)
-        verdict.guarded, verdict.status = self._watched()[1] > 0, code
-        verdict.from_outside = code in _KILLED and not self.verdict
+        ending = WorkerExit(self.ending or ending)
+        ending.guarded, ending.status = self._watched()[1] > 0, code
+        ending.from_outside = code in _KILLED and not self.ending
         os.close(self._watch)
         for cleanup in (self.process.stdin.close, lambda: os.unlink(self._watch_path)):
             with contextlib.suppress(OSError):
                 cleanup()
-        return verdict
+        return ending
+
+
+_spares: list[Worker] = []
+
+
+def _surroundings(variables: Mapping[str, str]) -> tuple[Any, ...]:
+    return {**os.environ, **variables}, list(sys.path), os.getcwd()
+
+
+@contextlib.contextmanager
+def workers_ahead(count: int, module: str) -> Iterator[None]:
+    """Workers for `run_in_workers` import a module meanwhile, so that this process need not wait for that later."""
+    _spares.extend(Worker({}, imports=[module]) for _ in range(count))
+    try:
+        yield
+    finally:
+        while _spares:
+            spare = _spares.pop()
+            spare.close(0.0)
+            spare.process.stdout.close()
+
+
+def _new_worker(variables: Mapping[str, str]) -> Worker:
+    return _spares.pop() if _spares and _spares[-1].surroundings == _surroundings(variables) else Worker(variables)
 
 
 def run_in_workers(
@@ -162,7 +185,7 @@ def run_in_workers(
             while len(workers) < count and len(tasks) > sum(worker.task is None for worker in workers):
                 gpu = min(gpus, key=[worker.gpu for worker in workers].count, default=None)
                 variables = {} if gpu is None else {_GPU: gpu, **HAS_GPU}
-                workers.append(Worker(pickle.dumps((factory, arguments)), inbox, variables))
+                workers.append(_new_worker(variables).begin(pickle.dumps((factory, arguments)), inbox))
             if time.monotonic() - checked > POLL:
                 checked = time.monotonic()
                 for worker in workers:
@@ -184,9 +207,9 @@ def run_in_workers(
                 worker.idle, worker.task = True, None
             elif kind == "lost":
                 workers.remove(worker)
-                verdict = worker.close(EXIT_GRACE)
+                ending = worker.close(EXIT_GRACE)
                 if not worker.idle:
-                    yield Message(worker.task, kind, verdict)
+                    yield Message(worker.task, kind, ending)
             else:
                 yield Message(worker.task, kind, content)
         for worker in workers:

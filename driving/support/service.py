@@ -139,7 +139,7 @@ class Service:
         return figures
 
     def _start(self) -> None:
-        self._workers[:] = [Worker(self._handler, self._inbox, {})]
+        self._workers[:] = [Worker({}).begin(self._handler, self._inbox)]
         self._workers[0].send(pickle.dumps("serve"))
 
     def _hear(self, patience: float) -> None:

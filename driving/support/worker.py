@@ -14,6 +14,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from importlib import import_module
 from typing import IO, Any, Callable
 
 from driving.support.errors import InputError
@@ -67,7 +68,7 @@ class Link:
         self._watch[:] = WATCH.pack(self._calls, seconds)
 
 
-def serve(watch_path: str) -> None:
+def serve(watch_path: str, *modules: str) -> None:
     """Build the handler that arrives first, and give it each task that follows."""
     inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # The user's code may print or read, and must not touch the pipes.
@@ -89,6 +90,8 @@ def serve(watch_path: str) -> None:
     tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
     try:
         with importing():
+            for module in modules:
+                import_module(module)
             factory, arguments = pickle.load(inbox)
         threading.Thread(target=_read_tasks, args=(inbox, tasks), daemon=True).start()
         handler = factory(link, *arguments)

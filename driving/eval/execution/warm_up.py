@@ -23,7 +23,7 @@ def kernels_needed(config: Mapping[str, Any]) -> list[Callable[[], object]]:
     """The slowest to compile first. The worker that does not wait compiles the simulator's."""
     if config["mode"] != "closed-loop":
         return [partial(_scorer, V1), partial(_scorer, V2), _proposals]
-    return [partial(_scorer, V1), _proposals] * (config.get("planner") == "pdm-closed") + [_scores]
+    return [partial(_scorer, V1), _proposals, _scores] if config.get("planner") == "pdm-closed" else [_scores]
 
 
 def _scorer(version: int) -> object:

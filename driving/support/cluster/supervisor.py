@@ -53,7 +53,7 @@ class SupervisorActor:
             self._scratch = Path(tempfile.mkdtemp(prefix="driving-"))
             folder = bundle.unpack(self._scratch / FOR_RUN)
             variables = {SCRATCH_VARIABLE: str(self._scratch), **self._variables}
-            self._worker = Worker(handler, self._inbox, variables, folder)
+            self._worker = Worker(variables, folder).begin(handler, self._inbox)
         except (InputError, OSError) as error:
             return [("error", pickle.dumps(error))]
         return self.collect()
