@@ -197,7 +197,7 @@ class GuardedPlanner:
 
 
 def _as_list(answers: Any) -> list[Any]:
-    if getattr(answers, "ndim", 0) == 3:
+    if getattr(answers, "ndim", 0) == 3 or (type(answers) is list and set(map(type, answers)) == {np.ndarray}):
         with contextlib.suppress(InputError):  # else each is checked alone, and fails only its own scene
             return as_plans(answers)
     return list(answers)

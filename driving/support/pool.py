@@ -31,8 +31,6 @@ _START = (
 )
 # Workers fill the cores already, and a library's sums can depend on its thread count.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# glibc would return each batch's arrays to the system, and every page of the next batch's would be a fault.
-_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(128 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 _GPU = "CUDA_VISIBLE_DEVICES"
 _KILLED = (-9, -15)  # by SIGKILL and SIGTERM
 POLL = 0.1  # s
@@ -73,7 +71,7 @@ class Worker:
             [sys.executable, "-c", _START, json.dumps([str(entry) for entry in sys.path]), self._watch_path, *imports],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**_ONE_THREAD, **_KEEP_MEMORY, **os.environ, **variables},
+            env={**_ONE_THREAD, **os.environ, **variables},
             cwd=folder,
             start_new_session=True,
         )
