@@ -3,7 +3,7 @@
     python benchmarks/bench_speed.py LOGS... [--parts store logs threads first-run listing] [--scores-as COMMIT]
 
 Each side has a cache of its own, with warm kernels. Before every run the cache loses all else: the humans' results
-and the logs that were read. The store is written by the earlier commit. All parts take about 40 minutes.
+and the logs that were read. Both read the same store. All parts take about 40 minutes.
 """
 
 from __future__ import annotations
@@ -151,7 +151,7 @@ def main() -> None:
             note("first run", compare(sides, args.repeats, keep=()))
         if "store" in args.parts:
             store = folder / f"store-{args.scenes}"
-            before.run("data", "convert", "demo", "--limit", args.scenes, "--out", store)
+            now.run("data", "convert", "demo", "--limit", args.scenes, "--out", store)
             now.bench(store, "--limit", 40, "--planner", "constant-velocity")
             for planner in ("constant-velocity", "trivial.py:Batch", "trivial.py:One", "pdm-closed"):
                 note(f"store, {planner}", compare(sides, args.repeats, store, "--planner", planner))

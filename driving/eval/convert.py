@@ -21,6 +21,7 @@ from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.selection import tags_of
 from driving.scene import store
+from driving.scene.identity import hashes_of
 from driving.scene.moments import at_moment, moment_count
 from driving.scene.subsets import checked_subset
 from driving.support.dependencies import ChangedError, changed_keys
@@ -185,6 +186,7 @@ class _Converter:
             self._link.send("problem", Problem.of(ref.id, error))
         else:
             extras: dict[str, Any] = {"log": scene.log, **({} if scene.token is None else {"token": facts_of(scene)})}
+            extras["hashes"] = hashes_of(scene)
             if tags := [*tags_of(scene), *filter(None, [json.loads(ref.settings).get("route")])]:
                 extras["tags"] = tags
             self._link.send("scene", (*store.scene_blobs(scene), moment_count(scene), frames, extras))

@@ -60,15 +60,17 @@ def _plan_arrays(answers: Sequence[Plan | Control | None]) -> dict[str, Array]:
     if not answers:
         return {}
     plans = [answer for answer in answers if isinstance(answer, Plan)]
-    sizes = [len(answer.times) if isinstance(answer, Plan) else -(answer is None) for answer in answers]
-    controls = [(answer.acceleration, answer.steering) for answer in answers if isinstance(answer, Control)]
-    alike = len({plan.times.tobytes() for plan in plans}) == 1
-    poses = np.concatenate([np.zeros((0, 3)), *(plan.poses for plan in plans)])
+    poses, times = [plan.poses for plan in plans], [plan.times for plan in plans]
+    alike = len({one.tobytes() for one in {id(one): one for one in times}.values()}) == 1
+    sizes, controls = list(map(len, poses)), []
+    if len(plans) < len(answers):
+        sizes = [len(answer.times) if isinstance(answer, Plan) else -(answer is None) for answer in answers]
+        controls = [(answer.acceleration, answer.steering) for answer in answers if isinstance(answer, Control)]
     return {
         "plan_sizes": np.array(sizes, np.int16),
-        "plan_poses": poses.astype(np.float32),
-        "plan_times": np.concatenate([np.zeros(0), *(plan.times for plan in plans[: 1 if alike else None])]),
-        "controls": np.reshape(controls, (-1, 2)),
+        "plan_poses": np.concatenate([np.zeros((0, 3)), *poses]).astype(np.float32),
+        "plan_times": times[0] if alike else np.concatenate([np.zeros(0), *times]),
+        "controls": np.array(controls, float).reshape(-1, 2),
     }
 
 

@@ -68,12 +68,12 @@ def flatten(scene: Scene) -> tuple[dict[str, Any], dict[str, Array]]:
 def unflatten(values: Mapping[str, Any], name: str = "") -> Any:
     """The scene, or its part `name`, from header values and arrays. A part that is given whole is used as it is."""
     kind, prefix = (_PARTS[name], name + ".") if name else (Scene, "")
-    arguments = {}
+    arguments, names = {}, "\n".join(["", *values])
     for field in fields(kind):
         path = prefix + field.name
         if path in values:
             arguments[field.name] = Vehicle(**values[path]) if path == "vehicle" else values[path]
-        elif path in _PARTS and any(key.startswith(path + ".") for key in values):
+        elif path in _PARTS and f"\n{path}." in names:
             arguments[field.name] = unflatten(values, path)
     return kind(**arguments)
 

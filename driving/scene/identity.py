@@ -51,6 +51,11 @@ def hashes_of(scene: Scene) -> dict[str, str]:
     return dict(_hashes[scene])
 
 
+def remember_hashes(scene: Scene, hashes: Mapping[str, str]) -> None:
+    """Those that `hashes_of` gave when the scene was stored."""
+    _hashes[scene] = {key: hashes[key] for key in ("hash", "rounded_hash")}
+
+
 def same_scene(first: Record, second: Record) -> bool:
     if first["hash"] == second["hash"]:
         return True

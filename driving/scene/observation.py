@@ -83,8 +83,8 @@ class Observation:
         def __getattr__(self, name: str) -> Any:
             if name in DEFERRED:
                 with _building:  # a planner may read its observations in threads
-                    if name not in self.__dict__ and self in _builders:
-                        self.__dict__[name] = _builders[self](name)
+                    if name not in self.__dict__ and (build := _builders.get(weakref.ref(self))):
+                        self.__dict__[name] = build(name)
             return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,15 +110,19 @@ class Observation:
 
 
 # Kept outside the observations, so that nothing in one leads to the simulator and the log's future.
-_builders: weakref.WeakKeyDictionary[Observation, Callable[[str], Any]] = weakref.WeakKeyDictionary()
+_builders: dict[weakref.ref[Observation], Callable[[str], Any] | None] = {}
 _building = threading.Lock()
 
 
-def deferred(fields: dict[str, Any], build: Callable[[str], Any]) -> Observation:
-    """An observation of these fields, which gets each of DEFERRED from `build(name)` when it is first read."""
+def deferred(fields: dict[str, Any], build: Callable[[str], Any], unfinished: list[Any]) -> Observation:
+    """An observation of these fields, which gets each of DEFERRED from `build(name)` when it is first read.
+
+    A weak reference to it is added to `unfinished`.
+    """
     observation = object.__new__(Observation)
-    observation.__dict__.update(fields)
-    _builders[observation] = build
+    object.__setattr__(observation, "__dict__", fields)
+    unfinished.append(reference := weakref.ref(observation, _builders.pop))
+    _builders[reference] = build
     return observation
 
 
@@ -126,7 +130,8 @@ def completed(observation: Observation) -> Observation:
     """The same object, with all its parts built."""
     for name in DEFERRED:
         getattr(observation, name)
-    _builders.pop(observation, None)
+    if (reference := weakref.ref(observation)) in _builders:
+        _builders[reference] = None  # so that it does not keep the simulator alive
     return observation
 
 

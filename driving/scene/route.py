@@ -35,9 +35,9 @@ class Route:
 
     def __post_init__(self) -> None:
         centerline = settle(self, "centerline", float, (None, 3))
-        if len(centerline) < 2 or not np.ptp(centerline[:, :2], axis=0).any():
+        if not (length := arc_lengths(centerline)[-1]):
             raise InputError("Route.centerline needs at least two different points")
-        require_route_length(arc_lengths(centerline)[-1], "Route.centerline")
+        require_route_length(length, "Route.centerline")
         self.__dict__["goal"] = None if self.goal is None else float(checked("Route.goal", self.goal, float, ()))
         require_route_length(abs(self.goal or 0.0), "the way to Route.goal")
         settle(self, "lanes", np.int64, (None,))

@@ -91,7 +91,7 @@ def require_range(name: str, values: Array, low: int, high: int) -> None:
 def unchecked(cls: Any, **fields: Any) -> Any:
     """A frozen dataclass from parts that are known to be valid, for per-step code."""
     instance = object.__new__(cls)
-    instance.__dict__.update(fields)
+    object.__setattr__(instance, "__dict__", fields)
     return instance
 
 

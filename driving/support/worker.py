@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import mmap
 import os
 import pickle
@@ -23,6 +24,7 @@ from driving.support.imports import importing
 # What the parent watches: a count of guarded calls, and the seconds that the current one may take, or 0.
 WATCH = struct.Struct("qd")
 _PR_SET_PDEATHSIG = 1
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # a batch keeps about as many plans, none of which is garbage
 
 
 class Link:
@@ -93,6 +95,7 @@ def serve(watch_path: str, *modules: str) -> None:
             for module in modules:
                 import_module(module)
             factory, arguments = pickle.load(inbox)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         threading.Thread(target=_read_tasks, args=(inbox, tasks), daemon=True).start()
         handler = factory(link, *arguments)
         link.send("idle")

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from driving.compiled.jit import inline
+from driving.compiled.jit import inline, kernel
 from driving.compiled.pack import Pack, array
 from driving.geometry.boxes import Box
 from driving.geometry.polylines import interpolate
-from driving.support.arrays import Array
+from driving.support.arrays import Array, for_kernel
 from driving.traffic.cues import AGENT, STOP_COLUMNS, Cue, Stop, full_table
 
 # Columns of a live agent, in the world frame.
@@ -112,10 +112,21 @@ def make_traffic(
         stops=np.reshape([tuple(stop) for way in ways for stop in way.stops], (-1, STOP_COLUMNS)),
     )
     traffic.driven[table[:, AGENT].astype(np.int64)] = 1
-    log, heading = traffic.log.transpose(1, 0, 2), states[..., 2]
-    log[..., :Z], log[..., Z], log[..., PRESENT] = states, z, valid
-    log[..., COS], log[..., SIN] = np.cos(heading), np.sin(heading)
+    _fill_log(for_kernel(states), for_kernel(z), for_kernel(valid, bool), traffic.log)
     return traffic
+
+
+@kernel
+def _fill_log(states: Array, z: Array, valid: Array, log: Array) -> None:
+    for i in range(len(states)):
+        heading, cos, sin = 0.0, 1.0, 0.0
+        for k in range(len(log)):
+            if states[i, k, HEADING] != heading:
+                heading = states[i, k, HEADING]
+                cos, sin = math.cos(heading), math.sin(heading)
+            for column in range(Z):
+                log[k, i, column] = states[i, k, column]
+            log[k, i, Z], log[k, i, COS], log[k, i, SIN], log[k, i, PRESENT] = z[i, k], cos, sin, valid[i, k]
 
 
 def _sample(way: Way) -> Array:

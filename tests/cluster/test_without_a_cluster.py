@@ -14,6 +14,7 @@ import pytest
 import driving
 from driving import InputError
 from driving.eval.execution.dispatch import Dispatcher
+from driving.eval.execution.messages import BatchBegun, PlannerLoaded, ScenesFinished
 from driving.eval.execution.planner_bundle import pack_planner
 from driving.models.trust import trust
 from driving.runs.journal import RunJournal
@@ -90,27 +91,31 @@ def test_what_is_too_large_must_be_on_the_node(tmp_path, monkeypatch):
 
 
 def test_a_task_that_keeps_losing_its_worker_costs_only_the_guilty_scene():
-    refs, verdict = list_scenes("demo", limit=4).refs, WorkerExit("was lost")
+    refs, verdict = list_scenes("demo", limit=16).refs, WorkerExit("was lost")
     verdict.abrupt = True
 
+    def sent(task, content):
+        return Message(task, type(content).__name__, content)
+
     def start(tasks):
-        yield Message(None, "planner", {"privileged": False, "batched": False})
+        assert len(tasks[0].jobs) == 4
+        yield sent(None, PlannerLoaded(privileged=False, batched=False))
         while tasks:
             task = tasks.popleft()
             ids = [job.ref.id for job in task.jobs]
             if len(ids) > 1:
-                yield Message(task, "entry", {"id": ids[1], "status": "from a try that was repeated"})
+                yield sent(task, ScenesFinished([{"id": ids[1], "status": "from a try that was repeated"}]))
                 yield Message(task, "again", verdict)
             if refs[2].id in ids:  # the last that was heard of it names an innocent scene
-                yield Message(task, "begin", [{"id": ids[0], "human": {}}])
+                yield sent(task, BatchBegun([{"id": ids[0], "human": {}}]))
                 yield Message(task, "lost", verdict)
             else:
-                yield from (Message(task, "entry", {"id": one, "status": "ok"}) for one in ids)
+                yield from (sent(task, ScenesFinished([{"id": one, "status": "ok"}])) for one in ids)
 
     with contextlib.closing(RunJournal(Path(), {}, False)) as journal:
         dispatcher = Dispatcher(refs, journal, {}, ("driving_score",), None, 30.0)
-        dispatcher.run(start, 1, Progress("", visible=False), least_jobs=4)
-    assert [dispatcher.entries[ref.id]["status"] for ref in refs] == ["ok", "ok", "failed", "ok"]
+        dispatcher.run(start, 1, Progress("", visible=False), most_jobs=4)
+    assert [dispatcher.entries[ref.id]["status"] for ref in refs] == ["ok", "ok", "failed"] + ["ok"] * 13
 
 
 def test_the_workers_of_one_dead_node_count_as_one_loss():

@@ -13,6 +13,7 @@ from driving.scenarios.refs import STORED_TOKEN, Problem, SceneRef, Tagged, stam
 from driving.scenarios.selection import tags_of, types_in
 from driving.scenarios.sources.source import ListOptions, SceneSource
 from driving.scene.files import load_scene
+from driving.scene.identity import remember_hashes
 from driving.scene.moments import moment_count
 from driving.scene.scene import Scene
 from driving.scene.store import INDEX, Failure, Store
@@ -50,7 +51,9 @@ class Stores(SceneSource):
     def load(self, ref: SceneRef) -> Scene:
         store = self._opened(ref.path)
         scene = store.scene(ref.key)
-        frames = store.entries[ref.key].get("frames")
+        frames, hashes = map(store.entries[ref.key].get, ("frames", "hashes"))
+        if hashes:
+            remember_hashes(scene, hashes)
         if frames and scene.token is None and store.header.get("prepared") == PREPARED_VERSION:
             # They were made for the scorer, and making them again would take longer than the drive.
             _, grid, path = frames[0]

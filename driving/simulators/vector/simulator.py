@@ -200,10 +200,12 @@ class VectorSimulator:
         if len(actions) != batch:
             raise InputError(f"step needs one action for each of the {batch} rows, not {len(actions)}")
         alike: dict[bytes, tuple[list[int], list[Array]]] = {}
+        last = None
         for row, answer in enumerate(actions):
             action = answer if answer is None or type(answer) is Plan else as_action(answer)
             if isinstance(action, Plan):
-                rows, plans = alike.setdefault(action.times.tobytes(), ([], []))
+                if action.times is not last:
+                    last, (rows, plans) = action.times, alike.setdefault(action.times.tobytes(), ([], []))
                 rows.append(row)
                 plans.append(action.poses)
             elif action is not None:
@@ -404,9 +406,7 @@ class VectorSimulator:
             "images": {},
             "frames": (),
         }
-        observation = deferred(fields, functools.partial(self._observed, row))
-        self._observations.append(weakref.ref(observation))
-        return observation
+        return deferred(fields, functools.partial(self._observed, row), self._observations)
 
     def _observed(self, row: int, part: str) -> Any:
         scene = self.scenes[row]
