@@ -157,7 +157,7 @@ def main() -> None:
                 note(f"store, {planner}", compare(sides, args.repeats, store, "--planner", planner))
         if "logs" in args.parts:
             for side in (before, now):
-                side.bench(*args.logs)
+                side.bench(*args.logs, "--other-egos")
             for planner in ("trivial.py:One", "pdm-closed"):
                 run = *args.logs, "--other-egos", "--planner", planner
                 note(f"logs, {planner}", compare(sides, args.repeats, *run))

@@ -69,12 +69,12 @@ class Route:
         return np.minimum(np.searchsorted(self.arcs, progress), len(self.z) - 1)
 
     @cached_property
-    def _height_range(self) -> tuple[float, float]:
+    def height_range(self) -> tuple[float, float]:
         return float(self.z.min()), float(self.z.max())
 
     def on_level(self, points: Array, z: Array) -> Array:
         """Which things at points (n, 2) and heights (n,) the ego could touch, driving the route past them."""
-        low, high = self._height_range
+        low, high = self.height_range
         level = (z - low <= LEVEL_GAP) & (high - z <= LEVEL_GAP)
         if not level.all():
             unsure = ~level

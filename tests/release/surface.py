@@ -28,7 +28,7 @@ OWN_FIELDS = {
     driving.Rasterizer: {"draw_frames"},
     driving.RoadMap: {"grid", "polygons", "shapes"},
     driving.Rollout: {"live"},
-    driving.Route: {"arcs", "index_at", "on_level", "path_index"},
+    driving.Route: {"arcs", "height_range", "index_at", "on_level", "path_index"},
     driving.Scene: {"carla", "has_human", "navsim", "script"},
     driving.Signals: {"during"},
     driving.Splat: {"along", "picture", *(field.name for field in dataclasses.fields(driving.Splat))} - {"log"},
