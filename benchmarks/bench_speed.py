@@ -3,7 +3,7 @@
     python benchmarks/bench_speed.py LOGS... [--parts store logs threads first-run listing] [--scores-as COMMIT]
 
 Each side has a cache of its own, with warm kernels. Before every run the cache loses all else: the humans' results
-and the logs that were read. Both read the same store. All parts take about 40 minutes.
+and the logs that were read. Both read the same store. All parts take about 25 minutes.
 """
 
 from __future__ import annotations
@@ -78,7 +78,9 @@ def checkout(commit: str, folder: Path) -> Path:
 def compare(sides: list[Side], repeats: int, *arguments: object, keep: tuple[str, ...] = ("kernels",)) -> dict:
     """Medians of runs that take turns, since a machine's speed drifts. The third side only gives its scores."""
     before, now, *reference = sides
-    pairs = [[side.bench(*arguments, keep=keep) for side in (before, now)] for _ in range(repeats)]
+    pairs: list[list[float]] = []
+    while len(pairs) < repeats and sum(map(sum, pairs)) < 100:  # s; a slow case is repeated less
+        pairs.append([side.bench(*arguments, keep=keep) for side in (before, now)])
     old, new = (statistics.median(seconds) for seconds in zip(*pairs))
     figures = {
         "scenes": sum(bool(scene[1]) for scene in now.scores()),
@@ -93,19 +95,19 @@ def compare(sides: list[Side], repeats: int, *arguments: object, keep: tuple[str
     return figures
 
 
-def threads(logs: list[str]) -> dict:
-    """The simulator alone, on a batch of 256, as `benchmarks/simulator.py` steps it."""
+def threads(logs: list[str], batch: int) -> dict:
+    """The simulator alone, as `benchmarks/simulator.py` steps it."""
     from simulator import batch_with_controls, rates
 
     import driving
 
-    rows, controls = batch_with_controls(driving.load_scenes(logs), 256)
-    pairs = np.array(list(islice(zip(*(rates(rows, controls, "replay", count) for count in (1, 2))), 40)))
+    rows, controls = batch_with_controls(driving.load_scenes(logs), batch)
+    pairs = np.array(list(islice(zip(*(rates(rows, controls, "replay", count) for count in (1, 2))), 25)))
     (one, two), ratio = np.median(pairs, axis=0), float(np.median(pairs[:, 1] / pairs[:, 0]))
     return {"one_thread": round(one), "two_threads": round(two), "times_as_fast": round(ratio, 2)}
 
 
-def listing(logs: list[str], folder: Path, count: int = 3000) -> dict:
+def listing(logs: list[str], folder: Path, count: int = 2000) -> dict:
     """Links to Argoverse 2's forecasting logs, under new ids."""
     from driving.eval.execution.ray_scenes import listing_workers
     from driving.logs.av2_forecasting import files
@@ -162,7 +164,8 @@ def main() -> None:
                 run = *args.logs, "--other-egos", "--planner", planner
                 note(f"logs, {planner}", compare(sides, args.repeats, *run))
         if "threads" in args.parts:
-            note("threads", threads(args.logs))
+            for batch in (256, 1024):
+                note(f"threads, {batch} rows", threads(args.logs, batch))
         if "listing" in args.parts:
             note("listing", listing(args.logs, Path(temporary)))
     print(json.dumps(results))

@@ -28,7 +28,7 @@ def check_lanes(scenes):
         places, found = twin.Places(road_map, centres), driven_lanes(road_map, centres)
         expected = twin.driven_lanes(road_map, places)
         assert [row[1 : 1 + row[0]].tolist() for row in found] == expected
-        ambiguous += sum(len(lanes) > 1 for lanes in expected)
+        ambiguous += sum(len(places.look_up(i)) > 1 for i in range(len(centres)))
 
         points = corners(centres, vehicle.length, vehicle.width).reshape(-1, 2)
         steps = twin.corner_lanes(twin.Places(road_map, np.column_stack([points, centres[:, 2].repeat(4)])))

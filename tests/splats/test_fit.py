@@ -103,7 +103,9 @@ def test_augment_render_and_semantic_rewards_see_the_splat(fitted, tmp_path, mon
     driving.augment_scenes(log, tmp_path / "set", cameras=views, splat=folder, mix={"logged": 1}, density=1, **QUIET)
     table = pyarrow.parquet.read_table(next((tmp_path / "set").rglob("*.parquet")))
     assert 0 < max(map(max, table["coverage_front"].to_pylist())) <= 1
-    drawn = driving.render(log, tmp_path / "a.png", splat=folder, rig=log, view="camera", width=160, progress=False)
+    drawn = driving.render(
+        log, tmp_path / "a.png", splat=folder, rig=log, view="camera", width=160, overlay=False, progress=False
+    )
     expected = driving.Rasterizer(driving.load_rig(log), splat=folder).draw(scene)[CAMERA]
     assert error(np.array(Image.open(tmp_path / "a.png")), expected) < 0.1 and drawn["coverage"][0] > 0.95
     with pytest.warns(UserWarning, match="left the splat"):
