@@ -2,8 +2,8 @@
 
     python benchmarks/bench_speed.py LOGS... [--parts store logs threads first-run listing] [--scores-as COMMIT]
 
-Each side has a cache of its own, with warm kernels. Before every run the cache loses all else: the humans' results
-and the logs that were read. Both read the same store. All parts take about 25 minutes.
+Each side has a cache of its own. Before a timed run, one of two scenes warms its kernels, and then the cache loses all
+else: the humans' results and the logs that were read. Both read the same store. All parts take about 25 minutes.
 """
 
 from __future__ import annotations
@@ -59,8 +59,11 @@ class Side:
         return time.perf_counter() - began
 
     def bench(self, *arguments: object, keep: tuple[str, ...] = ("kernels",)) -> float:
+        if keep:  # the other side's run may have pushed this one's libraries and kernels out of memory
+            self.run("bench", *arguments, "--limit", 2, "--out", self.out, "--overwrite")
         for path in [self.out, *(one for one in self.cache.glob("*") if one.name not in keep)]:
             shutil.rmtree(path, ignore_errors=True)
+        os.sync()
         return self.run("bench", *arguments, "--out", self.out)
 
     def scores(self) -> list:
@@ -148,13 +151,13 @@ def main() -> None:
         sides = [before, now, *(Side(checkout(one, folder), folder, one) for one in filter(None, [args.scores_as]))]
         (folder / "trivial.py").write_text(PLANNERS)
         for side in (before, now):
-            side.bench("demo", "--limit", 2)
+            side.bench("demo")
         if "first-run" in args.parts:
             note("first run", compare(sides, args.repeats, keep=()))
         if "store" in args.parts:
             store = folder / f"store-{args.scenes}"
             now.run("data", "convert", "demo", "--limit", args.scenes, "--out", store)
-            now.bench(store, "--limit", 40, "--planner", "constant-velocity")
+            now.bench(store, "--planner", "constant-velocity")
             for planner in ("constant-velocity", "trivial.py:Batch", "trivial.py:One", "pdm-closed"):
                 note(f"store, {planner}", compare(sides, args.repeats, store, "--planner", planner))
         if "logs" in args.parts:
