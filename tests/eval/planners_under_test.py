@@ -54,6 +54,16 @@ class Faulty:
         return _misbehave(observation)
 
 
+class DiesReading(Faulty):
+    """Its worker ends while it reads the scene "unreadable", as it would when out of memory."""
+
+    def __init__(self):
+        from driving.scenarios.loader import Loader
+
+        load = Loader.load
+        Loader.load = lambda self, ref: os._exit(7) if ref.id == "unreadable" else load(self, ref)
+
+
 class FaultyBatch:
     def plan_batch(self, observations):
         return [_misbehave(observation) for observation in observations]

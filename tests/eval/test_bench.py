@@ -104,6 +104,13 @@ def test_a_failing_planner_costs_only_its_scene(planner):
     assert results["summary"] == pytest.approx({"cls": 0.2, "driving_score": 20.0})
 
 
+def test_a_worker_that_dies_reading_ahead_fails_only_that_scene():
+    ids = ["a", "b", "unreadable", *(f"later-{number}" for number in range(13))]
+    results = bench([straight_scene(id=name) for name in ids], f"{PLANNERS}:DiesReading", workers=1)
+    reasons = {scene["id"]: scene["reason"] for scene in results["scenes"] if scene["status"] != "ok"}
+    assert reasons == {"unreadable": "the worker ended its process with status 7 while it read the scene"}
+
+
 def test_scenes_without_a_human_get_driving_score_only():
     logged = straight_scene()
     route = replace(logged.route, goal=logged.route.progress([[50.0, 0.0]])[0])

@@ -150,7 +150,8 @@ class Dispatcher:
             raise InputError(f"the planner {ending} while it was being loaded. Check that it can be made on its own.")
         running = [entry for entry in begun.pop(task.jobs[0].ref.id, []) if entry["id"] not in self.entries]
         left = self._left(task)
-        if message.kind == "lost" and ending.abrupt and len(left) > 1:  # alone, each scene shows if it was the cause
+        # Scenes are read ahead of the planner. Alone, each shows if it was the cause.
+        if message.kind == "lost" and len(left) > 1 and (ending.abrupt or (task.batch_size == 1 and not running)):
             self._held.update({job.ref.id: Task((later,), 1) for job, later in zip(left, left[1:])})
             self._queue.appendleft(Task(left[:1], 1))
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,7 @@ from driving.support.worker import Link
 MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot, "pseudo": Pseudo}
 _WITHOUT_HUMAN = ("driving_score",)  # the other scores measure progress against the logged drive
 _Loaded = tuple[Job, Scene, dict[str, Any]]
+_HUMANS_TOGETHER = 16
 _COMPILE_ALLOWANCE = 300.0  # s; compiling our kernels is not the planner's time
 
 
@@ -135,13 +136,26 @@ class Runner:
         link.post(PlannerLoaded(self._planner.privileged, self._planner.batched and not pseudo))
 
     def __call__(self, task: Task) -> None:
-        for first in range(0, len(task.jobs), task.batch_size):
-            loaded: Iterable[_Loaded] = filter(None, map(self._load, task.jobs[first : first + task.batch_size]))
-            if isinstance(self._mode, ClosedLoop):
-                loaded = list(loaded)
-                with contextlib.suppress(Exception):  # alone, each scene shows whether it was the cause
-                    self._mode.drive_humans([scene for _, scene, _ in loaded])
+        for loaded in self._batches(task):
             self._run([begun for item in loaded if (begun := self._begin(*item))])
+
+    def _batches(self, task: Task) -> Iterator[Iterable[_Loaded]]:
+        """In closed loop their humans have driven: together, also where the planner takes one scene at a time."""
+        size, ahead = task.batch_size, []
+        for first in range(0, len(task.jobs), size):
+            loaded = filter(None, map(self._load, task.jobs[first : first + size]))
+            if not isinstance(self._mode, ClosedLoop):
+                yield loaded
+                continue
+            ahead.append(list(loaded))
+            scenes = [scene for batch in ahead for _, scene, _ in batch]
+            # A scene without a human gains nothing by waiting, and may hold a whole town.
+            may_wait = size == 1 and len(scenes) < _HUMANS_TOGETHER and all(scene.has_human for scene in scenes)
+            if not may_wait or first + size >= len(task.jobs):
+                with contextlib.suppress(Exception):  # alone, each scene shows whether it was the cause
+                    self._mode.drive_humans(scenes)
+                yield from ahead
+                ahead = []
 
     def _load(self, job: Job) -> _Loaded | None:
         """With the scene's origin."""
