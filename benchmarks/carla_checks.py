@@ -59,10 +59,10 @@ def _caller(link):
 
 
 def in_child(function, *arguments):
-    """The client can abort its process as it closes a stream. As in a benchmark, that is tried again."""
+    """The client can crash its process as it closes a stream. As in a benchmark, that is tried again."""
     for _ in range(3):
         ((_, kind, content),) = run_in_workers(_caller, (), deque([partial(function, *arguments)]), 1)
-        if kind == "result" or not str(content).endswith("signal 6"):
+        if kind == "result" or not str(content).endswith(("signal 6", "signal 11")):
             break
     assert kind == "result", f"the process {content}"
     return content

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -20,8 +19,7 @@ from driving import InputError
 from driving.geometry.vehicle import VX, YAW_RATE
 from driving.runs.rollouts import read_rollout
 from driving.simulators.carla.monitor import RETRIES
-from driving.simulators.carla.server import Server, ServerFault
-from driving.simulators.carla.simulator import CarlaSimulator
+from driving.simulators.carla.server import Server
 from driving.simulators.carla.weather import Weather
 from tests.builders import mover, straight_scene
 from tests.carla_files import route_xml, write_routes, write_town
@@ -30,7 +28,7 @@ pytest.importorskip("carla")
 
 import carla_checks as checks
 
-from tests.simulators.planners_on_carla import freeze
+from tests.simulators.on_carla import fault_after_slow_tiles
 from tests.stand_in import StandIn
 
 PLANNERS = Path(__file__).with_name("planners_on_carla.py")
@@ -233,13 +231,7 @@ def test_all_towns_are_checked_before_the_first_route(maps, server, tmp_path):
 
 
 def test_a_large_map_has_the_long_timeout_until_the_ego_drives(maps, road):
-    slow = StandIn(maps, "--tile-seconds", 1.5, "--version", "d7b45c1e1")
-    with slow, CarlaSimulator(road, Server("127.0.0.1", slow.port, 1.0)) as simulator:
-        simulator.advance([driving.Control(1.0, 0.0)])
-        freeze(slow.process.pid)
-        with pytest.raises(ServerFault, match="time-out of 1000ms"):
-            simulator.advance([driving.Control(1.0, 0.0)])
-        slow.process.send_signal(signal.SIGCONT)
+    assert "time-out of 1000ms" in checks.in_child(fault_after_slow_tiles, maps, road)
 
 
 def test_other_lenses_are_cut_from_carlas_and_the_view_from_above_is_drawn(server, road):
