@@ -3,7 +3,7 @@
     python benchmarks/bench_speed.py LOGS... [--parts store logs threads first-run listing] [--scores-as COMMIT]
 
 Each side has a cache of its own. Before a timed run, one of two scenes warms its kernels, and then the cache loses all
-else: the humans' results and the logs that were read. Both read the same store. All parts take about 25 minutes.
+else: the humans' results and the logs that were read. Both read the same store. All parts take about 30 minutes.
 """
 
 from __future__ import annotations
