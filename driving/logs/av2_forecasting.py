@@ -35,6 +35,7 @@ _OTHER = (AgentKind.OBJECT, (0.5, 0.5, 1.0))
 _STATE = ("position_x", "position_y", "heading", "velocity_x", "velocity_y")
 _MAX_STEPS = 10_000
 _PADDED_STEPS = 12
+_MOVING_SPEED = 1.0  # m/s
 _MAP_PREFIX = "log_map_archive_"
 
 
@@ -66,10 +67,7 @@ def read_log(path: Path) -> Log:
         raise InputError(f"{path} has no track 'AV', or a timestep outside 0..{_MAX_STEPS}. Download it again.")
     states, valid = np.zeros((len(ids), step.max() + 1, 5)), np.zeros((len(ids), step.max() + 1), bool)
     states[track, step], valid[track, step] = np.column_stack([table[name] for name in _STATE]), True
-    # Most tracks are short or parked. The margin is for the last bit.
-    moving = (valid.sum(1) > 2 * _PADDED_STEPS) & ((states[..., 3] ** 2 + states[..., 4] ** 2).max(1) > 0.99)
-    for row in np.flatnonzero(moving):
-        mend_ends(states[row], np.flatnonzero(valid[row]))
+    mend_ends(states, valid)
     kinds, sizes = zip(*(_TYPES.get(name.lower(), _OTHER) for name in table["object_type"][first_row].tolist()))
     recorder, size = ids.tolist().index("AV"), np.array(sizes)
     # The recording vehicle is logged at its rear axle, and all others at their centres.
@@ -78,15 +76,23 @@ def read_log(path: Path) -> Log:
     return Log(log_id(path), Tracks(states, size, np.array(kinds), valid, ids=ids), recorder, FORD_FUSION)
 
 
-def mend_ends(states: Array, steps: Array) -> None:
-    """The dataset's smoothing halves a track's speed over its first and last second. Its velocities are unharmed,
-    but for the outermost two samples, so there the positions are integrated from them."""
-    if len(steps) < 2 * _PADDED_STEPS + 1 or steps[-1] - steps[0] != len(steps) - 1:
-        return
+def mend_ends(states: Array, valid: Array) -> None:
+    """World states (A, T, 5), in place. The dataset's smoothing halves a track's speed over its first and last second.
+
+    Its velocities are unharmed, but for the outermost two samples, so there the positions are integrated from them.
+    """
+    moving = (np.hypot(states[..., 3], states[..., 4]) > _MOVING_SPEED).any(1)
+    for row in np.flatnonzero(moving & (valid.sum(1) > 2 * _PADDED_STEPS)):
+        steps = np.flatnonzero(valid[row])
+        if steps[-1] - steps[0] == len(steps) - 1:
+            _integrate_ends(states[row], steps)
+
+
+def _integrate_ends(states: Array, steps: Array) -> None:
     for end, direction in ((steps[-_PADDED_STEPS - 1 :], 1), (steps[_PADDED_STEPS::-1], -1)):
         velocity = states[end, 3:]
         velocity[-2:] = velocity[-3]
-        if np.hypot(*velocity.T).max() > 1.0:
+        if np.hypot(*velocity.T).max() > _MOVING_SPEED:
             travel = direction * DT * np.cumsum(velocity[1:] + velocity[:-1], axis=0) / 2
             states[end[1:], :2], states[end, 3:] = states[end[0], :2] + travel, velocity
 

@@ -150,10 +150,10 @@ def _log(name: str, scenario: Scenario) -> Log:
         raise InputError("its recording vehicle is never valid")
     if dataset == "nuscenes" and valid[recorder].all() and resampling is None:
         states[recorder, :, :3] = retimed(states[recorder, :, :3])
-    for row in range(len(states)):
-        if dataset == "av2":
-            mend_ends(states[row], np.flatnonzero(valid[row]))
-        elif dataset == "nuscenes":
+    if dataset == "av2":
+        mend_ends(states, valid)
+    elif dataset == "nuscenes":
+        for row in range(len(states)):
             _differentiate(states[row], valid[row])  # The converter leaves each track's last velocity at zero.
     vehicle = _LOGGED_AT_AXLE.get(dataset) or _vehicle(dataset, size[recorder])
     if dataset in _LOGGED_AT_AXLE:
