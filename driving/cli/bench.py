@@ -115,7 +115,7 @@ def bench(
             server_timeout=server_timeout,
             planner_args=options.planner_arguments(planner_arg),
             planner_python=planner_python,
-            gpus=() if gpus is None else gpus.split(","),
+            gpus=() if gpus is None else gpus,
             out=out,
             overwrite=overwrite,
             only=only,

@@ -31,7 +31,7 @@ def rerun(
         planner=planner,
         planner_args=options.planner_arguments(planner_arg),
         planner_python=planner_python,
-        gpus=() if gpus is None else gpus.split(","),
+        gpus=() if gpus is None else gpus,
         out=out,
         overwrite=overwrite,
         plan_timeout=plan_timeout,

@@ -75,7 +75,7 @@ def submit(
         planner_args=options.planner_arguments(planner_arg),
         planner_python=planner_python,
         checkpoint=checkpoint,
-        gpus=() if gpus is None else gpus.split(","),
+        gpus=() if gpus is None else gpus,
         workers=workers,
         ray=ray,
         ray_gpus=ray_gpus,

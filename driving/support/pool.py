@@ -123,8 +123,8 @@ class Worker:
             self.process.wait(patience)
         self._kill()
         code = self.process.wait()
-        ending = f"was killed by signal {-code}" if code < 0 else f"ended its process with status {code}"
-        ending = WorkerExit(self.ending or ending)
+        by_status = f"was killed by signal {-code}" if code < 0 else f"ended its process with status {code}"
+        ending = WorkerExit(self.ending or by_status)
         ending.guarded, ending.status = self._watched()[1] > 0, code
         ending.from_outside = code in _KILLED and not self.ending
         os.close(self._watch)
