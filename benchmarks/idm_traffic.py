@@ -20,7 +20,7 @@ from driving.geometry.boxes import corners
 from driving.geometry.grid import DRIVABLE, holders
 from driving.geometry.poses import LEVEL_GAP
 from driving.planners.builtin import LogReplay
-from driving.runs.rollouts import logged_agents
+from driving.scene.scene import replayed_tracks
 from driving.simulators.vector.courses import logged_courses
 
 
@@ -43,7 +43,7 @@ def incidents(scene: driving.Scene, rollout: driving.Rollout) -> np.ndarray:
     ego = shapely.polygons(corners(vehicle.centres(rollout.ego), vehicle.length, vehicle.width))
     mapped = shapely.LineString(scene.human[:, :2]).buffer(60.0)
     rows = []
-    for i in logged_courses(scene, logged_agents(scene, len(ego))):
+    for i in logged_courses(scene, replayed_tracks(scene, len(ego))):
         here, centres = agents.valid[i], agents.states[i, :, :2]
         both = agents.valid & here & (np.abs(agents.z - agents.z[i]) <= LEVEL_GAP)
         touching = both & (np.linalg.norm(agents.states[..., :2] - centres, axis=-1) < 20.0)

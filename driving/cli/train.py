@@ -99,7 +99,7 @@ def train(
     semantics = {**options.pairs("--semantic", semantic, "view=camera"), **({"scorer": scorer} if scorer else {})}
     done = driving.train(
         algorithm,
-        scenes or options.usual_scenes(splat, "suite:train"),
+        scenes or options.usual_scenes(splat, None),
         out=out,
         init=init,
         network=network,

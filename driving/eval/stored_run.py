@@ -23,7 +23,7 @@ from driving.metrics.pdm.motion import box_poses, driven_states
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.metrics.pdm.prepare import agents_in_play, lay_out
 from driving.runs.folder import read_results
-from driving.runs.rollouts import load_plan, load_plan_arrays, logged_agents, read_rollout
+from driving.runs.rollouts import load_plan, load_plan_arrays, read_rollout
 from driving.runs.statistics import Entry
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
@@ -32,7 +32,7 @@ from driving.scene.identity import expected_hash
 from driving.scene.moments import STRIDE
 from driving.scene.navsim_token import UNLABELLED
 from driving.scene.rollout import Rollout
-from driving.scene.scene import Scene, nearest_agents_only
+from driving.scene.scene import Scene, nearest_agents_only, replayed_tracks
 from driving.scene.tracks import Signals, Tracks
 from driving.support.arrays import Array
 from driving.support.errors import InputError
@@ -97,7 +97,7 @@ def stored_rollout(folder: Path, config: Config, scene: Scene) -> Rollout:
 
 def _agents_around(config: Config, scene: Scene, boxes: Array) -> Tracks:
     """The scene's tracks as the scorer moved them around the world poses (STATES, 3) of the ego's box."""
-    logged, token = logged_agents(scene, STATES), scene.token
+    logged, token = replayed_tracks(scene, STATES), scene.token
     if config["traffic"] == "replay" or (token is not None and token.origin == UNLABELLED):
         return logged
     if token is not None:

@@ -18,7 +18,7 @@ from driving.support.errors import InputError
 X, Y, HEADING, VX, VY, AX, AY, STEERING, STEERING_RATE, YAW_RATE, YAW_ACCELERATION = range(11)
 STATE_SIZE = 11
 
-MAX_STEERING = math.pi / 3
+MAX_STEERING, MAX_CONTROL = math.pi / 3, 10.0  # rad and m/s²
 _ACCELERATION_GAIN = DT / (DT + 0.2)
 STEERING_GAIN = DT / (DT + 0.05)
 

@@ -28,7 +28,13 @@ def read_config(path: Path, kind: str) -> dict[str, Any]:
     return read_checkpoint(path, kind, None)[0]
 
 
-def read_checkpoint(path: Path, kind: str, framework: str | None = "pt") -> tuple[dict[str, Any], dict[str, Any]]:
+def kind_of(path: Path) -> Any:
+    return read_checkpoint(path, None, None)[0].get("kind")
+
+
+def read_checkpoint(
+    path: Path, kind: str | None, framework: str | None = "pt"
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its config, and its tensors for torch or for numpy ("np"); or with None, no tensors."""
     from safetensors import safe_open
 
@@ -41,7 +47,7 @@ def read_checkpoint(path: Path, kind: str, framework: str | None = "pt") -> tupl
         raise InputError(
             f"{path} is not a readable checkpoint ({one_line(error)}). Name one that `driving train` wrote."
         ) from error
-    if not isinstance(config, dict) or config.get("kind") != kind:
-        raise InputError(f"{path} is not a {kind} checkpoint. Name one that `driving train` wrote.")
+    if not isinstance(config, dict) or "kind" not in config or kind not in (None, config["kind"]):
+        raise InputError(f"{path} is not a {kind or 'driving'} checkpoint. Name one that `driving train` wrote.")
     require_format(path, config.get("format"), FORMAT)
     return config, tensors

@@ -13,7 +13,7 @@ import numpy as np
 from driving.runs.folder import ROLLOUTS
 from driving.scene.actions import Control, Plan
 from driving.scene.rollout import Rollout
-from driving.scene.scene import Scene
+from driving.scene.scene import Scene, replayed_tracks
 from driving.scene.tracks import Signals, Tracks
 from driving.support.arrays import Array, unchecked
 from driving.support.files import read_npz, write_npz
@@ -35,12 +35,8 @@ def rollout_path(folder: Path, scene_id: str) -> Path:
     return folder / ROLLOUTS / f"{file_stem(scene_id)}.npz"
 
 
-def logged_agents(scene: Scene, states: int) -> Tracks:
-    return scene.tracks.padded(scene.start + states).select(steps=slice(scene.start, None))
-
-
 def save_rollout(folder: Path, scene: Scene, origin: Mapping[str, Any], rollout: Rollout) -> None:
-    logged, agents = logged_agents(scene, len(rollout.ego)), rollout.agents
+    logged, agents = replayed_tracks(scene, len(rollout.ego)), rollout.agents
     moved = np.flatnonzero((agents.states != logged.states).any((1, 2)) | (agents.valid != logged.valid).any(1))
     signals = rollout.signals.states.astype(np.int8)
     arrays = {"ego": rollout.ego, "ego_z": rollout.ego_z, "signals": signals, "agents": moved}
@@ -100,7 +96,7 @@ def _compact(parts: dict[str, Array]) -> dict[str, Array]:
 
 def read_rollout(folder: Path, scene: Scene) -> Rollout:
     _, arrays = read_npz(rollout_path(folder, scene.id), "rollout", FORMAT)
-    logged = logged_agents(scene, len(arrays["ego"]))
+    logged = replayed_tracks(scene, len(arrays["ego"]))
     if "agent_changes" in arrays:
         columns = np.zeros((*arrays["agent_valid"].shape, 6))
         columns[arrays["agent_valid"]] = np.cumsum(arrays["agent_changes"], axis=1, dtype=np.int64).T / 1000

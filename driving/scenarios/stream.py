@@ -64,7 +64,9 @@ class SceneStream:
         focus: float = 0.0,
         fresh: float = _FRESH,
         loaded: weakref.WeakValueDictionary[int, Scene] | None = None,
+        kept: int = _KEPT,
     ) -> None:
+        self._most_kept = kept
         self._sources, self.rng, self._loader, self._focus, self._fresh = sources, rng, Loader(), focus, fresh
         self._loader_of = functools.lru_cache(_KEPT_LOGS)(lambda path: Loader())
         self._loaded = weakref.WeakValueDictionary() if loaded is None else loaded
@@ -129,7 +131,7 @@ class SceneStream:
                 warnings.warn(f"{source.id} is left out: {error}", stacklevel=2)
                 return None
             self._kept[index], self._family[scene] = scene, _family_of(source)
-            if len(self._kept) > _KEPT:
+            if len(self._kept) > self._most_kept:
                 self._kept.popitem(last=False)
         return self._kept[index]
 

@@ -18,7 +18,21 @@ _OFF_CENTERLINE = 1.75  # m
 def moment_count(scene: Scene) -> int:
     if scene.navsim is not None:
         return 1
-    return count_moments(scene.steps, len(scene.ego) - 1 - scene.start)
+    return count_moments(scene.steps, logged_steps(scene))
+
+
+def logged_steps(scene: Scene) -> int:
+    """After the start, for which both the ego's drive and the others' are known."""
+    steps, repeat = len(scene.ego) - 1 - scene.start, scene.script and scene.script.repeat
+    return min(steps, repeat - 1) if repeat else steps
+
+
+def as_a_log(scene: Scene) -> Scene:
+    """A scene whose script only drives its logged traffic, without that script. Any other as it is."""
+    if scene.script is None or not scene.script.repeat or len(scene.script.hazards):
+        return scene
+    steps = logged_steps(scene)
+    return replace(scene, ego=scene.ego[: scene.start + steps + 1], steps=min(steps, scene.steps), script=None)
 
 
 def count_moments(steps: int, logged_steps: int) -> int:
@@ -45,6 +59,6 @@ def at_moment(scene: Scene, moment: int) -> Scene:
         return scene
     if moment >= moment_count(scene):
         raise UnscorableError("no future: the drive has left the map 5 s after this moment")
-    start = scene.start + moment * STRIDE
+    scene, start = as_a_log(scene), scene.start + moment * STRIDE
     ego, route = scene.ego[: start + FUTURE + 1], route_from(scene, start)
     return replace(scene, id=moment_id(scene.id, moment), ego=ego, route=route, start=start, steps=len(ego) - 1 - start)

@@ -104,6 +104,14 @@ class Scene:
         return self.ego[self.start : self.start + self.steps + 1]
 
 
+def replayed_tracks(scene: Scene, count: int) -> Tracks:
+    """The log over `count` steps from the scene's start. Nobody is in it after its end, unless it repeats."""
+    repeat = scene.script and scene.script.repeat
+    if repeat and count > repeat:
+        return replayed_tracks(scene, repeat).select(steps=np.arange(count) % repeat)
+    return scene.tracks.padded(scene.start + count).select(steps=slice(scene.start, None))
+
+
 def start_arc(scene: Scene) -> float:
     """How far along its route the ego starts. A long route may pass that place again, so the first time counts."""
     line, ego = scene.route.centerline, scene.ego[scene.start]

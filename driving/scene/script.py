@@ -10,9 +10,11 @@ import numpy as np
 from driving.geometry.polylines import Polylines, arc_lengths
 from driving.support.arrays import AUTO, Array, require_range, settle
 from driving.support.errors import InputError
-from driving.traffic.cues import AGENT, CUE_COLUMNS, PATH, SHORT_COLUMNS, STOP_COLUMNS, shortest_table
+from driving.traffic.cues import AGENT, CUE_COLUMNS, PATH, SHORT_COLUMNS, STOP_COLUMNS, STOP_SIGN, shortest_table
+from driving.traffic.tables import Way, way_along
 
 _LONGEST_PATH = 100_000.0  # m
+_LONGEST_REPEAT = 6000  # steps
 
 
 class Detour(IntEnum):
@@ -25,8 +27,8 @@ class Detour(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Script:
-    """Its actors are tracks of the scene that the log never shows. A span is two arc lengths along the route's
-    centerline, of the ego's rear axle."""
+    """Its actors are tracks of the scene whose log, if they have one, is not played. A span is two arc lengths along
+    the route's centerline, of the ego's rear axle."""
 
     paths: Polylines = AUTO  # x, y, z
     cues: Array = AUTO  # (D, CUE_COLUMNS or SHORT_COLUMNS) one actor's drive along one path; see geometry.cues
@@ -41,10 +43,13 @@ class Script:
     detours: Array = AUTO  # (n, 5) for the expert: a span, metres to the left, a cue or -1, and a Detour
     seed: int = 0
     patience: int = 600  # steps that the ego may stand before the scene ends
+    repeat: int | None = None  # steps after the scene's start at which its log begins again, as often as needed
 
     def __post_init__(self) -> None:
         self.__dict__["paths"] = Polylines.of([] if self.paths is None else self.paths, 3, "Script.paths")
         self.__dict__.update(seed=int(self.seed), patience=int(self.patience))
+        if self.repeat is not None and (type(self.repeat) is not int or not 0 < self.repeat <= _LONGEST_REPEAT):
+            raise InputError(f"Script.repeat must be from 1 to {_LONGEST_REPEAT} steps, not {self.repeat!r}")
         settle(self, "hazards", str, (None,), "")
         settle(self, "background", np.int64, (None,), 0)
         width = CUE_COLUMNS if np.shape(self.cues)[1:] == (CUE_COLUMNS,) else SHORT_COLUMNS
@@ -57,10 +62,13 @@ class Script:
         require_range("a cue's path", np.append(self.cues[:, PATH], self.stops[:, 0]), 0, len(self.paths))
         require_range("a detour's cue", self.detours[:, 3], -1, len(self.cues))
 
+    def ways(self) -> list[Way]:
+        return [way_along(path, list(self.stops[self.stops[:, 0] == i, 1:])) for i, path in enumerate(self.paths)]
+
     def _check_against(self, tracks: int, signals: int) -> None:
         named = np.concatenate([self.cues[:, AGENT], self.background, self.emergencies[:, 2]])
         require_range("a track of the script", named, 0, tracks)
-        require_range("a stop's signal", self.stops[:, 2], -2, signals)
+        require_range("a stop's signal", self.stops[:, 2], STOP_SIGN, signals)
         require_range("a held signal", self.holds[:, 2], 0, signals)
 
 

@@ -70,7 +70,7 @@ class Tracks:
     def __len__(self) -> int:
         return len(self.states)
 
-    def select(self, agents: Any = slice(None), steps: slice = slice(None)) -> Tracks:
+    def select(self, agents: Any = slice(None), steps: Any = slice(None)) -> Tracks:
         """Some agents (by indices or mask) over some steps."""
         parts = {name: getattr(self, name)[:, steps][agents] for name in ("states", "valid", "z")}
         parts.update({name: getattr(self, name)[agents] for name in ("size", "kind", "ids")})

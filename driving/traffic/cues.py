@@ -16,7 +16,7 @@ FAR = 1e7  # m; an arc that is never reached
 # Whom an actor brakes for.
 NOBODY, IN_ITS_WAY, ALL_IT_FORESEES = range(3)
 # A stop's `signal`, where it has none.
-UNTIL_STEP, GIVE_WAY = -1, -2
+UNTIL_STEP, GIVE_WAY, STOP_SIGN = -1, -2, -3
 
 
 class Cue(NamedTuple):

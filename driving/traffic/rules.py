@@ -26,6 +26,7 @@ from driving.traffic.tables import (
     RED,
     SIN,
     SPEED,
+    STOOD_AT,
     STUCK,
     VX,
     VY,
@@ -49,10 +50,11 @@ _BRUSH = -0.4  # m; a logged course has passed all that stands, even where the b
 _DAWDLING = 0.45  # of the cruising speed
 _AIM_WINDOW = 2.5  # s; an actor that would miss the ego by less closes that gap
 _PACING, _SLOWEST_PACE = 6.0, 1.0  # s that an actor keeps its pace after it would have met the ego; m/s
-_AT_THE_LINE = 3.0  # m
+_AT_THE_LINE, _AT_THE_SIGN = 3.0, 1.0  # m
 
 # The ego as traffic sees it: its box, speed, height and arc, and for how many steps it has stood.
 Ego = tuple[Box, float, float, float, int]
+NO_EGO: Ego = (1e30, 1e30, 1.0, 0.0, 0.0, 0.0), 0.0, 0.0, 0.0, 0
 
 
 @inline
@@ -121,6 +123,9 @@ def acceleration_of(
             continue
         if signal == cues.UNTIL_STEP:
             halts = step < traffic.stops[n, 2]
+        elif signal == cues.STOP_SIGN:
+            halts = drivers[d, STOOD_AT] < traffic.stops[n, 0] - _AT_THE_SIGN
+            left -= 0.3  # so that it does not creep up to the line
         elif signal == cues.GIVE_WAY:
             at_line |= left < _AT_THE_LINE and traffic.stops[n, 2] > 0.0
             halts = left < 30.0 and speed * speed <= 8.0 * (left + 1.0)

@@ -9,7 +9,7 @@ from driving.geometry.boxes import overlap
 from driving.geometry.poses import DT, LEVEL_GAP, cos_sin, wrap
 from driving.support.arrays import Array
 from driving.traffic import cues
-from driving.traffic.rules import HARDEST_BRAKING, Ego, acceleration_of, drift_towards
+from driving.traffic.rules import HARDEST_BRAKING, NO_EGO, Ego, acceleration_of, drift_towards
 from driving.traffic.tables import (
     ACCELERATION,
     AGENT_COLUMNS,
@@ -26,28 +26,36 @@ from driving.traffic.tables import (
     LEARNED,
     LEFT,
     NEVER,
+    NEXT_HEADING,
     NEXT_SPEED,
+    NEXT_X,
+    NEXT_Y,
     PAUSED,
     PHASE,
     PRESENT,
     PUSH,
     SIN,
     SPEED,
+    STEERED,
+    STOOD_AT,
     STUCK,
     VX,
     VY,
     WAITED,
     WAITING,
     WAKE,
+    WHEEL,
     Traffic,
     X,
     Y,
     Z,
     agent_box,
     length_of,
+    log_row,
     sample_at,
 )
 
+_STOOD = 0.06  # m/s
 _RESPONSE = 0.3  # of the way to a learned acceleration, in a step
 _GRIDLOCK_STEPS = 200  # a scripted actor that stands this long, for no signal, is taken off the road
 _MERCY_STEPS = 350  # streams pause while the ego has stood this long, since two of them may leave no common gap
@@ -62,7 +70,7 @@ def advance_traffic(traffic: Traffic, step: int, agents: Array, drivers: Array, 
     for d in range(len(table)):
         if step == 0:
             drivers[d, PHASE], agents[int(table[d, cues.AGENT]), PRESENT] = DORMANT, 0.0
-        elif drivers[d, PHASE] == DRIVING:
+        elif drivers[d, PHASE] == DRIVING and not drivers[d, STEERED]:
             _take_cues(table[d], drivers[d], step, ego)
             if drivers[d, LEARNED]:
                 drivers[d, WAITED] = 0.0
@@ -71,7 +79,7 @@ def advance_traffic(traffic: Traffic, step: int, agents: Array, drivers: Array, 
                 change = acceleration_of(traffic, d, step, agents, drivers, signals, ego)
             drivers[d, NEXT_SPEED] = max(drivers[d, SPEED] + DT * max(change, -HARDEST_BRAKING), 0.0)
             drivers[d, ACCELERATION] = (drivers[d, NEXT_SPEED] - drivers[d, SPEED]) / DT
-    log = traffic.log[min(step, len(traffic.log) - 1)]
+    log = traffic.log[log_row(traffic, step)]
     for i in range(len(log)):
         if not traffic.driven[i]:
             for column in range(AGENT_COLUMNS):
@@ -106,8 +114,11 @@ def _take_cues(cue: Array, driver: Array, step: int, ego: Ego) -> None:
 @inline
 def _move(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, ego_arc: float) -> None:
     cue, driver = traffic.cues[d], drivers[d]
-    driver[ARC] += 0.5 * DT * (driver[SPEED] + driver[NEXT_SPEED])
+    if not driver[STEERED]:
+        driver[ARC] += 0.5 * DT * (driver[SPEED] + driver[NEXT_SPEED])
     driver[SPEED], driver[STUCK] = driver[NEXT_SPEED], driver[STUCK] + 1.0 if driver[NEXT_SPEED] < 0.1 else 0.0
+    if driver[SPEED] < _STOOD:
+        driver[STOOD_AT] = driver[ARC]
     length = length_of(traffic, int(cue[cues.PATH]))
     if driver[ARC] > length and cue[cues.STAYS]:
         driver[ARC], driver[SPEED] = length, 0.0
@@ -120,7 +131,7 @@ def _move(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, eg
         driver[DUE] = max(driver[DUE], step + 2)
     else:
         _place(traffic, d, agents, drivers)
-        if driver[LEFT] or driver[AIM_LEFT]:
+        if not driver[STEERED] and (driver[LEFT] or driver[AIM_LEFT]):
             _move_aside(driver, agents[int(cue[cues.AGENT])])
 
 
@@ -140,6 +151,12 @@ def _place(traffic: Traffic, d: int, agents: Array, drivers: Array) -> None:
     row, share = sample_at(traffic, int(traffic.cues[d, cues.PATH]), drivers[d, ARC])
     for column in (X, Y, HEADING, Z):
         agents[i, column] = rows[row, column] + share * (rows[row + 1, column] - rows[row, column])
+    if drivers[d, STEERED]:
+        agents[i, X], agents[i, Y], agents[i, HEADING] = (
+            drivers[d, NEXT_X],
+            drivers[d, NEXT_Y],
+            drivers[d, NEXT_HEADING],
+        )
     cos, sin = cos_sin(agents[i, HEADING])
     agents[i, HEADING], agents[i, COS], agents[i, SIN], agents[i, PRESENT] = wrap(agents[i, HEADING]), cos, sin, 1.0
     agents[i, VX], agents[i, VY] = drivers[d, SPEED] * cos, drivers[d, SPEED] * sin
@@ -165,6 +182,7 @@ def _enter(traffic: Traffic, d: int, step: int, agents: Array, drivers: Array, e
     if unconditional or _entry_is_clear(traffic, d, driver[ARC], agents, ego):
         driver[PHASE], driver[SPEED], driver[PAUSED], driver[STUCK] = DRIVING, cue[cues.ENTRY_SPEED], 0.0, 0.0
         driver[LEARNED] = driver[ACCELERATION] = driver[AIM_LEFT] = driver[LEFT] = driver[WAITED] = 0.0
+        driver[STEERED], driver[WHEEL], driver[STOOD_AT] = 0.0, 0.0, -cues.FAR
         driver[WAKE], driver[EGO_SPEED] = NEVER if cue[cues.RELEASE] > -cues.FAR else 0.0, ego[1]
         driver[DUE] = step + cue[cues.PERIOD] - driver[ARC] / max(cue[cues.CRUISE], 0.1) / DT
         _place(traffic, d, agents, drivers)
@@ -194,15 +212,15 @@ def _entry_is_clear(traffic: Traffic, d: int, arc: float, agents: Array, ego: Eg
 @kernel
 def _run(traffic: Traffic, agents: Array, drivers: Array, signals: Array, out: Array) -> None:
     for step in range(len(out)):
-        advance_traffic(traffic, step, agents, drivers, signals, ((1e30, 1e30, 1.0, 0.0, 0.0, 0.0), 0.0, 0.0, 0.0, 0))
+        advance_traffic(traffic, step, agents, drivers, signals, NO_EGO)
         for i in range(len(agents)):
             for column in range(AGENT_COLUMNS):
                 out[step, i, column] = agents[i, column]
 
 
-def run_traffic(traffic: Traffic) -> Array:
-    """All steps of the log (A, T, AGENT_COLUMNS), with no ego."""
-    out = np.empty(traffic.log.shape)
+def run_traffic(traffic: Traffic, steps: int | None = None) -> Array:
+    """So many steps, or all of the log's (A, T, AGENT_COLUMNS), with no ego."""
+    out = np.empty((steps or len(traffic.log), *traffic.log.shape[1:]))
     drivers = np.zeros((len(traffic.cues), DRIVER_COLUMNS))
     _run(traffic, np.zeros(out.shape[1:]), drivers, np.zeros(traffic.signals.shape[1], np.uint8), out)
     return out.transpose(1, 0, 2)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from driving.compiled.jit import inline, kernel
-from driving.compiled.pack import Pack, array
+from driving.compiled.pack import Pack, array, number
 from driving.geometry.boxes import Box
-from driving.geometry.polylines import interpolate
+from driving.geometry.polylines import arc_lengths, interpolate, line_poses
 from driving.support.arrays import Array, for_kernel
 from driving.traffic.cues import AGENT, STOP_COLUMNS, Cue, Stop, full_table
 
@@ -26,7 +26,10 @@ ARC, SPEED, NEXT_SPEED, PHASE, DUE, WAKE, PAUSED, STUCK = range(8)
 LEARNED, PUSH, ACCELERATION, AIM_LEFT, LEFT = range(8, 13)
 EGO_SPEED = 13  # when it was released or paused, or now if that is still to come
 WAITED = 14  # steps at a line where drivers take turns
-DRIVER_COLUMNS = 15
+STOOD_AT = 15  # the arc at which it last stood, which is what a stop sign asks for
+# One that is STEERED is not bound to its path. Its pose after the next step is given, and so are ARC and LEFT.
+STEERED, WHEEL, NEXT_X, NEXT_Y, NEXT_HEADING = range(16, 21)
+DRIVER_COLUMNS = 21
 DORMANT, WAITING, DRIVING, GONE = 0.0, 1.0, 2.0, 3.0
 NEVER = 1e9  # a step
 # Columns of the table of paths.
@@ -45,6 +48,12 @@ class Way(NamedTuple):
     stops: Sequence[Any] = ()
 
 
+def way_along(points: Array, stops: Sequence[Any] = ()) -> Way:
+    """From points (n, 3) of x, y, z."""
+    poses = np.column_stack([points[:, :2], np.unwrap(line_poses(points)[:, 2]), points[:, 2]])
+    return Way(arc_lengths(points), poses, stops)
+
+
 class Course(NamedTuple):
     """A path with a single plain IDM driver."""
 
@@ -58,8 +67,9 @@ class Course(NamedTuple):
 
 
 class Traffic(Pack):
-    log = array(float, 3)  # (T, A, AGENT_COLUMNS); its last step holds on
-    signals = array(np.uint8, 2)  # (T', S); likewise
+    log = array(float, 3)  # (T, A, AGENT_COLUMNS); its last step holds on, unless it repeats
+    repeats = number(int)
+    signals = array(np.uint8, 2)  # (T', S); its last step holds on
     holds = array(float, 2)  # (n, 4) between two ego arcs, a signal shows a state whatever its cycle
     halves = array(float, 2)  # (A, 2) half length and width
     driven = array(np.uint8, 1)  # (A,) it has a cue
@@ -83,6 +93,7 @@ def make_traffic(
     paths: Sequence[Way] = (),
     cues: Any = (),
     holds: Any = (),
+    repeats: bool = False,
 ) -> Traffic:
     """From states (A, T, 5), z and valid (A, T), sizes (A, 2+), signal states (S, T'), and courses by agent.
 
@@ -101,6 +112,7 @@ def make_traffic(
     ends, stop_ends = np.cumsum(counts), np.cumsum(stop_counts)
     traffic = Traffic.build(
         log=(states.shape[1], len(states), AGENT_COLUMNS),
+        repeats=int(repeats),
         signals=signals.T,
         holds=np.reshape(holds, (-1, 4)),
         halves=size[:, :2] / 2,
@@ -142,6 +154,11 @@ def bend_speeds(arc: Array, heading: Array, cornering: float) -> Array:
     squares = np.minimum(_TOP_SPEED**2, cornering / np.maximum(curvature, 1e-9))
     squares = np.minimum.accumulate((squares + 3.0 * arc)[::-1])[::-1] - 3.0 * arc
     return np.sqrt(np.maximum(squares, 1.0))
+
+
+@inline
+def log_row(traffic: Traffic, step: int) -> int:
+    return step % len(traffic.log) if traffic.repeats else min(step, len(traffic.log) - 1)
 
 
 @inline

@@ -14,7 +14,7 @@ from driving.eval.execution.ray_scenes import cluster_at
 from driving.models.traffic_files import load_traffic, traffic_config
 from driving.rewards.reward import Reward
 from driving.scenarios.loading import as_scene_objects
-from driving.scenarios.names import Sources, check_limit, source_names
+from driving.scenarios.names import SUITE, Sources, check_limit, source_names
 from driving.scene.scene import Scene
 from driving.scene.subsets import checked_subset
 from driving.simulators.vector.starts import checked_scale
@@ -43,7 +43,7 @@ _REFUSALS = {
 
 def train(
     algorithm: str,
-    scenes: Sources | Sequence[Scene] = "suite:train",
+    scenes: Sources | Sequence[Scene] | None = None,
     *,
     out: PathLike,
     init: PathLike | None = None,
@@ -76,7 +76,7 @@ def train(
     overwrite: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Train a planner by "il", "grpo", "ppo" or "sac", a scorer by "clip", or "traffic", into the folder `out`.
+    """Train a planner by "il", "grpo", "ppo" or "sac", a scorer by "clip", "traffic", or both by "selfplay", into `out`.
 
     Repeating the call resumes. `callback` gets each point of the curves, and stops the run by returning False.
     Returns `folder`, `steps`, `seconds`, the last `evaluation`, `faults`: the labels that a model failed to give, by
@@ -84,6 +84,7 @@ def train(
     """
     if algorithm not in ALGORITHMS:
         raise InputError(f"unknown algorithm {algorithm!r}. Use {', '.join(ALGORITHMS)}.")
+    scenes = SUITE + ALGORITHMS[algorithm].scenes if scenes is None else scenes
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes must be a positive number, not {minutes}")
     if limit is not None and not as_scene_objects(scenes):

@@ -14,8 +14,8 @@ from driving.metrics.pdm.frame import STATES, V1, V2
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED
 from driving.metrics.pdm.prepare import forecast
 from driving.metrics.pdm.scoring import score
-from driving.runs.rollouts import logged_agents
 from driving.scene.rollout import Rollout
+from driving.scene.scene import replayed_tracks
 from driving.scene.tracks import Signals
 
 
@@ -39,4 +39,4 @@ def _scores() -> object:
     ego = scene.human.copy()
     ego[:, 1] += np.linspace(0.0, 20.0, len(ego))  # it leaves the road, which the scores then measure
     signals = Signals(scene.signals.lane, scene.signals.during(scene.start, len(ego)))
-    return judge(scene, Rollout(ego, np.zeros(len(ego)), logged_agents(scene, len(ego)), signals))
+    return judge(scene, Rollout(ego, np.zeros(len(ego)), replayed_tracks(scene, len(ego)), signals))

@@ -21,7 +21,7 @@ from driving.planners.expert.planner import Expert
 from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.runs.folder import MARKER, read_results
-from driving.runs.rollouts import load_plan, logged_agents, read_rollout, rollout_path
+from driving.runs.rollouts import load_plan, read_rollout, rollout_path
 from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, source_names
@@ -29,7 +29,7 @@ from driving.scenarios.refs import Problem, SceneRef
 from driving.scene.actions import Plan
 from driving.scene.camera import MAX_SIDE, BirdsEye, Camera, View
 from driving.scene.rollout import Rollout
-from driving.scene.scene import Scene, nearest_agents_only
+from driving.scene.scene import Scene, nearest_agents_only, replayed_tracks
 from driving.scene.tracks import Signals
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.support.arrays import Array
@@ -212,4 +212,4 @@ def _own_drive(scene: Scene, seed: int, steps: float) -> _Drive:
 def _among_log(scene: Scene, ego: Array) -> Rollout:
     signals = Signals(scene.signals.lane, scene.signals.during(scene.start, len(ego)))
     heights = scene.route.z[scene.route.index_at(scene.route.progress(ego))]
-    return Rollout(ego, heights, logged_agents(scene, len(ego)), signals)
+    return Rollout(ego, heights, replayed_tracks(scene, len(ego)), signals)

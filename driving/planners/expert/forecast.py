@@ -29,6 +29,7 @@ from driving.traffic.tables import (
     Y,
     Z,
     length_of,
+    log_row,
     sample_at,
 )
 
@@ -84,7 +85,7 @@ def forecast(
             continue
         room = 0.4 if context.kinds[i] == _PEDESTRIAN else 0.0
         for tick in range(TICKS):
-            logged = traffic.log[min(step + 2 * (tick + 1), len(traffic.log) - 1), i]
+            logged = traffic.log[log_row(traffic, step + 2 * (tick + 1)), i]
             x = logged[X] if logged[PRESENT] else _ABSENT
             _put(
                 out[count],

@@ -113,17 +113,20 @@ class Director:
     def emergency(self, begin: float, end: float, cue: int) -> None:
         self._emergencies.append((begin, end, cue))
 
+    def stop(self, path: int, stop: Stop) -> None:
+        self._stops.append((path, *stop))
+
     def add_stops(self, path: int) -> None:
         """Make a path's drivers obey signals, and give way where a junction has none."""
         points = self.paths[path]
         margin = CAR.size[0] / 2 + 3.5  # well back, to leave room for those who turn in
         lines = crossings(points, self._signal_places)
         for arc, signal in lines:
-            self._stops.append((path, *Stop(arc - margin, signal, self.timing.turn_steps)))
+            self.stop(path, Stop(arc - margin, signal, self.timing.turn_steps))
         for arc, index in crossings(points, self._mouths[0]):
             if all(abs(arc - line) > 3.0 for line, _ in lines):
                 x, y, radius = self._mouths[1][index]
-                self._stops.append((path, *Stop(arc - margin, GIVE_WAY, self.timing.turn_steps, x, y, radius)))
+                self.stop(path, Stop(arc - margin, GIVE_WAY, self.timing.turn_steps, x, y, radius))
                 lines.append((arc, -1))
 
     @cached_property

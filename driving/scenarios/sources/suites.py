@@ -7,22 +7,20 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from driving.scenarios.generated import demo
-from driving.scenarios.generated.suites import SIZES, TYPES, UNBOUNDED, suite_id, suite_scene
+from driving.scenarios.generated.suites import SIZES, UNBOUNDED, moments_of, suite_id, suite_scene, type_of
 from driving.scenarios.refs import SceneRef, Tagged
 from driving.scenarios.sources.source import ListOptions, SceneSource
-from driving.scene.moments import count_moments
 from driving.scene.scene import Scene
 
 
 class Suite(SceneSource):
     def list(self, path: Path, options: ListOptions) -> Iterator[Tagged]:
         suite, seed = self.kind, options.seed
-        moments = count_moments(demo.STEPS, demo.STEPS) if suite == "demo" else 1
         settings = "{}" if suite == "demo" else json.dumps({"version": options.suite_version})
         for number in itertools.count() if options.limit and suite in UNBOUNDED else range(SIZES[suite]):
+            moments = moments_of(suite, number)
             ref = SceneRef(suite, f"{seed}/{number}", suite_id(suite, seed, number), moments, "", settings=settings)
-            yield ref, () if suite == "demo" else (TYPES[number % len(TYPES)],)
+            yield ref, () if suite == "demo" else (type_of(suite, number),)
 
     def load(self, ref: SceneRef) -> Scene:
         (seed, number), settings = ref.path.split("/"), json.loads(ref.settings)

@@ -10,7 +10,7 @@ from driving.scene.lane_index import lane_index
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind, Tracks
 from driving.support.arrays import Array
-from driving.traffic.cues import Stop
+from driving.traffic.cues import AGENT, Stop
 from driving.traffic.tables import Course
 
 _LEAST_TRAVEL = 3.0  # m; a vehicle that moves less replays its log
@@ -23,8 +23,10 @@ _LINE_MARGIN = 1.0  # m between a waiting vehicle's nose and the stop line
 
 def logged_courses(scene: Scene, tracks: Tracks) -> dict[int, Course]:
     """By agent. `tracks` are the scene's, from its start to its end."""
-    courses = {}
-    for agent in np.flatnonzero((tracks.kind == AgentKind.VEHICLE) & (tracks.valid.sum(1) > 1)).tolist():
+    courses, logged = {}, (tracks.kind == AgentKind.VEHICLE) & (tracks.valid.sum(1) > 1)
+    if scene.script is not None:
+        logged[scene.script.cues[:, AGENT].astype(np.int64)] = False
+    for agent in np.flatnonzero(logged).tolist():
         steps = np.flatnonzero(tracks.valid[agent])
         states = tracks.states[agent, steps]
         # Distance along the heading, so that a standing box's jitter adds up to nothing.

@@ -9,14 +9,13 @@ import numpy as np
 
 from driving.compiled.pack import Pack, array, number
 from driving.geometry.path import ARC
-from driving.geometry.polylines import arc_lengths, line_poses
 from driving.geometry.vehicle import STATE_SIZE
 from driving.scene.observation import FEATURE_SHAPES
 from driving.scene.polyline_features import PAST_COLUMNS, agents_past, lane_roles
-from driving.scene.scene import HISTORY_STEPS, Scene, start_arc
+from driving.scene.scene import HISTORY_STEPS, Scene, replayed_tracks, start_arc
 from driving.scene.script import NO_SCRIPT
 from driving.simulators.vector.courses import logged_courses
-from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, Way, make_traffic
+from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, make_traffic
 
 NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS = (FEATURE_SHAPES[name][0] for name in ("agents", "segments", "route"))
 # Columns of a row's table of addresses.
@@ -88,25 +87,16 @@ def stage_of(scene: Scene, reactive: bool) -> Staged:
 
 
 def _traffic(scene: Scene, reactive: bool) -> Traffic:
-    # A log that ends before the scene gets one more step, with nobody in it.
-    steps = min(max(scene.tracks.valid.shape[1] - scene.start, 0), scene.steps) + 1
-    tracks = scene.tracks.padded(scene.start + steps).select(steps=slice(scene.start, None))
     script = scene.script or NO_SCRIPT
-    ways = [
-        Way(
-            arc_lengths(path),
-            np.column_stack([path[:, :2], np.unwrap(line_poses(path)[:, 2]), path[:, 2]]),
-            list(script.stops[script.stops[:, 0] == i, 1:]),
-        )
-        for i, path in enumerate(script.paths)
-    ]
+    # A log that ends before the scene gets one more step, with nobody in it.
+    steps = script.repeat or min(max(scene.tracks.valid.shape[1] - scene.start, 0), scene.steps) + 1
+    tracks = replayed_tracks(scene, steps)
     signals = scene.signals.during(
         scene.start, max(min(scene.signals.states.shape[1] - scene.start, scene.steps + 1), 1)
     )
     courses = logged_courses(scene, tracks) if reactive else {}
-    return make_traffic(
-        tracks.states, tracks.z, tracks.valid, tracks.size, signals, courses, ways, script.cues, script.holds
-    )
+    log = tracks.states, tracks.z, tracks.valid, tracks.size
+    return make_traffic(*log, signals, courses, script.ways(), script.cues, script.holds, repeats=bool(script.repeat))
 
 
 class State(Pack):
@@ -184,9 +174,9 @@ def empty_state(staged: list[Staged], record: bool, history: int) -> State:
     )
 
 
-def copy_rows(source: State, rows: Any, target: State, places: Any) -> None:
+def copy_rows(source: Pack, rows: Any, target: Pack, places: Any) -> None:
     """Between states whose padding may differ."""
-    for field in State.fields:
+    for field in source.fields:
         old, new = getattr(source, field.name), getattr(target, field.name)
         shared = tuple(slice(min(lengths)) for lengths in zip(old.shape[1:], new.shape[1:]))
         new[(places, *shared)] = old[(rows, *shared)]

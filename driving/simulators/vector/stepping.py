@@ -18,6 +18,7 @@ from driving.geometry.vehicle import (
     AX,
     AY,
     HEADING,
+    MAX_CONTROL,
     MAX_STEERING,
     STATE_SIZE,
     STEERING,
@@ -48,7 +49,6 @@ SKIP, SENSE, RESET, START, TRACK, CONTROL, PLACE = range(7)
 
 MAX_PLAN_STEPS = 100
 _DENSE_COLUMNS = MAX_PLAN_STEPS + 1
-_MAX_CONTROL = 10.0  # m/s²
 _PUSH, _TWITCH = 0.15, 0.035  # m/s² and rad: the leaderboard's noise on throttle and steering
 _STANDING, STOOD = 0.1, 0.08  # m/s: being blocked, and safely below that
 _OVERRUN, _LOST = 1.0, 35.0  # m; a little beyond the scorer's limits, so that it sees them passed
@@ -187,7 +187,7 @@ def ego_as_seen(stage: Stage, state: State, b: int) -> Ego:
 def _drive(stage: Stage, ego: Array, box: Box, push: float, turn: float, direct: bool, noise: Array) -> None:
     before, steering = ego[VX], ego[STEERING]
     if direct:
-        push = min(max(push, -_MAX_CONTROL), _MAX_CONTROL)
+        push = min(max(push, -MAX_CONTROL), MAX_CONTROL)
         turn = (min(max(turn, -MAX_STEERING), MAX_STEERING) - steering) / DT
     # The noise acts on the wheels, behind the controller's back.
     push += noise[0]

@@ -27,7 +27,7 @@ from driving.simulators.vector.state import GRID, STAGE, TRAFFIC, FeatureBuffers
 from driving.simulators.vector.stepping import ego_box
 from driving.support.arrays import Array
 from driving.traffic import tables as agent
-from driving.traffic.tables import RED, Traffic, agent_box, traffic_at
+from driving.traffic.tables import RED, Traffic, agent_box, log_row, traffic_at
 
 LONGEST_TTC = 2.0  # s
 _WIDEST_CLEARANCE = 2.0  # m
@@ -208,7 +208,7 @@ def _caused_collision(
 def _overlapped_before(stage: Stage, traffic: Traffic, state: State, b: int, i: int) -> bool:
     """One step ago. A replayed car goes on through the ego that it hit, and comes out at its front."""
     ego, now = state.ego[b], state.agents[b, i]
-    last = traffic.log[min(max(state.step[b] - 1, 0), len(traffic.log) - 1), i]
+    last = traffic.log[log_row(traffic, max(state.step[b] - 1, 0)), i]
     x, y = last[agent.X], last[agent.Y]
     if traffic.driven[i] or not last[agent.PRESENT]:
         x, y, last = now[agent.X] - DT * now[agent.VX], now[agent.Y] - DT * now[agent.VY], now

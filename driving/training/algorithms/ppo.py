@@ -19,7 +19,7 @@ from driving.envs.observations import rows_of
 from driving.models.policy import Policy, finite
 from driving.support.arrays import Array
 from driving.support.settings import setting
-from driving.training.common.objectives import dual_clip_losses, generalised_advantages
+from driving.training.common.objectives import dual_clip_losses, generalised_advantages, importance_sample
 from driving.training.common.optimiser import Optimiser
 from driving.training.common.settings import LARGEST_BATCH, MOST_ROWS, MOST_SAMPLES, RolloutSettings
 from driving.training.config import TrainConfig
@@ -36,8 +36,6 @@ _VALUE_UNIT = 10.0  # of return
 _VALUE_LR_MULTIPLIER = 20.0  # imitation leaves the value head untrained
 _STEPS_A_ROW = 100
 _SHARD_BYTES = 128 << 20  # of inputs in a batch, beyond which there are fewer rows by default
-_EVEN_SHARE = 0.25  # of the samples that are kept, those drawn without regard to their advantage
-_FEWEST_SAMPLES = 1024  # that are kept of a shard, if it has so many
 
 
 @dataclass(frozen=True)
@@ -176,16 +174,3 @@ def _advantages(
     scaled = torch.as_tensor(rewards / _VALUE_UNIT, dtype=torch.float32)
     advantages = generalised_advantages(scaled, values, following, failed | cut, settings.discount, settings.smoothing)
     return advantages, advantages + values
-
-
-def importance_sample(advantages: Array, keep: float, rng: np.random.Generator) -> tuple[Array, Array]:
-    """A mask of about the share `keep` of the steps, and the weights (n,) that leave the gradient unbiased.
-
-    Most steps have almost no advantage, and so add almost nothing to the gradient.
-    """
-    sizes = np.abs(advantages - advantages.mean())
-    keep = max(keep, min(_FEWEST_SAMPLES / sizes.size, 1.0))
-    chances = keep * (_EVEN_SHARE + (1 - _EVEN_SHARE) * sizes / sizes.mean()) if keep < 1 and sizes.any() else keep
-    chances = np.broadcast_to(np.minimum(chances, 1.0), sizes.shape)
-    kept = rng.random(sizes.shape) < chances
-    return kept, (1 / chances[kept]).astype(np.float32)

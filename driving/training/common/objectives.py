@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from driving.support.arrays import Array
 from driving.support.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _LARGEST_LOG_RATIO = 20.0
+_EVEN_SHARE = 0.25  # of the samples that are kept, those drawn without regard to their advantage
+_FEWEST_SAMPLES = 1024  # that are kept of a shard, if it has so many
 
 
 def group_advantages(rewards: Tensor, *, baseline: str = "mean", floor: float = 1e-5) -> Tensor:
@@ -65,3 +70,16 @@ def generalised_advantages(
     for t in range(len(rewards) - 2, -1, -1):
         advantages[t] += discount * gae_lambda * ~ended[t] * advantages[t + 1]
     return advantages
+
+
+def importance_sample(advantages: Array, keep: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A mask of about the share `keep` of the steps, and the weights (n,) that leave the gradient unbiased.
+
+    Most steps have almost no advantage, and so add almost nothing to the gradient.
+    """
+    sizes = np.abs(advantages - advantages.mean())
+    keep = max(keep, min(_FEWEST_SAMPLES / sizes.size, 1.0))
+    chances = keep * (_EVEN_SHARE + (1 - _EVEN_SHARE) * sizes / sizes.mean()) if keep < 1 and sizes.any() else keep
+    chances = np.broadcast_to(np.minimum(chances, 1.0), sizes.shape)
+    kept = rng.random(sizes.shape) < chances
+    return kept, (1 / chances[kept]).astype(np.float32)

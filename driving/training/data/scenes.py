@@ -101,6 +101,8 @@ def _training_sources(config: TrainConfig, moments: bool) -> Sequence[Any]:
     usual = _TRAIN_SCENES // len(TYPES) if options["only"] else _TRAIN_SCENES  # as many as one type has among all
     if len(names) == 1 and hard_cases(names[0]) and not options["limit"]:
         options["limit"] = usual
+    if names == ["city-train"] and not options["limit"]:
+        options["limit"] = usual // 30 if moments else usual  # its scenes have many moments each
     if names == ["train"] and not options["limit"]:
         if config.reward.one_shot:
             raise InputError(f"{config.reward.preset} needs a logged human, which train lacks. Give logs, or demo.")
@@ -121,6 +123,9 @@ def _evaluation_sources(config: TrainConfig, train: Sequence[Any], moments: bool
     if selection.splat is not None and train and selection.eval_scenes in (None, "hazards", _HAZARDS):
         return train, "the splat's scenes", moments  # it shows no other place
     if selection.eval_scenes is None:
+        in_city = not as_scene_objects(selection.scenes) and absolute_names(selection.scenes) == ["city-train"]
+        if in_city or ALGORITHMS[config.algorithm].evaluation == "city":
+            return scene_sources("suite:city"), "the generated city", False
         return scene_sources(_HAZARDS), "the generated hazards", False
     maps = selection.options["maps"]
     sources = scene_sources(selection.eval_scenes, maps=maps)

@@ -16,7 +16,7 @@ from driving.metrics.pdm.reactive import ReactiveFrame
 from driving.metrics.pdm.scoring import EC, SUB_SCORES
 from driving.metrics.pdm.two_stage import Group, aggregate, start_weights
 from driving.scene.actions import Plan
-from driving.scene.moments import STRIDE, route_from
+from driving.scene.moments import STRIDE, as_a_log, logged_steps, route_from
 from driving.scene.scene import HISTORY_STEPS, MAX_ID_LENGTH, Scene
 from driving.support.arrays import Array
 from driving.support.errors import UnscorableError
@@ -70,7 +70,7 @@ class Stages:
 
 def delay_count(scene: Scene) -> int:
     """How many real frames, 0.5 s apart, the scene has room for; at least one, which `real_frame` may refuse."""
-    return max(min(scene.steps - 1, len(scene.ego) - 1 - 2 * STEPS - scene.start), 0) // STRIDE + 1
+    return max(min(scene.steps - 1, logged_steps(scene) - 2 * STEPS), 0) // STRIDE + 1
 
 
 def real_frame(scene: Scene, delay: int = 0) -> Scene:
@@ -78,7 +78,7 @@ def real_frame(scene: Scene, delay: int = 0) -> Scene:
 
     Its `steps` lead to the second stage: 4 s, or as little as 2 s if the scene is too short for that.
     """
-    if scene.script is not None:
+    if (scene := as_a_log(scene)).script is not None:
         raise UnscorableError("no future: hazards play only in closed loop")
     start = max(scene.start + delay, STRIDE)
     if len(scene.ego) <= start + 2 * STEPS:

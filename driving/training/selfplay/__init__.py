@@ -1,0 +1,1 @@
+"""What self-play needs beside its loop: the network, and rollouts of many agents."""
