@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from driving.scene.scene import Scene
     from driving.scene.sensor_log import SensorLog
     from driving.scene.tracks import AgentKind, Signals, SignalState, Tracks
+    from driving.simulators.vector.multi_agent.simulator import MultiAgentSimulator
+    from driving.simulators.vector.multi_agent.stepping import AgentStatus
     from driving.simulators.vector.simulator import VectorSimulator
     from driving.simulators.vector.telemetry import Telemetry
     from driving.simulators.views import Views
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "AgentKind": "scene.tracks",
+    "AgentStatus": "simulators.vector.multi_agent.stepping",
     "AreaKind": "scene.road_map",
     "BirdsEye": "scene.camera",
     "Camera": "scene.camera",
@@ -67,6 +70,7 @@ _MODULES = {
     "LaneMark": "scene.road_map",
     "Lanes": "scene.road_map",
     "Leaderboard": "leaderboards.leaderboard",
+    "MultiAgentSimulator": "simulators.vector.multi_agent.simulator",
     "Observation": "scene.observation",
     "ObservationSpec": "scene.observation_spec",
     "Plan": "scene.actions",
@@ -117,6 +121,7 @@ _MODULES = {
 
 __all__ = [
     "AgentKind",
+    "AgentStatus",
     "AreaKind",
     "BirdsEye",
     "Camera",
@@ -128,6 +133,7 @@ __all__ = [
     "LaneMark",
     "Lanes",
     "Leaderboard",
+    "MultiAgentSimulator",
     "Observation",
     "ObservationSpec",
     "Plan",

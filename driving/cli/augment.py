@@ -59,7 +59,8 @@ def augment(
     traffic: Annotated[
         str,
         Option(
-            help="Whether logged vehicles react, where a planner or the expert drives.", metavar="replay|idm|CHECKPOINT"
+            help="Whether logged vehicles react, where a planner or the expert drives.",
+            metavar="replay|idm|selfplay|RUN",
         ),
     ] = "replay",
     splat: options.Splat = None,

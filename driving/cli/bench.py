@@ -35,7 +35,9 @@ def bench(
     traffic: Annotated[
         Optional[str],
         Option(
-            help="Whether other vehicles react.", show_default="replay; idm in pseudo", metavar="replay|idm|CHECKPOINT"
+            help="Whether other vehicles react.",
+            show_default="replay; idm in pseudo",
+            metavar="replay|idm|selfplay|RUN",
         ),
     ] = None,
     splat: options.Splat = None,

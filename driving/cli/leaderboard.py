@@ -33,7 +33,7 @@ Suite = Annotated[
 Mode = Annotated[Optional[str], Option(help="As for bench.", metavar="closed-loop|one-shot|pseudo")]
 Traffic = Annotated[
     Optional[str],
-    Option(help="Whether other vehicles react.", show_default="replay; idm in pseudo", metavar="replay|idm"),
+    Option(help="Whether other vehicles react.", show_default="replay; idm in pseudo", metavar="replay|idm|selfplay"),
 ]
 Images = Annotated[
     Optional[str],

@@ -17,7 +17,11 @@ def train(
     out: Annotated[str, Option(help="The run's folder, which is then a PLANNER, or a SCORER.", metavar="DIR")],
     scenes: Annotated[
         Optional[list[str]],
-        Argument(metavar="SCENES", help="As for bench; for il, also `driving augment` datasets.", show_default="train"),
+        Argument(
+            metavar="SCENES",
+            help="As for bench; for il, also `driving augment` datasets.",
+            show_default="train; city-train for selfplay",
+        ),
     ] = None,
     init: Annotated[
         Optional[str],
@@ -76,7 +80,9 @@ def train(
             metavar="SCENES",
         ),
     ] = None,
-    traffic: Annotated[str, Option(help="Whether logged vehicles react.", metavar="replay|idm|CHECKPOINT")] = "replay",
+    traffic: Annotated[
+        str, Option(help="Whether logged vehicles react.", metavar="replay|idm|selfplay|RUN")
+    ] = "replay",
     perturb: options.Perturb = 0.0,
     splat: options.Splat = None,
     maps: options.Maps = None,
@@ -95,11 +101,11 @@ def train(
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a policy by imitation, GRPO, PPO or SAC, a scorer for semantic rewards, or traffic."""
+    """Train a policy by imitation, GRPO, PPO or SAC, a scorer for semantic rewards, traffic, or both by self-play."""
     semantics = {**options.pairs("--semantic", semantic, "view=camera"), **({"scorer": scorer} if scorer else {})}
     done = driving.train(
         algorithm,
-        scenes or options.usual_scenes(splat, None),
+        scenes or options.usual_scenes(splat, "") or None,
         out=out,
         init=init,
         network=network,

@@ -1,4 +1,4 @@
-"""Gymnasium and Stable-Baselines3 environments. Importing this registers `driving/Drive-v0`."""
+"""Gymnasium, Stable-Baselines3 and PettingZoo environments. Importing this registers `driving/Drive-v0`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ require_extra("train", "driving.envs", "gymnasium")
 
 import gymnasium  # noqa: E402
 
-from driving.envs.adapters import as_planner, make_vec_env  # noqa: E402
+from driving.envs.adapters import agent_as_planner, as_planner, make_vec_env, parallel_env  # noqa: E402
 from driving.envs.environments import DriveEnv, DriveVectorEnv  # noqa: E402
 
-__all__ = ["DriveEnv", "DriveVectorEnv", "as_planner", "make_vec_env"]
+__all__ = ["DriveEnv", "DriveVectorEnv", "agent_as_planner", "as_planner", "make_vec_env", "parallel_env"]
 
 gymnasium.register("driving/Drive-v0", "driving.envs:DriveEnv", vector_entry_point="driving.envs:DriveVectorEnv")

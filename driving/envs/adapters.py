@@ -1,13 +1,15 @@
-"""To Stable-Baselines3, and from an environment's agent back to a planner."""
+"""To Stable-Baselines3 and PettingZoo, and from an environment's agent back to a planner."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, Callable
 
-from driving.envs.spaces import ObservationOption, SpaceObserver, as_controls
+from driving.envs.spaces import ObservationOption, SpaceObserver, as_agent_actions, as_controls
+from driving.planners.selfplay import AgentPlanner
 from driving.scene.actions import Control
 from driving.scene.observation import Observation, stacked
+from driving.simulators.vector.multi_agent.simulator import checked_action
 from driving.support.arrays import Array, checked
 from driving.support.plugins import require_extra
 
@@ -38,3 +40,20 @@ class _AgentPlanner:
 def as_planner(act: Callable[[dict[str, Array]], Any], observation: ObservationOption = "vector") -> Any:
     """A planner from a function of an environment's batched observations, which gives actions (B, 2)."""
     return _AgentPlanner(act, SpaceObserver(observation))
+
+
+def parallel_env(scenes: Any = "suite:city-train", agents: int = 16, **options: Any) -> Any:
+    """A PettingZoo ParallelEnv, in which all agents drive in one world."""
+    require_extra("train", "parallel_env", "pettingzoo")
+    from driving.envs.parallel import DriveParallelEnv
+
+    return DriveParallelEnv(scenes, agents, **options)
+
+
+def agent_as_planner(act: Callable[[Array], Any], action: str = "control") -> Any:
+    """A planner from a function of `parallel_env`'s observations (B, F), which gives its actions (B, 2)."""
+
+    def in_units(features: Array) -> Array:
+        return as_agent_actions(checked("the actions", act(features), float, (len(features), 2)), action)
+
+    return AgentPlanner(in_units, checked_action(action) == "offset")

@@ -15,6 +15,7 @@ from driving.scene.observation import FEATURE_SHAPES, Features
 from driving.scene.observation_spec import ObservationSpec
 from driving.support.arrays import Array
 from driving.support.errors import InputError
+from driving.traffic.steered.features import OFFSETS
 
 _LOCK = 0.8  # rad at an action of 1
 _BOUND = 1e4
@@ -69,3 +70,11 @@ def as_controls(actions: Any) -> Array:
     """(..., 2) m/s² and rad. Steering is squared, since most driving needs a small part of the lock."""
     pedal, wheel = np.moveaxis(np.clip(actions, -1.0, 1.0), -1, 0)
     return np.stack([pedal * np.where(pedal > 0, THROTTLE, BRAKE), _LOCK * wheel * np.abs(wheel)], axis=-1)
+
+
+def as_agent_actions(actions: Array, kind: str) -> Array:
+    """From actions (n, 2) in -1..1 to those of a MultiAgentSimulator."""
+    controls = as_controls(actions)
+    if kind == "offset":
+        controls[:, 1] = OFFSETS[-1] * np.clip(actions[:, 1], -1.0, 1.0)
+    return controls

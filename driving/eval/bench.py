@@ -256,9 +256,8 @@ def _run_name(config: Mapping[str, Any]) -> str:
     parts = [Path(config["scenes"][0]).name[:24], Path(config["planner"].rpartition(":")[2]).name]
     parts += ["carla"] * (config["simulator"] == "carla")
     parts += [config["mode"]] * (config["mode"] != "closed-loop")
-    parts += [f"{'learned' if 'traffic_hash' in config else config['traffic']}-traffic"] * (
-        config["traffic"] != usual_traffic(config["mode"])
-    )
+    traffic = "learned" if os.path.isabs(config["traffic"]) else config["traffic"]
+    parts += [f"{traffic}-traffic"] * (traffic != usual_traffic(config["mode"]))
     parts += [config["subset"]] if "subset" in config else []
     parts += ["perturbed"] * ("perturb" in config)
     parts += [f"from-{config['from_step']}"] if "from_step" in config else []

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from driving.metrics.rules import RULES, SUITE_RULES
+from driving.models.traffic_files import is_selfplay
 from driving.planners.conventions import hint_notes
 from driving.runs.labels import driver_of
 from driving.runs.statistics import Entry, is_unofficial
@@ -49,7 +50,9 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
     if config["traffic"] == "idm" and logged and not of_tokens:
         unlike = "NAVSIM's reactive traffic" if config["mode"] == "pseudo" else "nuPlan's CLS-R"
         notes.append(f"Traffic follows its logged paths by IDM. That is not {unlike}.")
-    if "traffic_hash" in config:
+    if is_selfplay(config["traffic"]):
+        notes.append("A self-play policy steers the moving vehicles. Hazards keep their scripts.")
+    elif "traffic_hash" in config:
         notes.append("A learned policy drives the vehicles near the ego, and IDM the others.")
     if privileged:
         scripted = not of_tokens and bool(others or is_unofficial(entries))

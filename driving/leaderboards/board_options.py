@@ -11,7 +11,8 @@ from driving import __version__
 from driving.eval.execution.runner import MODES
 from driving.eval.options import check_options, usual_traffic
 from driving.leaderboards.keys import digest_of
-from driving.models.traffic_files import RULES
+from driving.models.selfplay_files import KIND as SELFPLAY
+from driving.models.traffic_files import RULES, traffic_config
 from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.names import SUITE, Sources, absolute_names
 from driving.scene.versions import SUITE_VERSION
@@ -39,8 +40,9 @@ def board_settings(
     """Unlike `bench`, a board has no images "auto": all its entries must see the same."""
     mode, images = mode or "closed-loop", images or "boxes"
     traffic = traffic or usual_traffic(mode)
-    if traffic not in RULES:
-        raise InputError(f"unknown traffic {traffic!r}. A board has {' or '.join(RULES)}; bench takes learned traffic.")
+    # Only the shipped policy: every installation has it, and a request must not name a file of the server.
+    if traffic not in RULES and traffic.partition(":")[0] != SELFPLAY:
+        raise InputError(f"unknown traffic {traffic!r}. A board has replay, idm or selfplay; bench takes your own.")
     check_options(mode, traffic, max_agents=None, batch_size=1, plan_timeout=1.0)
     if images not in IMAGES:
         raise InputError(f"unknown --images {images!r}. A board has {' or '.join(IMAGES)}.")
@@ -49,7 +51,7 @@ def board_settings(
     return {
         "scenes": absolute_names(f"{SUITE}demo" if suite is None else suite),
         "mode": mode,
-        "traffic": traffic,
+        "traffic": traffic_config(traffic)["traffic"],
         "images": images,
         "seed": seed or 0,
         "limit": limit,
@@ -69,7 +71,14 @@ def _absolute(path: PathLike | None) -> str | None:
 
 def scorer_versions(settings: Mapping[str, Any]) -> list[str]:
     """The versions of this installation's scores. A server that knows only suite version 1 refuses any other by it."""
-    return [*MODES[settings["mode"]].VERSIONS, *suite_mark(settings)]
+    return [*MODES[settings["mode"]].VERSIONS, *suite_mark(settings), *traffic_mark(settings)]
+
+
+def traffic_mark(settings: Mapping[str, Any]) -> list[str]:
+    """Entries that met another release's self-play traffic are not comparable."""
+    return (
+        [] if settings["traffic"] in RULES else [f"traffic {traffic_config(settings['traffic'])['traffic_hash'][:12]}"]
+    )
 
 
 def suite_mark(settings: Mapping[str, Any]) -> list[str]:
@@ -94,7 +103,9 @@ def suite_label(settings: Mapping[str, Any]) -> str:
 def usual_name(settings: Mapping[str, Any]) -> str:
     mode, traffic = settings["mode"], settings["traffic"]
     parts = [suite_label(settings)[:24], *[mode] * (mode != "closed-loop")]
-    parts += [f"{traffic}-traffic"] * (traffic != usual_traffic(mode)) + ["real"] * (settings["images"] == "real")
+    parts += [f"{traffic.partition(':')[0]}-traffic"] * (traffic != usual_traffic(mode)) + ["real"] * (
+        settings["images"] == "real"
+    )
     parts += [f"seed{settings['seed']}"] * bool(settings["seed"])
     parts += [f"first{settings['limit']}"] * bool(settings["limit"])
     return "-".join(parts)

@@ -8,7 +8,7 @@ from typing import Any
 
 from driving.eval.execution.runner import MODES
 from driving.eval.report.page import make_replays, worth_replaying
-from driving.leaderboards.board_options import suite_mark
+from driving.leaderboards.board_options import suite_mark, traffic_mark
 from driving.leaderboards.keys import digest_of
 from driving.leaderboards.store.boards import Board
 from driving.runs.statistics import Entry, summarise
@@ -40,7 +40,8 @@ def with_pinned_hashes(results: Mapping[str, Any], pins: Sequence[Entry]) -> dic
 
 def identity_of(settings: Mapping[str, Any], results: Mapping[str, Any], private: bool) -> str:
     scenes = sorted((scene["id"], scene.get("hash", scene["status"])) for scene in results["scenes"])
-    return digest_of([scenes, [settings[key] for key in _PINNED], results["versions"], private, *suite_mark(settings)])
+    marks = *suite_mark(settings), *traffic_mark(settings)
+    return digest_of([scenes, [settings[key] for key in _PINNED], results["versions"], private, *marks])
 
 
 def metric_of(results: Mapping[str, Any]) -> str:
@@ -59,6 +60,8 @@ def mismatch(board: Board, pins: Sequence[Entry], results: Mapping[str, Any]) ->
     """How a run is unlike its board, if it is."""
     if results["versions"] != board.facts["versions"]:
         return "the scores' versions have changed"
+    if not set(traffic_mark(board.settings)) <= set(board.facts["scorer"]):
+        return "the self-play traffic has changed"
     scenes = {scene["id"]: scene for scene in results["scenes"]}
     for pin in pins:
         if pin["id"] not in scenes:

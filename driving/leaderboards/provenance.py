@@ -13,7 +13,7 @@ from typing import Any
 from driving import __version__
 from driving.leaderboards.names import printable
 from driving.planners.builtin import BUILT_IN
-from driving.planners.learned import weights_of
+from driving.planners.learned import SHIPPED_WEIGHTS, weights_of
 from driving.planners.loading import fingerprint, source_file
 from driving.planners.saved import plans_file
 from driving.support.errors import InputError
@@ -32,7 +32,7 @@ def describe_planner(planner: Any, arguments: Mapping[str, Any], checkpoint: Pat
         raise InputError(f"--checkpoint {checkpoint} is no file. Give the weights that the planner loads.")
     named = isinstance(planner, str)
     code = fingerprint(planner) if named else None
-    has_weights = named and (planner == "learned" or planner not in BUILT_IN)
+    has_weights = named and (planner in SHIPPED_WEIGHTS or planner not in BUILT_IN)
     own = (plans_file(planner) or weights_of(planner)) if has_weights else None
     files = {key: value for key, value in arguments.items() if _is_file(value) and not SECRET_NAME.search(key)}
     files.update({"checkpoint": checkpoint or own} if checkpoint or own else {})

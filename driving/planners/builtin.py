@@ -15,6 +15,7 @@ from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED, Forecast
 from driving.metrics.pdm.prepare import human_plan
 from driving.planners.expert.planner import Expert
 from driving.planners.learned import Learned
+from driving.planners.selfplay import SelfPlay
 from driving.scenarios.hazards.site import DEFAULT_SPEED
 from driving.scene.actions import NAVSIM_TIMES, Plan, as_plans
 from driving.scene.observation import Observation
@@ -119,6 +120,7 @@ BUILT_IN: dict[str, Any] = {
     "log-replay": LogReplay,
     "expert": Expert,
     "learned": Learned,
+    "selfplay": SelfPlay,
     "vlm": _vlm,
 }
 STATELESS = frozenset(BUILT_IN) - {"vlm"}

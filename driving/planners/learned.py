@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from driving.models import selfplay_files
 from driving.models.files import POLICY, SUFFIX
+from driving.models.selfplay_files import SELFPLAY
 from driving.scene.actions import NAVSIM_TIMES, Control, Plan
 from driving.scene.observation import Observation, stacked
 from driving.scene.polyline_features import with_polylines
@@ -16,6 +18,7 @@ from driving.support.gpus import worker_device
 from driving.support.plugins import require_extra
 
 SHIPPED = Path(__file__).with_name(f"learned{SUFFIX}")
+SHIPPED_WEIGHTS = {"learned": SHIPPED, "selfplay": selfplay_files.SHIPPED}
 
 
 def checkpoint_of(spec: str) -> Path | None:
@@ -23,7 +26,8 @@ def checkpoint_of(spec: str) -> Path | None:
     path = Path(spec).expanduser()
     if not (path.is_dir() or spec.lower().endswith(SUFFIX)):
         return None
-    path = path / POLICY if path.is_dir() else path
+    if path.is_dir():
+        path /= SELFPLAY if (path / SELFPLAY).is_file() else POLICY
     if not path.is_file():
         raise InputError(f"{path} does not exist. Name the --out folder of `driving train`, or its {POLICY}.")
     return path.absolute()
@@ -31,7 +35,7 @@ def checkpoint_of(spec: str) -> Path | None:
 
 def refuse_if_trained_here(name: str) -> None:
     """A built-in planner must not be scored in place of the user's own run of that name."""
-    if Path(name, POLICY).is_file():
+    if Path(name, POLICY).is_file() or Path(name, SELFPLAY).is_file():
         raise InputError(
             f"{name} is both a built-in planner and a training run here. Write ./{name} for the run, or rename its "
             "folder."
@@ -39,11 +43,11 @@ def refuse_if_trained_here(name: str) -> None:
 
 
 def weights_of(spec: str) -> Path | None:
-    """The same, but `learned` names the shipped one."""
-    if spec != "learned":
+    """The same, but `learned` and `selfplay` name the shipped ones."""
+    if spec not in SHIPPED_WEIGHTS:
         return checkpoint_of(spec)
     refuse_if_trained_here(spec)
-    return SHIPPED
+    return SHIPPED_WEIGHTS[spec]
 
 
 class Learned:

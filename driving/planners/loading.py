@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from driving.models.selfplay_files import selfplay_file
 from driving.planners.adapters.leaderboard.agent import LeaderboardAgent
 from driving.planners.adapters.leaderboard.lifecycle import AgentLifecycle
 from driving.planners.builtin import BUILT_IN
@@ -16,6 +17,7 @@ from driving.planners.factory import CONFIG_SUFFIXES, ENTRY_POINT, find_maker, i
 from driving.planners.learned import Learned, checkpoint_of, refuse_if_trained_here
 from driving.planners.remote import RemotePlanner, find_python
 from driving.planners.saved import SavedPlans, plans_file
+from driving.planners.selfplay import SelfPlay
 from driving.support.errors import InputError
 from driving.support.file_reads import file_hash
 from driving.support.files import PathLike
@@ -86,5 +88,6 @@ def _ours(spec: str) -> Any:
         return BUILT_IN[spec]
     if saved := plans_file(spec):
         return SavedPlans(saved)
-    checkpoint = checkpoint_of(spec)
-    return functools.partial(Learned, checkpoint) if checkpoint else None
+    if (checkpoint := checkpoint_of(spec)) is None:
+        return None
+    return functools.partial(SelfPlay if selfplay_file(str(checkpoint)) else Learned, checkpoint)

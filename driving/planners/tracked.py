@@ -13,7 +13,7 @@ import numpy as np
 
 from driving.planners.builtin import BUILT_IN
 from driving.planners.guard import LOAD_TIMEOUT, GuardedPlanner, PlannerError
-from driving.planners.learned import checkpoint_of
+from driving.planners.learned import SHIPPED_WEIGHTS, checkpoint_of
 from driving.planners.loading import load_planner, source_file
 from driving.planners.saved import plans_file
 from driving.scene.actions import Control, Plan
@@ -37,7 +37,7 @@ def can_change(planner: Any, arguments: Mapping[str, Any]) -> bool:
     """Whether a named planner may depend on more than our own code and its own file."""
     if not isinstance(planner, str) or plans_file(planner):
         return False
-    return planner not in BUILT_IN or planner == "vlm" or (planner == "learned" and bool(arguments))
+    return planner not in BUILT_IN or planner == "vlm" or (planner in SHIPPED_WEIGHTS and bool(arguments))
 
 
 def stored_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from driving.scenarios.listing import Listing, list_scenes, nothing_to_run
 from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, check_limit, source_names
 from driving.scenarios.refs import Problem
+from driving.scene.moments import as_a_log
 from driving.scene.scene import Scene, start_arc
 from driving.support.errors import InputError
 from driving.support.files import PathLike
@@ -101,6 +102,9 @@ def _scene_rows(name: str, kind: str, limit: int | None, seed: int, maps: PathLi
         sizes = _sizes(scene)
         if scene.route.goal is not None and not scene.has_human:
             sizes |= {"seconds": None, "ego_metres": round(scene.route.goal - start_arc(scene), 1)}
-        counts = {"scenes": int(not ref.is_token), "one_shot_scenes": ref.moments * (scene.has_human or ref.is_token)}
+        counts = {
+            "scenes": int(not ref.is_token),
+            "one_shot_scenes": ref.moments * (as_a_log(scene).has_human or ref.is_token),
+        }
         yield {"id": ref.id, "format": kind, "status": "ok", "reason": None, **sizes, **counts}
     yield from ({"format": kind, **problem._asdict()} for problem in listing.problems)

@@ -12,6 +12,7 @@ from driving.eval.execution.ray_runner import NodeRunner, run_on_nodes
 from driving.eval.execution.ray_scenes import pack_work
 from driving.eval.execution.runner import Runner
 from driving.eval.modes.tokens.stored import StoredRunner
+from driving.models.traffic_files import own_traffic_files
 from driving.planners.saved import SavedPlans
 from driving.scenarios.refs import SceneRef
 from driving.simulators.carla.server import Server
@@ -55,7 +56,7 @@ class Workers(NamedTuple):
         planner, arguments, folder = self.planner, self.arguments, folder.absolute()
         if self.cluster is not None:
             present = [config.get(key) for key in ("maps", "openscene", "planner_python", "splat")]
-            present += [config["traffic"]] * ("traffic_hash" in config)
+            present += map(str, own_traffic_files(config["traffic"]))
             bundle, planner, arguments = pack_work(refs, present, None if plans else planner, arguments)
         limits = self.plan_timeout, self.server, self.batch_size
         setup = folder, config, plans or planner, arguments, *limits, token_kinds

@@ -15,6 +15,7 @@ from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS, V1, V2, make_f
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES, Forecast, route_roles
 from driving.metrics.pdm.scoring import DAC, DDC, LK, MULTIPLIER, NC, PROGRESS, SCORE_ROWS, TLC, TTC, Prepared, score
 from driving.scene.actions import NAVSIM_TIMES
+from driving.scene.moments import as_a_log
 from driving.scene.scene import Scene
 from driving.scene.tracks import Signals, SignalState, Tracks
 from driving.support.arrays import Array, unchecked
@@ -80,7 +81,7 @@ def lay_out(scene: Scene, tracks: Tracks) -> Prepared:
 
 
 def prepare(scene: Scene) -> Prepared:
-    if scene.script is not None:
+    if (scene := as_a_log(scene)).script is not None:
         raise UnscorableError("no future: hazards play only in closed loop")
     human, prepared = human_plan(scene), lay_out(scene, agents_in_play(scene))
     frame = prepared.frame

@@ -36,6 +36,7 @@ CONE = Body("cone", AgentKind.CONE, (0.4, 0.4, 0.8))
 BARRIER = Body("barrier", AgentKind.BARRIER, (0.5, 2.2, 1.2))
 KIOSK = Body("kiosk", AgentKind.OBJECT, (1.6, 1.0, 2.2))
 DOOR = Body("door", AgentKind.OBJECT, (1.2, 0.2, 1.1))
+_CLAIMED = 2.6  # m to each side of a claimed path
 
 
 class NoRoomError(Exception):
@@ -95,7 +96,14 @@ class Director:
 
     def is_claimed(self, points: Array) -> bool:
         lines = [line for (begin, end), line in self._claims if begin < self.window[1] and end > self.window[0]]
-        return bool(lines) and bool((shapely.distance(lines, shapely.LineString(points[:, :2])) < 2.6).any())
+        return bool(lines) and bool((shapely.distance(lines, shapely.LineString(points[:, :2])) < _CLAIMED).any())
+
+    def unclaimed_length(self, points: Array) -> float:
+        """Metres along a path to where it first meets one that is ever claimed."""
+        near = np.zeros(len(points), bool)
+        for _, line in self._claims:
+            near |= shapely.distance(line, shapely.points(points[:, :2])) < _CLAIMED
+        return float(arc_lengths(points)[np.argmax(near)]) if near.any() else math.inf
 
     def actor(self, body: Body, path: int, **settings: Any) -> int:
         """Adds a cue, and returns its index. `settings` are a Cue's fields, and `background`."""

@@ -6,13 +6,14 @@ import math
 
 import numpy as np
 
-from driving.compiled.jit import helper, inline, kernel
+from driving.compiled.jit import helper, kernel
 from driving.compiled.pack import Pack, array
 from driving.compiled.wide import scratch, scratch_table
 from driving.geometry.grid import DRIVABLE, PolygonGrid, roles_at
 from driving.models.traffic_files import LATER, MODES, SCORING_WIDTH, WIDTH, TrafficPolicy
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind
+from driving.simulators.vector.multi_agent.inference import linear_layer
 from driving.simulators.vector.state import STAGE, TRAFFIC, State, stage_at
 from driving.simulators.vector.stepping import TRACK, ego_as_seen
 from driving.support.arrays import Array
@@ -55,13 +56,19 @@ class Cast(Pack):
 cast_at = Cast.opener()
 
 
-def cast_of(scene: Scene, traffic: Traffic, everyone: bool = False) -> Cast:
-    """Logged and background vehicles whose paths meet the ego's route, or `everyone` of them; never a hazard's."""
+def ordinary_vehicles(scene: Scene, traffic: Traffic) -> Array:
+    """(D,) the cues of logged and background vehicles; never a hazard's."""
     table, scripted = traffic.cues, 0 if scene.script is None else len(scene.script.cues)
-    playing, agents = np.arange(len(table)) >= scripted, table[:, cues.AGENT].astype(int)
+    chosen, agents = np.arange(len(table)) >= scripted, table[:, cues.AGENT].astype(int)
     if scene.script is not None:
         ordinary = np.isin(agents[:scripted], scene.script.background) & (table[:scripted, cues.CRUISE] > 0)
-        playing[:scripted] = ordinary & (scene.tracks.kind[agents[:scripted]] == AgentKind.VEHICLE)
+        chosen[:scripted] = ordinary & (scene.tracks.kind[agents[:scripted]] == AgentKind.VEHICLE)
+    return chosen
+
+
+def cast_of(scene: Scene, traffic: Traffic, everyone: bool = False) -> Cast:
+    """The ordinary vehicles whose paths meet the ego's route, or `everyone` of them."""
+    table, playing = traffic.cues, ordinary_vehicles(scene, traffic)
     route = scene.route.poses_at(np.arange(0.0, scene.route.arcs[-1], 5.0))[:, :2]
     for d in np.flatnonzero(playing) if not everyone else ():
         first, last = traffic.paths[int(table[d, cues.PATH]), [FIRST_SAMPLE, LAST_SAMPLE]]
@@ -85,19 +92,6 @@ def _find_room(traffic: Traffic, grid: PolygonGrid, room: Array) -> None:
                 room[row, side] = clear > _ROOM_AHEAD
 
 
-@inline
-def _layer(weights: Array, values: Array, out: Array, least: float) -> None:
-    count, width = weights.shape[0] - 1, weights.shape[1]
-    for j in range(width):
-        out[j] = weights[count, j]
-    for i in range(count):
-        value = values[i]
-        for j in range(width if value else 0):
-            out[j] += value * weights[i, j]
-    for j in range(width):
-        out[j] = max(out[j], least)
-
-
 @helper
 def consider(
     policy: TrafficPolicy,
@@ -117,10 +111,10 @@ def consider(
     boxes, outlook = scratch_table(0.0, FORECAST_ROWS, 6), scratch(0.0, OUTLOOK_SIZE)
     stop = describe(traffic, d, step, agents, drivers, signals, ego, record)
     futures = forecast(traffic, d, agents, drivers, ego, boxes)
-    _layer(policy.first, record, hidden, 0.0)
-    _layer(policy.second, hidden, trunk, 0.0)
-    _layer(policy.plans, trunk, changes, -math.inf)
-    _layer(policy.context, trunk, context, -math.inf)
+    linear_layer(policy.first, record, hidden, 0.0)
+    linear_layer(policy.second, hidden, trunk, 0.0)
+    linear_layer(policy.plans, trunk, changes, -math.inf)
+    linear_layer(policy.context, trunk, context, -math.inf)
     room = cast.room[sample_at(traffic, int(traffic.cues[d, cues.PATH]), drivers[d, ARC])[0]]
     best, push, aside = -math.inf, 0.0, 0.0
     for mode in range(MODES):

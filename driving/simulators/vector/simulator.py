@@ -15,6 +15,7 @@ from driving.compiled.threads import run_ranges, worker_count
 from driving.compiled.wide import WIDTH
 from driving.geometry.poses import DT
 from driving.geometry.vehicle import STATE_SIZE, STEERING
+from driving.models.selfplay_files import SelfPlayPolicy
 from driving.models.traffic_files import load_traffic
 from driving.scene.actions import NAVSIM_TIMES, Plan, as_action
 from driving.scene.observation import Command, Features, Observation, completed, deferred
@@ -22,6 +23,7 @@ from driving.scene.rollout import Live, Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import Signals, Tracks
 from driving.simulators.vector.learned_traffic import RECORD_SIZE, cast_of, decide
+from driving.simulators.vector.multi_agent.as_traffic import roadside_of, steer_rows
 from driving.simulators.vector.observing import agents_in_sight, ego_history
 from driving.simulators.vector.segments import segments_of
 from driving.simulators.vector.sensing import COMMAND_COLUMN, sense_rows
@@ -90,7 +92,8 @@ class VectorSimulator:
         if self.traffic_policy is None:
             return stage_of(scene, self._reactive)
         staged = Staged(scene, self._reactive)
-        staged.packs += (cast_of(scene, staged.traffic),)
+        prepare = roadside_of if isinstance(self.traffic_policy, SelfPlayPolicy) else cast_of
+        staged.packs += (prepare(scene, staged.traffic),)
         return staged
 
     def _seat(self, scenes: list[Scene], staged: list[Staged]) -> None:
@@ -265,9 +268,12 @@ class VectorSimulator:
         return self._inputs, self.state, self._features
 
     def _decide(self) -> None:
+        arguments = self.traffic_policy, self._inputs.addresses, self._inputs.orders, self.state
+        if isinstance(self.traffic_policy, SelfPlayPolicy):
+            run_ranges(steer_rows, len(self), self.threads, 4, *arguments)
+            return
         self.records = np.empty((len(self), self.state.drivers.shape[1] if self.keeps_records else 1, RECORD_SIZE))
-        arguments = self.traffic_policy, self._inputs.addresses, self._inputs.orders, self.state, self.records
-        run_ranges(decide, len(self), self.threads, 4, *arguments)
+        run_ranges(decide, len(self), self.threads, 4, *arguments, self.records)
 
     def _advance(self) -> None:
         """Carry out the orders, and leave the features."""

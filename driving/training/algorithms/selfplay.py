@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from driving.models.devices import torch_threads
 from driving.models.selfplay_files import EVERY, checked_weights, read_selfplay, selfplay_file
@@ -26,9 +26,10 @@ from driving.training.common.settings import LARGEST_BATCH, MOST_SAMPLES, USUAL_
 from driving.training.config import TrainConfig
 from driving.training.run import Run
 from driving.training.selfplay.network import SelfPlayModel
-from driving.training.selfplay.rollouts import Rollout, Shard
+from driving.training.selfplay.rollouts import IS_PENALTY, Rollout, Shard
 
 _EVALUATED_WORLDS, _EVALUATED_AGENTS = 48, 16
+_LEAST_STRICTNESS = 0.05
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,11 @@ class Config(Settings):
     keep: float = setting(0.4, 1e-3, 1)  # the share of decisions that are learned from
     discount: float = setting(0.985, 0, 1)
     smoothing: float = setting(0.92, 0, 1)  # GAE's lambda
+    penalty_share: float = setting(0.25, 1e-3)  # of the progress, beyond which the penalties are scaled down
     clip: float = setting(0.2, 1e-6)
     dual_clip: float = setting(3.0, 1.000001)
     value_weight: float = setting(0.5)
-    entropy_weight: float = setting(0.01)  # at the start; it falls to a fifth
+    entropy_weight: float = setting(0.002)  # at the start; it falls to a fifth
 
     def __post_init__(self) -> None:
         if (size := self.shards * self.rows * self.agents * self.horizon) > MOST_SAMPLES:
@@ -81,7 +83,9 @@ def train(run: Run, settings: Config) -> None:
             unseen.append(MultiAgentSimulator(list(scenes), _EVALUATED_AGENTS, action="offset", threads=threads))
         return rates(drive_to_the_end(unseen[0], model.packed()))
 
-    run.start(model, evaluate, {"optimiser": optimiser}, init=init, described={"weights": weights})
+    extras, strictness = nn.Module(), torch.tensor(1.0 if init else _LEAST_STRICTNESS)
+    extras.register_buffer("strictness", strictness)
+    run.start(model, evaluate, {"optimiser": optimiser}, extras=extras, init=init, described={"weights": weights})
     if budget.done >= 1:
         return
     sizes = settings.rows, settings.agents, settings.stalled
@@ -92,7 +96,7 @@ def train(run: Run, settings: Config) -> None:
     pool = run.stack.enter_context(ThreadPoolExecutor(min(threads, len(shards))))
 
     def collect(shard: Shard, seed: int) -> tuple[dict[str, Tensor], Rollout]:
-        rollout = shard.collect(model, settings.horizon)
+        rollout = shard.collect(model, settings.horizon, float(strictness))
         return _samples(rollout, settings, np.random.default_rng(seed)), rollout
 
     for _ in run.iterations():
@@ -102,6 +106,11 @@ def train(run: Run, settings: Config) -> None:
         for rollout in rollouts:
             budget.steps += EVERY * int(rollout.driving.sum())
             run.logger.log(rollout.metrics)
+        # Under the full penalties, a policy that cannot drive yet learns to stand still, and never leaves that.
+        terms = sum(rollout.terms for rollout in rollouts)
+        bearable = settings.penalty_share * terms[0] / max(-terms[IS_PENALTY].sum(), 1e-9)
+        strictness += 0.05 * (min(max(bearable, _LEAST_STRICTNESS), 1.0) - strictness)
+        run.logger.log({"strictness": float(strictness)})
         shares = batch["weights"] / batch["weights"].sum()
         gains = batch["advantages"] - shares @ batch["advantages"]
         batch["advantages"] = gains / ((shares @ gains.square()).sqrt() + 1e-8)

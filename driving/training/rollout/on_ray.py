@@ -16,7 +16,7 @@ from driving.eval.execution.ray_scenes import pack_work
 from driving.models.heads.head import Head
 from driving.models.loading import make_policy
 from driving.models.policy import NotFiniteError, Policy, differentiable_in_eval
-from driving.models.traffic_files import RULES
+from driving.models.traffic_files import own_traffic_files
 from driving.rewards.reward import Reward
 from driving.rewards.semantic.client import AsyncRewardClient
 from driving.rewards.semantic.estimator import RewardEstimator
@@ -47,7 +47,7 @@ class RayWorkers:
         if policy.arguments is None:
             raise InputError("with ray each worker builds the network, so give its class and network_args.")
         files = {ref.path for ref in task.sources if isinstance(ref, SceneRef) and ref.kind not in SIZES}
-        present = [*files, config.selection.options["maps"], None if task.traffic in RULES else task.traffic]
+        present = [*files, config.selection.options["maps"], *map(str, own_traffic_files(task.traffic))]
         named = {"network": policy.name, "arguments": policy.arguments, "weights": list(reward.weights.items())}
         bundle, _, named = pack_work([], present, None, named)
         of_policy = policy.cameras, copy_of(policy).head.cpu(), policy.bfloat16

@@ -18,6 +18,7 @@ from driving.support.arrays import Array
 from driving.traffic.steered.features import OFFSETS, SIZE
 from driving.training.selfplay.network import SelfPlayModel
 
+IS_PENALTY = np.isin(TERMS, ("collision", "offroad", "red_light"))
 _WORLDS_A_SCENE = 4
 _RENEWED = 0.25  # the share of worlds that are replaced when their time is up; the others start again
 _NEUTRAL = 0.25  # the share of weights that are 1
@@ -34,6 +35,7 @@ class Rollout(NamedTuple):
     driving: Tensor  # the agent took this decision
     failed: Tensor
     ended: Tensor  # it failed, arrived, or ran out of time
+    terms: Array  # (len(TERMS),) summed over all
     metrics: dict[str, float]
 
 
@@ -68,7 +70,8 @@ class Shard:
             return World(self._scene, agents, rng, int(rng.integers(self._stalled + 1)))
 
     @torch.no_grad()
-    def collect(self, model: SelfPlayModel, horizon: int) -> Rollout:
+    def collect(self, model: SelfPlayModel, horizon: int, strictness: float) -> Rollout:
+        """`strictness` multiplies the terms of collisions, leaving the road and red lights."""
         simulator, rng, count = self._simulator, self._rng, len(self._weights)
         for row in np.flatnonzero(simulator.state.step + EVERY * horizon > self._lifetimes).tolist():
             self._lifetimes[row] = WORLD_STEPS
@@ -91,10 +94,9 @@ class Shard:
             driving[t] = simulator.state.status.reshape(-1) == DRIVING
             simulator.step(commands.reshape(len(simulator), -1, 2), EVERY)
             terms, endings[t] = simulator.reward_terms.reshape(count, -1), simulator.ended.reshape(-1)
-            # Scaling all of an agent's weights changes nothing that it should do, and keeps its values near the others'.
-            rewards[t] = (
-                np.einsum("nk,nk->n", terms, self._weights) * 3 / (1 + self._weights[:, 0] + self._weights[:, 1])
-            )
+            weighted, (progress, collision) = terms * self._weights, self._weights[:, :2].T
+            # Scaling all of an agent's weights changes nothing that it should do, and keeps all values alike in size.
+            rewards[t] = weighted @ np.where(IS_PENALTY, strictness, 1.0) * 3 / (1 + progress + collision)
             sums += driving[t] @ terms
             over = np.flatnonzero(endings[t])
             self._weights[over] = draw_weights(rng, len(over))
@@ -107,4 +109,4 @@ class Shard:
         first, chosen, chances, *rest = map(
             torch.from_numpy, (inputs[:-1], actions, log_probs, rewards, driving, failed, endings > 0)
         )
-        return Rollout(first, chosen, chances, values, *rest, metrics)  # type: ignore[call-arg,arg-type]
+        return Rollout(first, chosen, chances, values, *rest, sums, metrics)  # type: ignore[call-arg,arg-type]

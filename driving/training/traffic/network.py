@@ -21,6 +21,7 @@ from driving.models.traffic_files import (
     traffic_policy,
 )
 from driving.simulators.vector.learned_traffic import ALLOWED
+from driving.support.errors import InputError
 from driving.traffic.candidates import KNOTS, OUTLOOK_SIZE
 
 SCORING = ("context", "outlook", "score")
@@ -38,7 +39,8 @@ class Drivers:
 
     @classmethod
     def load(cls, path: Path) -> Drivers:
-        policy = load_traffic(str(path))
+        if not isinstance(policy := load_traffic(str(path)), TrafficPolicy):
+            raise InputError(f"{path} is of self-play. Go on from it with `driving train selfplay --init`.")
         return cls({name: torch.tensor(getattr(policy, name), dtype=torch.float32) for name in SHAPES})
 
     def _through(self, name: str, values: Tensor) -> Tensor:

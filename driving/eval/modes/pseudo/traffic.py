@@ -10,10 +10,12 @@ from driving.compiled.jit import inline, kernel
 from driving.geometry.poses import DT, cos_sin
 from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS
 from driving.metrics.pdm.prepare import agents_in_play
+from driving.models.selfplay_files import SelfPlayPolicy
 from driving.models.traffic_files import TrafficPolicy, load_traffic
 from driving.scene.scene import Scene
 from driving.simulators.vector.courses import logged_courses
 from driving.simulators.vector.learned_traffic import EVERY, RECORD_SIZE, cast_of, take_turns
+from driving.simulators.vector.multi_agent.as_traffic import roadside_of, steer_traffic
 from driving.support.arrays import Array
 from driving.traffic.rules import Ego
 from driving.traffic.step import advance_traffic
@@ -33,7 +35,8 @@ class FrameTraffic:
         signals = scene.signals.during(scene.start, STATES)
         self._traffic = make_traffic(tracks.states, tracks.z, tracks.valid, tracks.size, signals, courses)
         self._policy = load_traffic(traffic)
-        self._cast = self._policy and cast_of(scene, self._traffic)
+        prepare = roadside_of if isinstance(self._policy, SelfPlayPolicy) else cast_of
+        self._cast = self._policy and prepare(scene, self._traffic)
 
     def __call__(self, boxes: Array) -> tuple[Array, Array]:
         traffic, route = self._traffic, self._route
@@ -44,6 +47,13 @@ class FrameTraffic:
         around = traffic, boxes, heights, *self._halves, agents, drivers, signals, out
         if self._policy is None:
             _run_around(0, STATES, *around)
+        elif isinstance(self._policy, SelfPlayPolicy):
+            for step in range(STATES):
+                _run_around(step, step + 1, *around)
+                ego = boxes[min(step, STATES - 2) :]
+                _steer(
+                    self._policy, traffic, self._cast, step, ego, heights[step], self._halves, agents, drivers, signals
+                )
         else:
             records = np.empty((1, RECORD_SIZE))
             for first in range(0, STATES, EVERY):
@@ -83,6 +93,22 @@ def _take_turns(
     take_turns(
         policy, traffic, cast, step, agents, drivers, signals, _ego(boxes, height, half_length, half_width), records
     )
+
+
+@kernel
+def _steer(
+    policy: SelfPlayPolicy,
+    traffic: Traffic,
+    roadside: Any,
+    step: int,
+    boxes: Array,
+    height: float,
+    halves: tuple[float, float],
+    agents: Array,
+    drivers: Array,
+    signals: Array,
+) -> None:
+    steer_traffic(policy, traffic, roadside, step, agents, drivers, signals, _ego(boxes, height, halves[0], halves[1]))
 
 
 @inline

@@ -40,6 +40,12 @@ def checked_agents(agents: Any) -> int:
     return int(agents)
 
 
+def checked_action(action: str) -> str:
+    if action not in ACTIONS:
+        raise InputError(f"action must be {' or '.join(ACTIONS)}, not {action!r}")
+    return action
+
+
 class MultiAgentSimulator:
     """One world for each of `scenes`, with up to `agents` controlled vehicles. Arrays are (B, N, ...).
 
@@ -60,10 +66,8 @@ class MultiAgentSimulator:
     ) -> None:
         if not isinstance(scenes, Sequence) or not scenes or not all(isinstance(one, (Scene, World)) for one in scenes):
             raise InputError("MultiAgentSimulator takes a list of one or more Scene objects, as from load_scenes")
-        if action not in ACTIONS:
-            raise InputError(f"action must be {' or '.join(ACTIONS)}, not {action!r}")
         self.agents, self._threads = checked_agents(agents), worker_count(threads, "threads")
-        self._by_offset, self._respawn = action == "offset", bool(respawn)
+        self._by_offset, self._respawn = checked_action(action) == "offset", bool(respawn)
         made = {
             one: one if isinstance(one, World) else World(one, agents, np.random.default_rng(scene_seed(seed, one.id)))
             for one in dict.fromkeys(scenes)

@@ -68,12 +68,11 @@ class World:
         standing = standing[np.arange(len(standing)), np.abs(standing).sum(-1).argmax(1), :2]
         taken = [scene.vehicle.centres(scene.ego[scene.start])[:2]]
         drawn = _draw_trips(scene, stalled, standing, taken, rng)
-        stand = np.reshape([line_poses(trip.points[:20])[-2] for trip in drawn], (-1, 3))
-        taken[1:] = stand[:, :2]
+        stand = np.reshape([line_poses(trip.points[:2])[0] for trip in drawn], (-1, 3))
         self.trips = [own, *_draw_trips(scene, agents - 1, np.vstack([standing, stand[:, :2]]), taken, rng)]
         count, steps = len(self.trips), log.valid.shape[1]
         states, z = np.zeros((count + len(drawn), steps, 5)), np.zeros((count + len(drawn), steps))
-        states[count:, :, :3], z[count:] = stand[:, None], np.reshape([trip.points[18, 2] for trip in drawn], (-1, 1))
+        states[count:, :, :3], z[count:] = stand[:, None], np.reshape([trip.points[0, 2] for trip in drawn], (-1, 1))
         ways = [way_along(trip.points, trip.stops) for trip in self.trips]
         usual = USUAL_SPEED * np.append(1.0, rng.uniform(0.7, 1.35, count - 1))
         self.traffic = make_traffic(
