@@ -11,14 +11,14 @@ import numpy as np
 
 from driving.compiled.jit import kernel
 from driving.compiled.wide import WIDTH
-from driving.geometry.poses import directions
+from driving.geometry.poses import DT, directions, wrap_angles
 from driving.geometry.vehicle import AX, STEERING
 from driving.models.selfplay_files import SHIPPED, load_selfplay
 from driving.scene.actions import Control
 from driving.scene.observation import Observation
 from driving.scene.route import Route
 from driving.scene.segment_kinds import STOP_SIGN_LINE
-from driving.scene.tracks import SignalState
+from driving.scene.tracks import AgentKind, SignalState
 from driving.simulators.vector.multi_agent.inference import choose_rows
 from driving.simulators.vector.multi_agent.surveying import survey
 from driving.simulators.vector.multi_agent.world import USUAL_SPEED, set_limits, stops_along
@@ -34,6 +34,7 @@ from driving.traffic.steered.roadside import Roadside
 from driving.traffic.tables import Traffic, make_traffic, way_along
 
 _AT_A_SIGN = 8.0  # m
+_TURN_STEPS = 3  # over which another vehicle's turning is measured
 
 
 class _Seat(NamedTuple):
@@ -113,7 +114,11 @@ def _bodies(seen: Observation) -> Array:
     agents = seen.agents
     table, now = np.zeros((body.ROWS, len(agents) + WIDTH)), agents.states[:, -1]
     columns = now[:, :2], directions(now[:, 2]), agents.size[:, :2] / 2, now[:, 3:], agents.z[:, -1:]
-    table[: body.AGENT, : len(agents)], table[body.AGENT] = np.hstack(columns).T, -1
+    table[: body.CURVATURE, : len(agents)], table[body.AGENT] = np.hstack(columns).T, -1
+    if (back := min(_TURN_STEPS, agents.valid.shape[1] - 1)) > 0:
+        turned = wrap_angles(now[:, 2] - agents.states[:, -1 - back, 2]) * agents.valid[:, -1 - back]
+        turned *= agents.kind == AgentKind.VEHICLE
+        table[body.CURVATURE, : len(agents)] = turned / (DT * back * np.maximum(np.hypot(*now[:, 3:].T), 2.0))
     return table
 
 

@@ -21,8 +21,7 @@ class AlgorithmSpec:
     next_command: str = "bench val --planner"  # what to try with the run's folder
     default_weights: Mapping[str, float] = field(default_factory=dict)  # that differ from the default preset's
     requires: tuple[str, ...] = ()  # modules of the train extra, beside torch
-    scenes: str = "train"  # the suites that it trains and is evaluated on, unless others are given
-    evaluation: str = "hazards"
+    scenes: str = "train"  # the suite that it trains on, unless others are given
 
     @property
     def config(self) -> Any:
@@ -49,7 +48,5 @@ ALGORITHMS = {
         _OURS + "clip", frozenset({"traffic"}), "train ppo --out runs/ppo --reward semantic=1 --scorer"
     ),
     "traffic": AlgorithmSpec(_OURS + "traffic", frozenset({"weights"}), "bench demo --traffic"),
-    "selfplay": AlgorithmSpec(
-        _OURS + "selfplay", frozenset({"weights"}), "bench city --traffic", scenes="city-train", evaluation="city"
-    ),
+    "selfplay": AlgorithmSpec(_OURS + "selfplay", frozenset({"weights"}), "bench city --traffic", scenes="city-train"),
 }

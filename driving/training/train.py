@@ -76,7 +76,7 @@ def train(
     overwrite: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Train a planner by "il", "grpo", "ppo" or "sac", a scorer by "clip", "traffic", or both by "selfplay", into `out`.
+    """Train a planner by "il", "grpo", "ppo" or "sac", a scorer by "clip", "traffic", or "selfplay", into `out`.
 
     Repeating the call resumes. `callback` gets each point of the curves, and stops the run by returning False.
     Returns `folder`, `steps`, `seconds`, the last `evaluation`, `faults`: the labels that a model failed to give, by

@@ -17,6 +17,7 @@ from driving.traffic.tables import (
     COS,
     DRIVING,
     DUE,
+    LEFT,
     NEVER,
     PHASE,
     PRESENT,
@@ -38,6 +39,7 @@ TICKS = 60
 MOST_AGENTS = 96
 FORECAST_SIZE = TICKS * 6  # a box for each tick
 _RANGE = 220.0  # m
+_APPEARING = 30  # steps
 _ABSENT = 1e9
 _PEDESTRIAN = int(AgentKind.PEDESTRIAN)
 
@@ -79,9 +81,12 @@ def forecast(
         ):
             count += _forecast_cue(context, traffic, drivers[d], d, step, ego, ego_z, out[count])
     for i in range(len(traffic.halves)):
-        if count == MOST_AGENTS or traffic.driven[i] or not agents[i, PRESENT]:
+        if count == MOST_AGENTS or traffic.driven[i]:
             continue
-        if not _in_range(ego, ego_z, agents[i, X], agents[i, Y], agents[i, Z], 80.0):
+        first = agents[i]
+        for ahead in range(5, _APPEARING + 1, 5):  # one that is not there now may be about to appear
+            first = first if first[PRESENT] else traffic.log[log_row(traffic, step + ahead), i]
+        if not first[PRESENT] or not _in_range(ego, ego_z, first[X], first[Y], first[Z], 80.0):
             continue
         room = 0.4 if context.kinds[i] == _PEDESTRIAN else 0.0
         for tick in range(TICKS):
@@ -92,7 +97,7 @@ def forecast(
                 tick,
                 (x, logged[Y], logged[COS], logged[SIN], traffic.halves[i, 0] + room, traffic.halves[i, 1] + room),
             )
-        behind = (agents[i, X] - ego[0]) * ego[2] + (agents[i, Y] - ego[1]) * ego[3] < 0.0
+        behind = (first[X] - ego[0]) * ego[2] + (first[Y] - ego[1]) * ego[3] < 0.0
         count += not (behind and _runs_into(out, count, ego))
     return count
 
@@ -155,6 +160,7 @@ def _forecast_cue(
             rows[at, X] + share * (rows[at + 1, X] - rows[at, X]),
             rows[at, Y] + share * (rows[at + 1, Y] - rows[at, Y]),
         )
+        x, y = x - driver[LEFT] * rows[at, SIN], y + driver[LEFT] * rows[at, COS]
         x = _ABSENT if time <= enters or (near > length and not stays) else x
         box = x, y, rows[at, COS], rows[at, SIN], traffic.halves[i, 0] + half + room, traffic.halves[i, 1] + room
         _put(row, tick, box)

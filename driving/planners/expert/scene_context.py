@@ -5,6 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from driving.compiled.pack import Pack, array, number
+from driving.geometry.poses import shifted
+from driving.geometry.vehicle import VX
+from driving.metrics.route_following import follow_route
+from driving.planners.expert.passing import ways_round
 from driving.scenarios.hazards.site import DEFAULT_SPEED, TOP_SPEED
 from driving.scene.crossings import route_lights, route_signs
 from driving.scene.scene import Scene
@@ -12,7 +16,7 @@ from driving.scene.script import Script
 from driving.traffic.tables import bend_speeds
 
 _CORNERING = 1.5  # m/s², sideways; the tracker swings wide at more
-_PACE = 0.97  # of the speed limit
+_PACE, _BRISKER = 0.97, 1.1  # of the speed limit, and of the logged speed
 # Columns of the road ahead.
 X, Y, HEADING, Z, SPEED = range(5)
 
@@ -34,11 +38,20 @@ def brief(scene: Scene) -> SceneContext:
     route, vehicle = scene.route, scene.vehicle
     arcs = np.arange(0.0, max(route.arcs[-1], 2.0))
     poses, index = route.poses_at(arcs), route.index_at(arcs)
-    heading = np.unwrap(poses[:, 2])
+    driven = follow_route(route, scene.human)  # the arcs of the logged drive
+    aside, detours = ways_round(scene, poses, route.z[index], route.goal or driven[-1] + vehicle.front)
+    heading = np.unwrap(poses[:, 2]) + np.arctan(np.gradient(aside))
+    poses = shifted(poses, 0.0, aside)
     limit = _PACE * np.minimum(np.nan_to_num(route.speed_limit[index], nan=DEFAULT_SPEED), TOP_SPEED)
+    speed = np.minimum(limit, bend_speeds(arcs, heading, _CORNERING))
+    if len(driven) > 1:  # it is as brisk as the logged driver, who knew the road, but keeps to a limit
+        logged = _BRISKER * scene.human[:, VX]
+        cruise = np.minimum(logged.max(), bend_speeds(arcs, heading, _CORNERING))
+        here = np.interp(arcs, np.maximum.accumulate(driven), logged, right=0.0)
+        speed = np.fmin(np.maximum(speed, np.maximum(cruise, here)), _PACE * route.speed_limit[index])
     if route.goal is None:  # otherwise the scene ends at the goal, which may be the road's very end
-        limit[-int(vehicle.front) - 2 :] = 0.0
-    squares = np.minimum(limit, bend_speeds(arcs, heading, _CORNERING)) ** 2
+        speed[-int(vehicle.front) - 2 :] = 0.0
+    squares = speed**2
     speed = np.sqrt(np.maximum(np.minimum.accumulate((squares + 3.0 * arcs)[::-1])[::-1] - 3.0 * arcs, 0.0))
     return SceneContext.build(
         wheelbase=vehicle.wheelbase,
@@ -49,6 +62,6 @@ def brief(scene: Scene) -> SceneContext:
         road=np.column_stack([poses[:, :2], heading, route.z[index], speed]),
         lights=route_lights(scene),
         signs=route_signs(scene),
-        detours=(scene.script or Script()).detours,
+        detours=np.vstack([(scene.script or Script()).detours, detours]),
         kinds=scene.tracks.kind,
     )

@@ -19,19 +19,21 @@ from driving.traffic.steered.roadside import Roadside
 from driving.traffic.tables import ACCELERATION, ARC, GREEN, LEFT, RED, SPEED, STOOD_AT, WHEEL, YELLOW, Traffic
 
 OFFSETS = (-3.4, -2.0, -1.1, -0.5, 0.0, 0.5, 1.1, 2.0, 3.4)  # m to the left of the path
+TRIALS = (0.0, -4.0, -1.5, 1.0, 2.2)  # m/s²; each has the risk of keeping it up
 CORRIDORS, NEIGHBOURS = len(OFFSETS) + 1, 6  # the last corridor is at the driver's present offset
-_CORRIDOR_SIZE, _NEIGHBOUR_SIZE = 4, 17
+_CORRIDOR_SIZE, _NEIGHBOUR_SIZE = 4, 18
 # Where each part begins.
 OWN, LINE, ROAD = 0, 11, 18
 CORRIDOR = ROAD + road.COLUMNS
 NEIGHBOUR = CORRIDOR + CORRIDORS * _CORRIDOR_SIZE
-SIZE = NEIGHBOUR + NEIGHBOURS * _NEIGHBOUR_SIZE
+RISK = NEIGHBOUR + NEIGHBOURS * _NEIGHBOUR_SIZE
+SIZE = RISK + len(TRIALS)
 
 SIGN, SIGN_REACH = 4, 1.2  # a line's kind, after the signals' states; m before its place within which a stop counts
 _LINE_SIGHT, _SIGHT, _SIGHT_AHEAD = 70.0, 48.0, 20.0  # m; others are seen within a circle about a point ahead
-_MARGIN = 0.15  # m beside a corridor
+_MARGIN, _WARY = 0.15, 0.6  # m beside a corridor, and beside a forecast
 _MOVING = 0.3  # m/s
-_FORECASTS, _FORECAST_STEP = 8, 0.5  # s
+_FORECASTS, _FORECAST_STEP = 11, 0.4  # s
 _ROAD_SCALES = (0.1, 3.0, 1.5, 1.0, *[0.3] * 6, *[1.0] * 5, 1 / road.FURTHEST_JUNCTION)
 _GAP, _LEAD, _BEHIND = range(3)
 
@@ -143,6 +145,8 @@ def describe(
         at, gap, lead = CORRIDOR + k * _CORRIDOR_SIZE, corridors[_GAP, k], corridors[_LEAD, k]
         out[at], out[at + 1] = 2.0 * _nearness(gap, 8.0), _braking(speed - lead, gap - 0.5)
         out[at + 2], out[at + 3] = 0.1 * lead, _nearness(corridors[_BEHIND, k], 4.0)
+    for k in range(len(TRIALS)):
+        out[RISK + k] = 0.0
     for k in range(NEIGHBOURS):
         at = NEIGHBOUR + k * _NEIGHBOUR_SIZE
         for column in range(_NEIGHBOUR_SIZE):
@@ -198,13 +202,30 @@ def _describe_neighbour(
     out[at + 9] = side * _nearness(abs(left - driver[LEFT]) - own[5] - _extents(box, sample)[1], 1.5)
     out[at + 10] = _clipped(0.4 * side * (vx * sample[tables.SIN] - vy * sample[tables.COS]), 2.0)
     out[at + 11] = 0.15 * (vx * sample[tables.COS] + vy * sample[tables.SIN] - speed)
-    # If it keeps its velocity: when and where it is first in the driver's way.
-    for k in range(_FORECASTS if vx * vx + vy * vy > _MOVING * _MOVING else 1):
+    curvature, pace = bodies[body.CURVATURE, n], sqrt(vx * vx + vy * vy)
+    out[at + 16] = _clipped(10.0 * curvature, 2.0)
+    if arc < driver[ARC] and abs(left - driver[LEFT]) < 1.5:  # it follows, and must keep its own distance
+        return
+    # If it keeps its speed, and its turn fades: when and where it is in the driver's way.
+    first = True
+    for k in range(_FORECASTS if pace > _MOVING else 0):
         time = k * _FORECAST_STEP
-        arc, left, row, missed = project(traffic, path, arc, box[0] + time * vx, box[1] + time * vy, 2)
+        arc, left, row, missed = project(traffic, path, arc, box[0], box[1], 2 if first else 1)
         length, width = _extents(box, traffic.samples[row])
-        if missed < 3.0 and abs(left - driver[LEFT]) < own[5] + width + 0.4 and arc > driver[ARC] - own[4]:
-            gap = arc - driver[ARC] - own[4] - length
-            out[at + 12], out[at + 13] = _nearness(time, 1.5), 2.0 * _nearness(gap, 8.0)
-            out[at + 14], out[at + 15] = _clipped(0.5 * (gap / max(speed, 1.0) - time), 1.5), _braking(speed, gap)
-            return
+        aside = abs(left - driver[LEFT]) - own[5] - width
+        if missed < 8.0 and aside < _WARY and arc > driver[ARC] - own[4] - length:
+            ahead, reach = arc - driver[ARC], own[4] + length
+            if first:
+                gap, first = ahead - reach, False
+                out[at + 12], out[at + 13] = _nearness(time, 1.5), 2.0 * _nearness(gap, 8.0)
+                out[at + 14], out[at + 15] = _clipped(0.5 * (gap / max(speed, 1.0) - time), 1.5), _braking(speed, gap)
+            weight = 2.0 * _nearness(time, 2.0) * min(1.0 - aside / _WARY, 1.0)
+            for trial in range(len(TRIALS)):
+                moving = min(time, speed / -TRIALS[trial]) if TRIALS[trial] < 0.0 else time
+                apart = abs(ahead - moving * (speed + 0.5 * TRIALS[trial] * moving)) - reach
+                out[RISK + trial] = max(out[RISK + trial], weight * min(1.0 - apart / (2.0 + time), 1.0))
+        turn = _clipped(curvature * pace * _FORECAST_STEP, 0.5)
+        cos, sin, curvature = 1.0 - 0.5 * turn * turn, turn - turn * turn * turn / 6.0, 0.8 * curvature
+        x, y = box[0] + _FORECAST_STEP * vx, box[1] + _FORECAST_STEP * vy
+        box = x, y, cos * box[2] - sin * box[3], sin * box[2] + cos * box[3], box[4], box[5]
+        vx, vy = cos * vx - sin * vy, sin * vx + cos * vy

@@ -15,6 +15,7 @@ IN_JUNCTION, TO_JUNCTION = 14, 15  # m to the next, at most FURTHEST_JUNCTION
 COLUMNS = 16
 TURN_LENGTHS, ROOM_SPANS = (4, 12, 25), ((-2, 5), (5, 15), (15, 35))  # m along the path
 BESIDE_AHEAD, FURTHEST_JUNCTION, WIDEST_ROOM = 20, 60.0, 6.0  # m
+CENTRE_OFFSET, WHEELBASE = 0.282, 0.597  # from the rear axle, as shares of a vehicle's length; those of the ego's
 
 
 class Roadside(Pack):

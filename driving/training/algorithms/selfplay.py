@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from driving.models.devices import torch_threads
 from driving.models.selfplay_files import EVERY, checked_weights, read_selfplay, selfplay_file
@@ -26,10 +26,10 @@ from driving.training.common.settings import LARGEST_BATCH, MOST_SAMPLES, USUAL_
 from driving.training.config import TrainConfig
 from driving.training.run import Run
 from driving.training.selfplay.network import SelfPlayModel
-from driving.training.selfplay.rollouts import IS_PENALTY, Rollout, Shard
+from driving.training.selfplay.rollouts import Rollout, Shard
 
 _EVALUATED_WORLDS, _EVALUATED_AGENTS = 48, 16
-_LEAST_STRICTNESS = 0.05
+_FIRST_STRICTNESS = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Config(Settings):
     KEPT_ON_RESUME = ("shards",)
 
     steps: int = setting(300_000_000, 1, 1e15)  # of one agent for 0.1 s
-    learning_rate: float = setting(1e-3, 1e-12)
-    batch_size: int = setting(2048, 1, LARGEST_BATCH)
+    learning_rate: float = setting(2e-3, 1e-12)
+    batch_size: int = setting(1024, 1, LARGEST_BATCH)
     max_gradient: float = setting(0.5, 1e-6)
     shards: int = setting(1, 1, 1024)  # threads, each with `rows` worlds
     rows: int = setting(48, 1, 4096)
@@ -46,14 +46,14 @@ class Config(Settings):
     stalled: int = setting(4, 0, 100)  # vehicles that block a lane in a world, at most
     horizon: int = setting(40, 1, 200)  # decisions
     epochs: int = setting(1, 1, 100)
-    keep: float = setting(0.4, 1e-3, 1)  # the share of decisions that are learned from
-    discount: float = setting(0.985, 0, 1)
-    smoothing: float = setting(0.92, 0, 1)  # GAE's lambda
-    penalty_share: float = setting(0.25, 1e-3)  # of the progress, beyond which the penalties are scaled down
+    keep: float = setting(0.5, 1e-3, 1)  # the share of decisions that are learned from
+    discount: float = setting(0.975, 0, 1)
+    smoothing: float = setting(0.6, 0, 1)  # GAE's lambda
+    warm_up: float = setting(0.4, 1e-6, 1)  # of a run from scratch, over which the penalties grow to their weights
     clip: float = setting(0.2, 1e-6)
     dual_clip: float = setting(3.0, 1.000001)
-    value_weight: float = setting(0.5)
-    entropy_weight: float = setting(0.002)  # at the start; it falls to a fifth
+    value_weight: float = setting(3.0)
+    entropy_weight: float = setting(0.004)  # at the start; it falls to a fifth
 
     def __post_init__(self) -> None:
         if (size := self.shards * self.rows * self.agents * self.horizon) > MOST_SAMPLES:
@@ -83,9 +83,7 @@ def train(run: Run, settings: Config) -> None:
             unseen.append(MultiAgentSimulator(list(scenes), _EVALUATED_AGENTS, action="offset", threads=threads))
         return rates(drive_to_the_end(unseen[0], model.packed()))
 
-    extras, strictness = nn.Module(), torch.tensor(1.0 if init else _LEAST_STRICTNESS)
-    extras.register_buffer("strictness", strictness)
-    run.start(model, evaluate, {"optimiser": optimiser}, extras=extras, init=init, described={"weights": weights})
+    run.start(model, evaluate, {"optimiser": optimiser}, init=init, described={"weights": weights})
     if budget.done >= 1:
         return
     sizes = settings.rows, settings.agents, settings.stalled
@@ -96,7 +94,9 @@ def train(run: Run, settings: Config) -> None:
     pool = run.stack.enter_context(ThreadPoolExecutor(min(threads, len(shards))))
 
     def collect(shard: Shard, seed: int) -> tuple[dict[str, Tensor], Rollout]:
-        rollout = shard.collect(model, settings.horizon, float(strictness))
+        # Under the full penalties, a policy that cannot drive yet learns to stand still, and never leaves that.
+        grown = 1.0 if init else min(budget.done / settings.warm_up, 1.0)
+        rollout = shard.collect(model, settings.horizon, _FIRST_STRICTNESS + (1 - _FIRST_STRICTNESS) * grown)
         return _samples(rollout, settings, np.random.default_rng(seed)), rollout
 
     for _ in run.iterations():
@@ -106,11 +106,6 @@ def train(run: Run, settings: Config) -> None:
         for rollout in rollouts:
             budget.steps += EVERY * int(rollout.driving.sum())
             run.logger.log(rollout.metrics)
-        # Under the full penalties, a policy that cannot drive yet learns to stand still, and never leaves that.
-        terms = sum(rollout.terms for rollout in rollouts)
-        bearable = settings.penalty_share * terms[0] / max(-terms[IS_PENALTY].sum(), 1e-9)
-        strictness += 0.05 * (min(max(bearable, _LEAST_STRICTNESS), 1.0) - strictness)
-        run.logger.log({"strictness": float(strictness)})
         shares = batch["weights"] / batch["weights"].sum()
         gains = batch["advantages"] - shares @ batch["advantages"]
         batch["advantages"] = gains / ((shares @ gains.square()).sqrt() + 1e-8)
@@ -133,7 +128,7 @@ def train(run: Run, settings: Config) -> None:
 def _samples(rollout: Rollout, settings: Config, rng: np.random.Generator) -> dict[str, Tensor]:
     """An importance sample of the decisions, with their advantages and returns.
 
-    An agent does not see its goal or its time limit. Either cuts its drive short, so its last value stands for the rest.
+    An agent does not see its goal or time limit. Either cuts its drive short, so its last value stands for the rest.
     """
     values = rollout.values[:-1]
     following = torch.where(rollout.ended, values * ~rollout.failed, rollout.values[1:])

@@ -21,6 +21,7 @@ from driving.training.selfplay.network import SelfPlayModel
 IS_PENALTY = np.isin(TERMS, ("collision", "offroad", "red_light"))
 _WORLDS_A_SCENE = 4
 _RENEWED = 0.25  # the share of worlds that are replaced when their time is up; the others start again
+_ODD_LIMITS = 0.2  # as traffic, the policy takes a logged vehicle's top speed as its limit
 _NEUTRAL = 0.25  # the share of weights that are 1
 
 
@@ -35,7 +36,6 @@ class Rollout(NamedTuple):
     driving: Tensor  # the agent took this decision
     failed: Tensor
     ended: Tensor  # it failed, arrived, or ran out of time
-    terms: Array  # (len(TERMS),) summed over all
     metrics: dict[str, float]
 
 
@@ -67,7 +67,7 @@ class Shard:
                 self._scene = self._stream.draw(fresh=True)
             self._made += 1
             agents = self._agents if rng.random() < 0.7 else int(rng.integers(self._agents // 2, self._agents) + 1)
-            return World(self._scene, agents, rng, int(rng.integers(self._stalled + 1)))
+            return World(self._scene, agents, rng, int(rng.integers(self._stalled + 1)), _ODD_LIMITS)
 
     @torch.no_grad()
     def collect(self, model: SelfPlayModel, horizon: int, strictness: float) -> Rollout:
@@ -109,4 +109,4 @@ class Shard:
         first, chosen, chances, *rest = map(
             torch.from_numpy, (inputs[:-1], actions, log_probs, rewards, driving, failed, endings > 0)
         )
-        return Rollout(first, chosen, chances, values, *rest, sums, metrics)  # type: ignore[call-arg,arg-type]
+        return Rollout(first, chosen, chances, values, *rest, metrics)  # type: ignore[call-arg,arg-type]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from driving.compiled.jit import inline, kernel
-from driving.geometry.poses import DT, cos_sin
+from driving.geometry.poses import DT, cos_sin, wrap
 from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS
 from driving.metrics.pdm.prepare import agents_in_play
 from driving.models.selfplay_files import SelfPlayPolicy
@@ -108,7 +108,9 @@ def _steer(
     drivers: Array,
     signals: Array,
 ) -> None:
-    steer_traffic(policy, traffic, roadside, step, agents, drivers, signals, _ego(boxes, height, halves[0], halves[1]))
+    ego = _ego(boxes, height, halves[0], halves[1])
+    curvature = wrap(boxes[1, 2] - boxes[0, 2]) / DT / max(ego[1], 1.0)
+    steer_traffic(policy, traffic, roadside, step, agents, drivers, signals, ego, curvature)
 
 
 @inline

@@ -8,6 +8,7 @@ from driving.geometry.polylines import arc_lengths, interpolate
 from driving.geometry.poses import DT, directions, shifted, wrap_angles
 from driving.scenarios.generated.city.layout import City
 from driving.scenarios.generated.city.streets import Kerbside
+from driving.scene.lane_index import lane_index
 from driving.scene.scene import HISTORY_STEPS
 from driving.scene.tracks import AgentKind, Tracks
 from driving.support.arrays import Array
@@ -88,8 +89,9 @@ def pedestrians(city: City, rng: np.random.Generator) -> Array:
     return table
 
 
-def bystander_tracks(cars: Array, people: Array, rng: np.random.Generator) -> Tracks:
+def bystander_tracks(city: City, cars: Array, people: Array, rng: np.random.Generator) -> Tracks:
     """Over the history and LOG_STEPS. Those who walk are absent at the log's last steps, so that they never jump."""
+    in_lane = np.isin(np.arange(len(cars)), lane_index(city.road_map.lanes).near(cars, 2.7).point)
     states = np.zeros((len(cars) + len(people), len(_TIMES), 5))
     states[..., :3] = np.concatenate([cars[:, :3], people[:, :3]])[:, None]
     speed, sets_off, arrives = people[:, 3:].T[..., None]
@@ -102,6 +104,9 @@ def bystander_tracks(cars: Array, people: Array, rng: np.random.Generator) -> Tr
     for agent in np.flatnonzero(rng.random(len(states)) < 0.15):
         first = rng.integers(len(_TIMES))
         valid[agent, first : first + rng.integers(2, 8)] = False
+    # Many are seen for only a while; but nothing appears in a lane, where somebody may be by then.
+    for agent in np.flatnonzero(np.append(~in_lane, people[:, 3] == 0) & (rng.random(len(states)) < 0.6)):
+        valid[agent] &= (np.arange(len(_TIMES)) - rng.integers(LOG_STEPS)) % LOG_STEPS < rng.integers(60, 170)
     size = np.concatenate([cars[:, 3:], rng.uniform([0.5, 0.5, 1.5], [0.8, 0.8, 1.9], (len(people), 3))])
     kind = np.repeat([AgentKind.VEHICLE, AgentKind.PEDESTRIAN], [len(cars), len(people)])
     ids = [*(f"parked-{n}" for n in range(len(cars))), *(f"walker-{n}" for n in range(len(people)))]
@@ -111,7 +116,7 @@ def bystander_tracks(cars: Array, people: Array, rng: np.random.Generator) -> Tr
 def jittered(states: Array, rng: np.random.Generator) -> Array:
     """States (A, T, 5) with noise that lasts about half a second, and is stronger in some tracks than in others."""
     count, steps = states.shape[:2]
-    knots = rng.normal(0.0, [0.03, 0.03, 0.006, 0.06, 0.06], (count, steps // 5 + 2, 5))
+    knots = rng.normal(0.0, [0.055, 0.055, 0.008, 0.08, 0.08], (count, steps // 5 + 2, 5))
     knots *= rng.uniform(0.0, 1.5, (count, 1, 1))
     before, rest = np.divmod(np.arange(steps), 5)
     noisy = states + knots[:, before] + (rest / 5)[:, None] * np.diff(knots, axis=1)[:, before]

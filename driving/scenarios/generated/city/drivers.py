@@ -72,7 +72,7 @@ def add_traffic(
         crowded = any(np.hypot(*(points[0, :2] - other)) < (7.0 if queued else 10.0) for other in taken)
         crowded |= not queued and np.hypot(*(points[0, :2] - ego)) < 22.0 + 2.0 * director.start_speed
         near = shapely.distance(route, shapely.points(points[::15, :2])) < SIGHT
-        if crowded or near.mean() < 0.4:
+        if crowded or near.mean() < 0.5:
             return
         taken.append(points[0, :2])
         path, stops = director.path(points, claims=False), stops_of(city, drive, body.size[0])
@@ -91,7 +91,7 @@ def add_traffic(
                 index = int(np.searchsorted(own.starts, arc)) - 1
                 place(own.lanes[index], arc - own.starts[index], queued=True)
     free = open_lanes(lanes)
-    count = int(lengths[free].sum() * rng.uniform(0.008, 0.03))
+    count = int(lengths[free].sum() * rng.uniform(0.015, 0.075))
     for lane in rng.choice(free, count, p=lengths[free] / lengths[free].sum()).tolist():
         ends_here = any(lanes.in_junction[other] for other in lanes.successors[lane])
         place(lane, rng.uniform(0.0, max(lengths[lane] - 8.0 * ends_here, 0.0)), queued=False)

@@ -69,7 +69,7 @@ def draw_city(rng: np.random.Generator) -> City:
     area_kinds, areas = zip(*builder.areas)
     lines = np.reshape([line for line, _ in controls.stop_lines], (-1, 2, 3))
     signs = np.array([has_sign for _, has_sign in controls.stop_lines], bool)
-    road_map = RoadMap(builder.lanes(limits=rng.random() < 0.65), areas, np.array(area_kinds), lines, signs)  # type: ignore[arg-type]
+    road_map = RoadMap(builder.lanes(limits=rng.random() < 0.5), areas, np.array(area_kinds), lines, signs)  # type: ignore[arg-type]
     mirror = -1.0 if rng.random() < 0.2 else 1.0
     road_map = road_map if mirror > 0 else mirrored(road_map)
     return City(road_map, mirror, np.array(builder.speeds), controls, builder.kerbsides)

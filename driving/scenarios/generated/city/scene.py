@@ -95,7 +95,7 @@ def _scene(
         raise NoRoomError("a parked car blocks the start or the goal")
     add_traffic(director, city, cars, drive, start, rng)
     tracks, script = director.finish(
-        bystanders.bystander_tracks(cars, people, rng), [hazard] if hazard else [], int(rng.integers(2**31)), 600
+        bystanders.bystander_tracks(city, cars, people, rng), [hazard] if hazard else [], int(rng.integers(2**31)), 600
     )
     cycles = [np.resize(cycle, HISTORY_STEPS + MOST_STEPS + 1) for cycle in city.controls.signals.values()]
     signals = Signals(signalled, np.reshape(cycles, (-1, HISTORY_STEPS + MOST_STEPS + 1)))

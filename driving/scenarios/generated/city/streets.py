@@ -107,7 +107,7 @@ def draw_street(rng: np.random.Generator, narrow: bool) -> StreetPlan:
         for _ in range(2)
     )
     speed = float(rng.choice([30, 40, 50]) / 3.6)
-    return StreetPlan((first, second), rng.uniform(3.1, 4.0), rng.uniform(-0.2, 0.5), rng.uniform(0.1, 0.4), speed)
+    return StreetPlan((first, second), rng.uniform(3.1, 4.3), rng.uniform(-0.2, 0.5), rng.uniform(0.1, 0.4), speed)
 
 
 def build_street(builder: MapBuilder, plan: StreetPlan, first: Array, second: Array) -> tuple[Mouth, Mouth]:

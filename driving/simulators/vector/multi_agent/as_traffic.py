@@ -6,6 +6,7 @@ import numpy as np
 
 from driving.compiled.jit import helper, kernel
 from driving.compiled.wide import scratch, scratch_table
+from driving.geometry.vehicle import VX, YAW_RATE
 from driving.models.selfplay_files import EVERY, SelfPlayPolicy
 from driving.scene.scene import Scene
 from driving.simulators.vector.learned_traffic import ordinary_vehicles
@@ -16,7 +17,7 @@ from driving.simulators.vector.stepping import TRACK, ego_as_seen
 from driving.support.arrays import Array
 from driving.traffic import cues
 from driving.traffic.rules import HARDEST_BRAKING, Ego
-from driving.traffic.steered.bodies import CAPACITY, ROWS, add_body, gather_bodies
+from driving.traffic.steered.bodies import CAPACITY, CURVATURE, ROWS, add_body, gather_bodies
 from driving.traffic.steered.features import LINE, SIZE, describe
 from driving.traffic.steered.motion import apply_control, steering_towards
 from driving.traffic.steered.roadside import Roadside, roadside_at
@@ -52,6 +53,7 @@ def steer_traffic(
     drivers: Array,
     signals: Array,
     ego: Ego,
+    ego_curvature: float,
 ) -> None:
     """Before the step that follows `step`."""
     bodies, seen, count, box = scratch_table(0.0, ROWS, CAPACITY), scratch(_ZERO, SIZE), 0, ego[0]
@@ -62,8 +64,9 @@ def steer_traffic(
         agent = agents[int(cue[cues.AGENT])]
         if step % EVERY == 0 or not driver[STEERED]:
             if not count:
-                count = gather_bodies(traffic, agents, bodies)
+                count = gather_bodies(traffic, agents, drivers, bodies)
                 count = add_body(bodies, count, box, ego[1] * box[2], ego[1] * box[3], ego[2], -1)
+                bodies[CURVATURE, count - 1] = ego_curvature
             describe(traffic, roadside, d, step, driver, agent, signals, bodies, count, seen)
             driver[PUSH], driver[AIM_LEFT] = choose(policy, seen)
             if seen[LINE] > 0.0:  # waiting for a light is no jam
@@ -81,4 +84,5 @@ def steer_rows(begin: int, end: int, policy: SelfPlayPolicy, addresses: Array, o
             ego = ego_as_seen(stage_at(addresses[b, STAGE]), state, b)
             traffic, roadside = traffic_at(addresses[b, TRAFFIC]), roadside_at(addresses[b, -1])
             parts = state.agents[b], state.drivers[b], state.signals[b]
-            steer_traffic(policy, traffic, roadside, state.step[b], parts[0], parts[1], parts[2], ego)
+            curvature = state.ego[b, YAW_RATE] / max(state.ego[b, VX], 1.0)
+            steer_traffic(policy, traffic, roadside, state.step[b], parts[0], parts[1], parts[2], ego, curvature)

@@ -217,7 +217,7 @@ class MultiAgentSimulator:
         return self._run(SENSE)
 
     def fork(self, rows: Any = slice(None)) -> MultiAgentSimulator:
-        """An independent simulator from the present state of these worlds. `fork([0] * 8)` gives eight copies of one."""
+        """An independent simulator from these worlds as they are now. `fork([0] * 8)` gives eight copies of one."""
         chosen = np.arange(len(self))[rows].reshape(-1)
         if not len(chosen):
             raise InputError("fork needs at least one row")

@@ -98,23 +98,25 @@ def advance_worlds(
                     _obey(traffic, roadside, io, state, b, d, by_offset)
             state.step[b] += 1
             advance_traffic(traffic, state.step[b], agents, drivers, signals, NO_EGO)
-            count = gather_bodies(traffic, agents, bodies)
+            count = gather_bodies(traffic, agents, drivers, bodies)
             for d in range(len(traffic.cues)):
                 if status[d] == DRIVING:
                     ending = _judge(traffic, roadside, grid_at(io.addresses[b, GRID]), io, state, b, d, bodies, count)
                     if ending != DRIVING:
                         status[d] = io.ended[b, d] = ending
                         drivers[d, PHASE], agents[d, tables.PRESENT] = tables.GONE, 0.0
-        count = gather_bodies(traffic, agents, bodies)
+        count = gather_bodies(traffic, agents, drivers, bodies)
         for d in range(len(status)):
             if d < len(traffic.cues) and drivers[d, PHASE] == tables.DRIVING:
                 if status[d] != DRIVING:
                     status[d], state.age[b, d] = DRIVING, 0
                 seen = io.features[b, d]
                 gap = describe(traffic, roadside, d, state.step[b], drivers[d], agents[d], signals, bodies, count, seen)
-                closeness = min(max(1.0 - gap / (2.5 + 1.2 * drivers[d, SPEED]), 0.0), 1.0)
                 io.gaps[b, d] = gap
-                io.terms[b, d, _COLLISION] -= 0.012 * closeness * steps * (order == STEP)
+                if order == STEP:
+                    limit = roadside.road[tables.sample_at(traffic, d, drivers[d, ARC])[0], road.LIMIT]
+                    line = next_line(traffic, d, state.step[b], drivers[d], signals)
+                    _judge_outlook(drivers[d, SPEED], limit, gap, line, seen, steps, io.terms[b, d])
                 continue
             io.gaps[b, d] = math.inf
             for column in range(features.SIZE):
@@ -188,14 +190,14 @@ def _judge(
     oncoming = abs(left) > 1.0 and here[road.BESIDE + (left < 0.0)] < 0.0
     terms[_PROGRESS] += 0.01 * gained
     terms[_COMFORT] -= 2e-4 * (driver[ACCELERATION] ** 2 + 1.5 * sideways**2 + 0.25 * jerks / (DT * DT))
-    terms[_LANE_KEEPING] -= (1e-3 * min(abs(left), 1.5) + 2e-3 * oncoming) * min(0.3 + 0.1 * speed, 1.0)
+    terms[_LANE_KEEPING] -= (3e-3 * min(abs(left), 1.5) + 2e-3 * oncoming) * min(0.3 + 0.1 * speed, 1.0)
     terms[_SPEED_LIMIT] -= 1e-3 * max(speed - 0.93 * here[road.LIMIT], 0.0) ** 2
     if before[_TO_LINE] - gained <= -1.0 - traffic.halves[d, 0]:
-        terms[_RED_LIGHT] -= 4.0 * (before[_LINE_KIND] == tables.RED) + 1.0 * (before[_LINE_KIND] == SIGN)
+        terms[_RED_LIGHT] -= 2.5 * (before[_LINE_KIND] == tables.RED) + 0.6 * (before[_LINE_KIND] == SIGN)
     if (before[_LINE_KIND] == SIGN and before[_TO_LINE] < 0.0) or (
         before[_LINE_KIND] == tables.RED and before[_TO_LINE] < -0.5
     ):
-        terms[_RED_LIGHT] -= 0.1 * gained
+        terms[_RED_LIGHT] -= 0.05 * gained
 
     box, z = agent_box(traffic, state.agents[b], d), state.agents[b, d, tables.Z]
     wider = box[0], box[1], box[2], box[3], box[4] + _NEAR_MISS, box[5] + _NEAR_MISS
@@ -209,13 +211,27 @@ def _judge(
             counts = other != d and (speed > 0.1 or other < len(traffic.cues))
             if counts and abs(bodies[body.Z, n] - z) <= LEVEL_GAP and overlap(wider, box_of(bodies, n)):
                 close, hit = True, hit or overlap(box, box_of(bodies, n))
-    terms[_COLLISION] -= 0.004 * speed * close + (5.0 + 0.3 * speed) * hit
+    terms[_COLLISION] -= 0.002 * speed * close + (3.0 + 0.15 * speed) * hit
     if hit:
         return COLLISION
     if is_off_road(grid, box):
-        terms[_OFFROAD] -= 5.0
+        terms[_OFFROAD] -= 3.0
         return OFFROAD
     return TIMEOUT if state.age[b, d] >= io.deadlines[b, d] else DRIVING
+
+
+@inline
+def _judge_outlook(
+    speed: float, limit: float, gap: float, line: tuple[float, int], seen: Array, steps: int, terms: Array
+) -> None:
+    """The parts of the reward that come from an agent's features, for all `steps` that led to them."""
+    closeness = min(max(1.0 - gap / (2.5 + 1.2 * speed), 0.0), 1.0)
+    terms[_COLLISION] -= steps * (0.006 * closeness + 0.015 * seen[features.RISK] * min(speed / 3.0, 1.0))
+    to_line, kind = line
+    if not (kind in (tables.RED, tables.YELLOW) and min(to_line, gap) < 8.0):  # it has no light to wait for
+        terms[_PROGRESS] -= steps * 0.008 * max(1.0 - speed / min(3.0, 0.7 * limit), 0.0)
+    if kind in (tables.RED, SIGN):  # by how much more than 2 m/s² it will have to brake
+        terms[_RED_LIGHT] -= steps * 0.005 * min(max(speed * speed / (2.0 * max(to_line, 0.3)) - 2.0, 0.0), 6.0)
 
 
 @inline

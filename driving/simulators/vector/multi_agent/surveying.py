@@ -18,7 +18,6 @@ from driving.traffic.steered import roadside as road
 from driving.traffic.steered.roadside import Roadside
 from driving.traffic.tables import COS, FIRST_SAMPLE, HEADING, LAST_SAMPLE, SIN, Traffic, X, Y, Z
 
-_AXLES = (0.282, 0.597)  # of a vehicle's length, as in the ego's: from its rear axle to its centre, and its wheelbase
 _PROBE, _NEXT_LANE = 0.25, 3.3  # m between the points that look for the road's edge; m to the middle of the next lane
 _BUS = int(LaneKind.BUS)
 
@@ -29,7 +28,7 @@ def survey(road_map: RoadMap, traffic: Traffic, steered: Array, least_room: floa
     A path counts as having `least_room` metres of road to each side.
     """
     table = traffic.cues
-    axles = 2 * traffic.halves[table[:, cues.AGENT].astype(np.int64), :1] * _AXLES
+    axles = 2 * traffic.halves[table[:, cues.AGENT].astype(np.int64), :1] * (road.CENTRE_OFFSET, road.WHEELBASE)
     roadside = Roadside.build(steered=steered, axles=axles, road=(len(traffic.samples), road.COLUMNS))
     paths, cruise = table[steered > 0, cues.PATH].astype(np.int64), np.zeros(len(traffic.paths))
     np.maximum.at(cruise, paths, table[steered > 0, cues.CRUISE])

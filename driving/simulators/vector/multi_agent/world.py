@@ -58,10 +58,13 @@ def stops_along(road_map: RoadMap, signal_lanes: Array, points: Array, route_lan
 class World:
     """Agent 0 is the scene's ego. The others take the place of its moving vehicles and hazards.
 
-    There are fewer than `agents` if the map has no room for more. `stalled` more vehicles stand in lanes, and never move.
+    There are fewer than `agents` if the map has no room for more. For training, `stalled` more vehicles stand in lanes
+    for good, and a share `odd_limits` of the agents have a speed limit of their own, from a crawl to a highway's.
     """
 
-    def __init__(self, scene: Scene, agents: int, rng: np.random.Generator, stalled: int = 0) -> None:
+    def __init__(
+        self, scene: Scene, agents: int, rng: np.random.Generator, stalled: int = 0, odd_limits: float = 0.0
+    ) -> None:
         self.scene, log = scene, _bystanders(scene)
         own = _own_trip(scene)
         standing = log.states[(log.kind != AgentKind.PEDESTRIAN) & log.valid.any(1)]
@@ -89,7 +92,12 @@ class World:
         roadside = survey(scene.road_map, self.traffic, np.ones(count, np.uint8))
         roadside.axles[0] = scene.vehicle.centre_offset, scene.vehicle.wheelbase
         for trip, way, (first, last) in zip(self.trips, ways, self.traffic.paths[:, [FIRST_SAMPLE, LAST_SAMPLE]]):
-            set_limits(roadside.road[first : last + 1], way, trip.limits)
+            odd = odd_limits and rng.random() < odd_limits
+            set_limits(
+                roadside.road[first : last + 1],
+                way,
+                np.full(len(way.arc), rng.uniform(2.0, 22.0)) if odd else trip.limits,
+            )
         self.deadlines = np.array([math.ceil((_PATIENCE + way.arc[-1] / _SLOWEST) / DT) for way in ways])  # steps
         ego = scene.ego[scene.start]
         self.ego = np.append(scene.vehicle.centres(ego), ego[[VX, AX, STEERING]])  # agent 0 may start off its route
