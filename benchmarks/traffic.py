@@ -1,9 +1,9 @@
-"""Learned traffic on logs that it was not trained on.
+"""Each kind of traffic, on logs that it was not trained on.
 
     python benchmarks/traffic.py SCENES... [--cache DIR] [--egos N] [--reward NAME=WEIGHT]... [--no-planners]
 
-The logs are split in two, and each half is tested with the traffic that the other trained. Each log gives up to N
-scenes, with other vehicles as the ego. Vehicles are watched around `expert`; see `training/traffic/conduct.py`.
+The logs are split in two, and each half is tested with the RIFT traffic that the other trained. Each log gives up
+to N scenes, with other vehicles as the ego. Vehicles are watched around `expert`; see `training/traffic/conduct.py`.
 The aggressive style goes on from the tuned one. Runs are kept in the cache, and resume.
 """
 
@@ -21,6 +21,7 @@ from driving.training.traffic.conduct import conduct
 
 # Chosen on nuScenes logs: about the strongest in which `expert` has no infraction in four scenes of five.
 AGGRESSIVE = {"aggression": 3.5, "collision": 0.95, "courtesy": 0.0, "ttc": 0.3, "realism": 0.3, "lane_keeping": 0.3}
+SHIPPED = ("replay", "idm", "selfplay")
 PLANNERS = ("idm", "pdm-closed", "expert")
 QUANTILES = np.linspace(0.0005, 0.9995, 1000)
 
@@ -40,7 +41,7 @@ def trained(scenes, folder, weights):
     driving.train("traffic", scenes, out=folder / "tuned", weights=weights, **options)
     driving.train("traffic", scenes, out=folder / "aggressive", init=folder / "tuned", weights=AGGRESSIVE, **options)
     learned = {"imitation": "tuned/imitation.safetensors", "tuned": "tuned", "aggressive": "aggressive"}
-    return {"replay": "replay", "idm": "idm", **{name: str(folder / path) for name, path in learned.items()}}
+    return {**{name: name for name in SHIPPED}, **{name: str(folder / path) for name, path in learned.items()}}
 
 
 def main():
@@ -70,6 +71,7 @@ def main():
             "offroad_rate": found["offroad"].mean(),
             "speed_distance": wasserstein(found["speeds"], humans["speeds"]),
             "acceleration_distance": wasserstein(found["accelerations"], humans["accelerations"]),
+            "headway_distance": wasserstein(found["headways"], humans["headways"]),
         }
         for planner in () if args.no_planners else PLANNERS:
             runs = [

@@ -18,7 +18,7 @@ from driving.scene.scene import Scene
 from driving.scene.tracks import SignalState, Tracks
 from driving.simulators.vector.stepping import is_off_road, overlapped_agent
 from driving.support.arrays import Array, for_kernel
-from driving.traffic.tables import Traffic
+from driving.traffic.tables import Traffic, log_row
 
 CLEAR, COLLISION, OFFROAD = range(3)
 FAULTS = (None, "collision", "offroad")
@@ -129,7 +129,7 @@ def _first_faults(
         for k in range(min(poses.shape[1], len(heights) - steps[n])):
             cos, sin = cos_sin(poses[n, k, HEADING])
             box = poses[n, k, X] + body[0] * cos, poses[n, k, Y] + body[0] * sin, cos, sin, body[1], body[2]
-            if overlapped_agent(traffic, traffic.log[steps[n] + k], box, heights[steps[n] + k]) >= 0:
+            if overlapped_agent(traffic, traffic.log[log_row(traffic, steps[n] + k)], box, heights[steps[n] + k]) >= 0:
                 out[n] = COLLISION
             elif is_off_road(grid, box):
                 out[n] = OFFROAD

@@ -76,9 +76,9 @@ def scorer_versions(settings: Mapping[str, Any]) -> list[str]:
 
 def traffic_mark(settings: Mapping[str, Any]) -> list[str]:
     """Entries that met another release's self-play traffic are not comparable."""
-    return (
-        [] if settings["traffic"] in RULES else [f"traffic {traffic_config(settings['traffic'])['traffic_hash'][:12]}"]
-    )
+    if settings["traffic"] in RULES:
+        return []
+    return [f"traffic {traffic_config(settings['traffic'])['traffic_hash'][:12]}"]
 
 
 def suite_mark(settings: Mapping[str, Any]) -> list[str]:
@@ -103,9 +103,8 @@ def suite_label(settings: Mapping[str, Any]) -> str:
 def usual_name(settings: Mapping[str, Any]) -> str:
     mode, traffic = settings["mode"], settings["traffic"]
     parts = [suite_label(settings)[:24], *[mode] * (mode != "closed-loop")]
-    parts += [f"{traffic.partition(':')[0]}-traffic"] * (traffic != usual_traffic(mode)) + ["real"] * (
-        settings["images"] == "real"
-    )
+    parts += [f"{traffic.partition(':')[0]}-traffic"] * (traffic != usual_traffic(mode))
+    parts += ["real"] * (settings["images"] == "real")
     parts += [f"seed{settings['seed']}"] * bool(settings["seed"])
     parts += [f"first{settings['limit']}"] * bool(settings["limit"])
     return "-".join(parts)

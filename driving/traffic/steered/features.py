@@ -21,11 +21,11 @@ from driving.traffic.tables import ACCELERATION, ARC, GREEN, LEFT, RED, SPEED, S
 OFFSETS = (-3.4, -2.0, -1.1, -0.5, 0.0, 0.5, 1.1, 2.0, 3.4)  # m to the left of the path
 TRIALS = (0.0, -4.0, -1.5, 1.0, 2.2)  # m/s²; each has the risk of keeping it up
 CORRIDORS, NEIGHBOURS = len(OFFSETS) + 1, 6  # the last corridor is at the driver's present offset
-_CORRIDOR_SIZE, _NEIGHBOUR_SIZE = 4, 18
+CORRIDOR_SIZE, _NEIGHBOUR_SIZE = 4, 18
 # Where each part begins.
 OWN, LINE, ROAD = 0, 11, 18
 CORRIDOR = ROAD + road.COLUMNS
-NEIGHBOUR = CORRIDOR + CORRIDORS * _CORRIDOR_SIZE
+NEIGHBOUR = CORRIDOR + CORRIDORS * CORRIDOR_SIZE
 RISK = NEIGHBOUR + NEIGHBOURS * _NEIGHBOUR_SIZE
 SIZE = RISK + len(TRIALS)
 
@@ -34,8 +34,14 @@ _LINE_SIGHT, _SIGHT, _SIGHT_AHEAD = 70.0, 48.0, 20.0  # m; others are seen withi
 _MARGIN, _WARY = 0.15, 0.6  # m beside a corridor, and beside a forecast
 _MOVING = 0.3  # m/s
 _FORECASTS, _FORECAST_STEP = 11, 0.4  # s
-_ROAD_SCALES = (0.1, 3.0, 1.5, 1.0, *[0.3] * 6, *[1.0] * 5, 1 / road.FURTHEST_JUNCTION)
+ROOM_SCALE = 0.3
+_ROAD_SCALES = (0.1, 3.0, 1.5, 1.0, *[ROOM_SCALE] * 6, *[1.0] * 5, 1 / road.FURTHEST_JUNCTION)
 _GAP, _LEAD, _BEHIND = range(3)
+
+
+def gap_of(nearness: Array) -> Array:
+    """The metres that a corridor's first feature stands for."""
+    return 16.0 / nearness.clip(min=1e-6) - 8.0
 
 
 @inline
@@ -142,7 +148,7 @@ def describe(
             if k < NEIGHBOURS:
                 threats[k], chosen[k] = threat, n
     for k in range(CORRIDORS):
-        at, gap, lead = CORRIDOR + k * _CORRIDOR_SIZE, corridors[_GAP, k], corridors[_LEAD, k]
+        at, gap, lead = CORRIDOR + k * CORRIDOR_SIZE, corridors[_GAP, k], corridors[_LEAD, k]
         out[at], out[at + 1] = 2.0 * _nearness(gap, 8.0), _braking(speed - lead, gap - 0.5)
         out[at + 2], out[at + 3] = 0.1 * lead, _nearness(corridors[_BEHIND, k], 4.0)
     for k in range(len(TRIALS)):

@@ -65,6 +65,14 @@ def heading_at(traffic: Traffic, path: int, arc: float) -> float:
     )
 
 
+@inline
+def inset(traffic: Traffic, roadside: Roadside, d: int, arc: float) -> float:
+    """The offset that centres on a bend all that the vehicle sweeps, since its nose swings wide."""
+    path = int(traffic.cues[d, cues.PATH])
+    bend = 0.125 * (heading_at(traffic, path, arc + 4.0) - heading_at(traffic, path, arc - 4.0))
+    return float(min(max(0.35 * roadside.axles[d, 1] ** 2 * bend, -0.8), 0.8))
+
+
 @helper
 def steering_towards(traffic: Traffic, roadside: Roadside, d: int, driver: Array, heading: float, aim: float) -> float:
     """The steering angle that brings a vehicle `aim` metres to the left of its path, without overshoot."""
@@ -72,6 +80,7 @@ def steering_towards(traffic: Traffic, roadside: Roadside, d: int, driver: Array
     axle, length = driver[ARC] - roadside.axles[d, 0], 2.2 + 0.75 * speed
     soon = axle + 0.2 * speed
     bend = 0.25 * (heading_at(traffic, path, soon + 2.0) - heading_at(traffic, path, soon - 2.0))
+    aim += inset(traffic, roadside, d, driver[ARC] + 0.7 * length)
     slope = min(max((aim - driver[LEFT]) / length, -_STEEPEST), _STEEPEST)
     curvature = bend / max(1.0 - bend * driver[LEFT], 0.5)
     curvature += (slope - 2.0 * wrap(heading - heading_at(traffic, path, axle))) / length

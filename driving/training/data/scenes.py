@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driving.augment.reading import shard_paths
-from driving.scenarios.generated.suites import SIZES, TYPES
+from driving.scenarios.generated.suites import CITIES, PLAIN, SIZES, TYPES
 from driving.scenarios.hard_cases import hard_cases
 from driving.scenarios.loader import Loader
 from driving.scenarios.loading import as_scene_objects
@@ -107,7 +107,12 @@ def _training_sources(config: TrainConfig, moments: bool) -> Sequence[Any]:
         if config.reward.one_shot:
             raise InputError(f"{config.reward.preset} needs a logged human, which train lacks. Give logs, or demo.")
         options["limit"] = usual
-    return _sources(selection.scenes, moments, **options)
+    sources = _sources(selection.scenes, moments, **options)
+    if config.reward.one_shot and names:
+        sources = [ref for ref in sources if ref.kind not in CITIES or PLAIN in ref.key]
+        if not sources:
+            raise InputError(f"{config.reward.preset} scores only a city's scenes without hazards. Use --only Plain.")
+    return sources
 
 
 def _held_out_sources(config: TrainConfig, moments: bool) -> Sequence[Any]:
@@ -124,7 +129,7 @@ def _evaluation_sources(config: TrainConfig, train: Sequence[Any], moments: bool
         return train, "the splat's scenes", moments  # it shows no other place
     if selection.eval_scenes is None:
         in_city = not as_scene_objects(selection.scenes) and absolute_names(selection.scenes) == ["city-train"]
-        if in_city or ALGORITHMS[config.algorithm].evaluation == "city":
+        if in_city or ALGORITHMS[config.algorithm].scenes == "city-train":
             return scene_sources("suite:city"), "the generated city", False
         return scene_sources(_HAZARDS), "the generated hazards", False
     maps = selection.options["maps"]

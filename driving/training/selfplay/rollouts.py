@@ -17,11 +17,13 @@ from driving.simulators.vector.multi_agent.world import WORLD_STEPS, World
 from driving.support.arrays import Array
 from driving.traffic.steered.features import OFFSETS, SIZE
 from driving.training.selfplay.network import SelfPlayModel
+from driving.training.selfplay.passing import detour_regret
 
 IS_PENALTY = np.isin(TERMS, ("collision", "offroad", "red_light"))
 _WORLDS_A_SCENE = 4
 _RENEWED = 0.25  # the share of worlds that are replaced when their time is up; the others start again
-_ODD_LIMITS = 0.2  # as traffic, the policy takes a logged vehicle's top speed as its limit
+_ODD = 0.3  # see World. As traffic, the policy takes a logged vehicle's top speed as its limit.
+_DETOUR = 0.1  # the weight of `detour_regret`
 _NEUTRAL = 0.25  # the share of weights that are 1
 
 
@@ -67,7 +69,7 @@ class Shard:
                 self._scene = self._stream.draw(fresh=True)
             self._made += 1
             agents = self._agents if rng.random() < 0.7 else int(rng.integers(self._agents // 2, self._agents) + 1)
-            return World(self._scene, agents, rng, int(rng.integers(self._stalled + 1)), _ODD_LIMITS)
+            return World(self._scene, agents, rng, int(rng.integers(self._stalled + 1)), _ODD)
 
     @torch.no_grad()
     def collect(self, model: SelfPlayModel, horizon: int, strictness: float) -> Rollout:
@@ -80,6 +82,9 @@ class Shard:
         actions, log_probs = np.empty((horizon, count, 2), np.int64), np.zeros((horizon, count), np.float32)
         values, rewards = torch.empty(horizon + 1, count), np.empty((horizon, count), np.float32)
         driving, endings = np.empty((horizon, count), bool), np.empty((horizon, count), np.uint8)
+        stalled = np.full((len(simulator), self._stalled + 1, 2), np.inf)
+        for places, world in zip(stalled, simulator.worlds):
+            places[: len(world.stalled)] = world.stalled
         commands, sums = np.empty((count, 2)), np.zeros(len(TERMS))
         for t in range(horizon + 1):
             inputs[t, :, :SIZE], inputs[t, :, SIZE:] = simulator.features.reshape(count, SIZE), styles
@@ -92,9 +97,12 @@ class Shard:
                 commands[:, column] = np.take(choices, chosen)
                 log_probs[t] += head.numpy()[np.arange(count), chosen]
             driving[t] = simulator.state.status.reshape(-1) == DRIVING
+            to_stalled = np.linalg.norm(simulator.state.agents[:, : self._agents, None, :2] - stalled[:, None], axis=-1)
+            regret = detour_regret(inputs[t], actions[t, :, 1], to_stalled.min(-1).reshape(-1))
             simulator.step(commands.reshape(len(simulator), -1, 2), EVERY)
             terms, endings[t] = simulator.reward_terms.reshape(count, -1), simulator.ended.reshape(-1)
             weighted, (progress, collision) = terms * self._weights, self._weights[:, :2].T
+            weighted[:, 0] -= _DETOUR * progress * regret
             # Scaling all of an agent's weights changes nothing that it should do, and keeps all values alike in size.
             rewards[t] = weighted @ np.where(IS_PENALTY, strictness, 1.0) * 3 / (1 + progress + collision)
             sums += driving[t] @ terms

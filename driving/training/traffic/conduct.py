@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from driving.compiled.jit import kernel
-from driving.geometry.boxes import overlap
+from driving.compiled.jit import inline, kernel
+from driving.geometry.boxes import Box, overlap
 from driving.geometry.grid import DRIVABLE, PolygonGrid, roles_at
 from driving.geometry.poses import DT, LEVEL_GAP, directions
 from driving.planners.expert.planner import Expert
@@ -21,15 +23,17 @@ from driving.traffic.tables import COS, PRESENT, SIN, VX, VY, Traffic, X, Y, Z, 
 from driving.training.traffic.demonstrations import drive_as_expert
 
 _BRUSH = 0.3  # m of overlap that labelled boxes have by mistake
+_FOLLOWING, _LONGEST_HEADWAY = 2.0, 6.0  # m/s and s; a vehicle that is slower or further behind follows nobody
 _SPAN = 10  # steps over which an acceleration is taken, so that a label's jitter counts little
 
 
 def conduct(scenes: Sequence[Scene], traffic: Any) -> dict[str, Array]:
-    """By vehicle, `collided` and `offroad`, and its `scene`'s number; and by step too, `speeds` and `accelerations`.
+    """By vehicle, `collided` and `offroad`, and its `scene`'s number; and by step too, `speeds`, `accelerations`, and
+    the `headways` (s) of those that follow a vehicle.
 
     A vehicle counts while it is within the network's reach. It is off the road only where its own path is not.
     """
-    found: dict[str, list[Array]] = {key: [] for key in ("collided", "offroad", "scene", "speeds", "accelerations")}
+    found: dict[str, list[Array]] = defaultdict(list)
     simulator, expert = VectorSimulator(scenes, traffic=traffic, threads=1), Expert()
     while not simulator.done.all():
         drive_as_expert(simulator, expert)
@@ -42,7 +46,8 @@ def conduct(scenes: Sequence[Scene], traffic: Any) -> dict[str, Array]:
         halves = np.tile([scene.vehicle.length / 2, scene.vehicle.width / 2], (len(centres), 1))
         egos = np.column_stack([centres[:, :2], directions(centres[:, 2]), halves, rollout.ego_z])
         touching, off = np.zeros((2, len(agents), len(watched)), np.uint8)
-        _inspect(table, scene.road_map.grid, watched, agents, egos, touching, off)
+        gaps = np.empty(off.shape)
+        _inspect(table, scene.road_map.grid, watched, agents, egos, touching, off, gaps)
         near = tracks.valid[watched].T & (np.linalg.norm(agents[:, watched, :2] - egos[:, None, :2], axis=-1) < REACH)
         for step, column in np.argwhere(off):
             path = table.samples[
@@ -59,12 +64,21 @@ def conduct(scenes: Sequence[Scene], traffic: Any) -> dict[str, Array]:
         found["scene"].append(np.full(counted.sum(), row))
         found["speeds"].append(speeds[near])
         found["accelerations"].append(changes[np.isfinite(changes)])
+        headways = gaps / np.where(speeds > _FOLLOWING, speeds, np.nan)
+        found["headways"].append(headways[headways < _LONGEST_HEADWAY])
     return {key: np.concatenate(parts) for key, parts in found.items()}
 
 
 @kernel
 def _inspect(
-    traffic: Traffic, grid: PolygonGrid, watched: Array, agents: Array, egos: Array, touching: Array, off: Array
+    traffic: Traffic,
+    grid: PolygonGrid,
+    watched: Array,
+    agents: Array,
+    egos: Array,
+    touching: Array,
+    off: Array,
+    gaps: Array,
 ) -> None:
     for step in range(len(agents)):
         now, e = agents[step], egos[step]
@@ -73,10 +87,19 @@ def _inspect(
                 halves = traffic.halves[i]
                 box = now[i, X], now[i, Y], now[i, COS], now[i, SIN], halves[0] - _BRUSH, halves[1] - _BRUSH
                 hit = abs(e[6] - now[i, Z]) <= LEVEL_GAP and overlap(box, (e[0], e[1], e[2], e[3], e[4], e[5]))
+                gap = _gap_to(agent_box(traffic, now, i), (e[0], e[1], e[2], e[3], e[4], e[5]))
                 for j in range(len(now)):
                     if j != i and now[j, PRESENT] and abs(now[j, Z] - now[i, Z]) <= LEVEL_GAP:
                         hit |= overlap(box, agent_box(traffic, now, j))
-                touching[step, column], off[step, column] = (
-                    hit,
-                    not roles_at(grid, grid.roles, DRIVABLE, box[0], box[1]),
-                )
+                        gap = min(gap, _gap_to(agent_box(traffic, now, i), agent_box(traffic, now, j)))
+                touching[step, column], gaps[step, column] = hit, gap
+                off[step, column] = not roles_at(grid, grid.roles, DRIVABLE, box[0], box[1])
+
+
+@inline
+def _gap_to(box: Box, other: Box) -> float:
+    """From bumper to bumper, if the other is a vehicle straight ahead that points the same way; or else infinity."""
+    dx, dy = other[0] - box[0], other[1] - box[1]
+    gap, aside = dx * box[2] + dy * box[3] - box[4] - other[4], dy * box[2] - dx * box[3]
+    leads = gap > 0.0 and abs(aside) < 1.75 and box[2] * other[2] + box[3] * other[3] > 0.8 and other[4] > 1.0
+    return gap if leads else math.inf

@@ -24,7 +24,7 @@ from driving.traffic.steered import features
 from driving.traffic.steered import roadside as road
 from driving.traffic.steered.bodies import CAPACITY, ROWS, box_of, gather_bodies, near_bits
 from driving.traffic.steered.features import SIGN, describe, next_line
-from driving.traffic.steered.motion import apply_control, project, steering_towards
+from driving.traffic.steered.motion import apply_control, inset, project, steering_towards
 from driving.traffic.steered.roadside import Roadside, roadside_at
 from driving.traffic.step import advance_traffic
 from driving.traffic.tables import ACCELERATION, ARC, LEFT, PHASE, SPEED, WHEEL, Traffic, agent_box, traffic_at
@@ -183,14 +183,17 @@ def _judge(
     if driver[PHASE] != tables.DRIVING:  # it has left the end of its path
         terms[_PROGRESS] += 0.01 * (tables.length_of(traffic, d) - before[_ARC])
         return GOAL if abs(driver[LEFT]) <= GOAL_RADIUS else TIMEOUT
-    speed, left, gained = driver[SPEED], driver[LEFT], driver[ARC] - before[_ARC]
+    speed, gained = driver[SPEED], driver[ARC] - before[_ARC]
+    left = driver[LEFT] - inset(traffic, roadside, d, driver[ARC])
     here = roadside.road[tables.sample_at(traffic, d, driver[ARC])[0]]
     sideways = _sideways(roadside, d, driver)
     jerks = (driver[ACCELERATION] - before[_ACCELERATION]) ** 2 + 0.3 * (sideways - before[_SIDEWAYS]) ** 2
     oncoming = abs(left) > 1.0 and here[road.BESIDE + (left < 0.0)] < 0.0
     terms[_PROGRESS] += 0.01 * gained
     terms[_COMFORT] -= 2e-4 * (driver[ACCELERATION] ** 2 + 1.5 * sideways**2 + 0.25 * jerks / (DT * DT))
-    terms[_LANE_KEEPING] -= (3e-3 * min(abs(left), 1.5) + 2e-3 * oncoming) * min(0.3 + 0.1 * speed, 1.0)
+    terms[_LANE_KEEPING] -= (3e-3 * (min(abs(left), 1.0) + min(abs(left), 0.5)) + 2e-3 * oncoming) * min(
+        0.3 + 0.1 * speed, 1.0
+    )
     terms[_SPEED_LIMIT] -= 1e-3 * max(speed - 0.93 * here[road.LIMIT], 0.0) ** 2
     if before[_TO_LINE] - gained <= -1.0 - traffic.halves[d, 0]:
         terms[_RED_LIGHT] -= 2.5 * (before[_LINE_KIND] == tables.RED) + 0.6 * (before[_LINE_KIND] == SIGN)
@@ -214,6 +217,8 @@ def _judge(
     terms[_COLLISION] -= 0.002 * speed * close + (3.0 + 0.15 * speed) * hit
     if hit:
         return COLLISION
+    room = here[road.ROOM + (left < 0.0)] - abs(left) - box[5]
+    terms[_OFFROAD] -= 0.012 * min(max(1.0 - room / 0.8, 0.0), 2.0) * min(abs(left) / 0.5, 1.0)
     if is_off_road(grid, box):
         terms[_OFFROAD] -= 3.0
         return OFFROAD
@@ -227,6 +232,7 @@ def _judge_outlook(
     """The parts of the reward that come from an agent's features, for all `steps` that led to them."""
     closeness = min(max(1.0 - gap / (2.5 + 1.2 * speed), 0.0), 1.0)
     terms[_COLLISION] -= steps * (0.006 * closeness + 0.015 * seen[features.RISK] * min(speed / 3.0, 1.0))
+    terms[_COLLISION] -= steps * 0.03 * max(seen[features.NEIGHBOUR - features.CORRIDOR_SIZE + 1] - 0.55, 0.0)
     to_line, kind = line
     if not (kind in (tables.RED, tables.YELLOW) and min(to_line, gap) < 8.0):  # it has no light to wait for
         terms[_PROGRESS] -= steps * 0.008 * max(1.0 - speed / min(3.0, 0.7 * limit), 0.0)

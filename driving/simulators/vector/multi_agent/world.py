@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from driving.compiled.pack import Pack
+from driving.geometry.grid import DRIVABLE, holders
 from driving.geometry.polylines import arc_lengths, interpolate, line_poses
-from driving.geometry.poses import DT
+from driving.geometry.poses import DT, shifted
 from driving.geometry.vehicle import AX, STEERING, VX
 from driving.scenarios.generated.city.bystanders import draw_size
 from driving.scene.crossings import crossings, lane_starts, stop_sign_places
@@ -22,7 +23,7 @@ from driving.simulators.vector.multi_agent.surveying import survey
 from driving.support.arrays import Array
 from driving.traffic import cues
 from driving.traffic.cues import STOP_SIGN, Cue, Stop
-from driving.traffic.steered.roadside import LIMIT
+from driving.traffic.steered.roadside import IN_JUNCTION, LIMIT, ROOM, ROOM_SPANS
 from driving.traffic.tables import FIRST_SAMPLE, LAST_SAMPLE, Way, make_traffic, way_along
 
 WORLD_STEPS = 2000  # for which a world has signals
@@ -30,7 +31,7 @@ NEAREST_GOAL = 100.0  # m in a straight line
 USUAL_SPEED = 11.0  # m/s, where the map has no limit
 _ROUTE_LENGTHS, _RUN_OUT = (125.0, 220.0), 8.0  # m; and the road that must follow a goal
 _SPACING, _TRIES = 9.0, 40  # m between starts; draws for each agent
-_NEIGHBOURHOOD = 250.0  # m from the ego, within which agents start if there is room
+_NEIGHBOURHOOD = 250.0  # m from the ego, within which 16 agents start if there is room; more spread as thinly
 _PATIENCE, _SLOWEST = 60.0, 3.0  # an agent has so many seconds, and the time for its route at this speed
 
 
@@ -59,20 +60,23 @@ class World:
     """Agent 0 is the scene's ego. The others take the place of its moving vehicles and hazards.
 
     There are fewer than `agents` if the map has no room for more. For training, `stalled` more vehicles stand in lanes
-    for good, and a share `odd_limits` of the agents have a speed limit of their own, from a crawl to a highway's.
+    for good. A share `odd` of the agents then have a speed limit of their own, from a crawl to a highway's, and as many
+    see narrower junctions than the map has.
     """
 
-    def __init__(
-        self, scene: Scene, agents: int, rng: np.random.Generator, stalled: int = 0, odd_limits: float = 0.0
-    ) -> None:
+    def __init__(self, scene: Scene, agents: int, rng: np.random.Generator, stalled: int = 0, odd: float = 0.0) -> None:
         self.scene, log = scene, _bystanders(scene)
         own = _own_trip(scene)
         standing = log.states[(log.kind != AgentKind.PEDESTRIAN) & log.valid.any(1)]
         standing = standing[np.arange(len(standing)), np.abs(standing).sum(-1).argmax(1), :2]
         taken = [scene.vehicle.centres(scene.ego[scene.start])[:2]]
         drawn = _draw_trips(scene, stalled, standing, taken, rng)
-        stand = np.reshape([line_poses(trip.points[:2])[0] for trip in drawn], (-1, 3))
-        self.trips = [own, *_draw_trips(scene, agents - 1, np.vstack([standing, stand[:, :2]]), taken, rng)]
+        stand = np.reshape([_stalled_pose(trip, rng) for trip in drawn], (-1, 3))
+        self.stalled = stand[:, :2]
+        drawn = [trip._replace(size=(trip.size[0], rng.uniform(1.8, 2.5), trip.size[2])) for trip in drawn]
+        self.trips = [own, *_draw_trips(scene, agents - 1, np.vstack([standing, self.stalled]), taken, rng)]
+        for n in np.flatnonzero(rng.random(len(self.trips) - 1) < odd) if odd else ():
+            self.trips[n + 1] = _with_odd_limit(self.trips[n + 1], np.vstack([standing, *taken]), rng)
         count, steps = len(self.trips), log.valid.shape[1]
         states, z = np.zeros((count + len(drawn), steps, 5)), np.zeros((count + len(drawn), steps))
         states[count:, :, :3], z[count:] = stand[:, None], np.reshape([trip.points[0, 2] for trip in drawn], (-1, 1))
@@ -92,12 +96,9 @@ class World:
         roadside = survey(scene.road_map, self.traffic, np.ones(count, np.uint8))
         roadside.axles[0] = scene.vehicle.centre_offset, scene.vehicle.wheelbase
         for trip, way, (first, last) in zip(self.trips, ways, self.traffic.paths[:, [FIRST_SAMPLE, LAST_SAMPLE]]):
-            odd = odd_limits and rng.random() < odd_limits
-            set_limits(
-                roadside.road[first : last + 1],
-                way,
-                np.full(len(way.arc), rng.uniform(2.0, 22.0)) if odd else trip.limits,
-            )
+            set_limits(roadside.road[first : last + 1], way, trip.limits)
+            if odd and rng.random() < odd:
+                _narrow_junctions(roadside.road[first : last + 1], rng.uniform(1.4, 2.3, 2))
         self.deadlines = np.array([math.ceil((_PATIENCE + way.arc[-1] / _SLOWEST) / DT) for way in ways])  # steps
         ego = scene.ego[scene.start]
         self.ego = np.append(scene.vehicle.centres(ego), ego[[VX, AX, STEERING]])  # agent 0 may start off its route
@@ -108,6 +109,32 @@ def set_limits(road: Array, way: Way, limits: Array) -> None:
     """In a path's rows of a Roadside, from limits (n,) at the way's points, where those are known."""
     known = limits[np.searchsorted(way.arc, np.linspace(0.0, way.arc[-1], len(road))).clip(max=len(limits) - 1)]
     road[:, LIMIT] = np.where(np.isnan(known), road[:, LIMIT], known)
+
+
+def _with_odd_limit(trip: Trip, others: Array, rng: np.random.Generator) -> Trip:
+    """It starts near that limit, if it can then brake for a bend, a place to wait, and the `others` (n, 2)."""
+    limit, poses = rng.uniform(2.0, 22.0), line_poses(trip.points)
+    in_the_way = np.hypot(*(others[:, None] - poses[:, :2]).T).min(1) < 2.0
+    in_the_way[:4] = False  # itself
+    bends = np.abs(np.unwrap(poses[:, 2]) - poses[0, 2]) > 0.4
+    room = min([np.argmax(np.append(in_the_way | bends, True)), *(stop.arc for stop in trip.stops)]) - 5.0
+    speed = min(limit * rng.uniform(0.6, 1.0), math.sqrt(8.0 * max(room, 0.0)))
+    return trip._replace(limits=np.full(len(poses), limit), speed=speed)
+
+
+def _narrow_junctions(road: Array, room: Array) -> None:
+    """In a path's rows of a Roadside, to `room` metres on the left and on the right."""
+    inside = np.append(0, np.cumsum(road[:, IN_JUNCTION]))
+    for n, span in enumerate(ROOM_SPANS):
+        begin, end = (np.clip(np.arange(len(road)) + metres, 0, len(road)) for metres in span)
+        rows, columns = inside[end] > inside[begin], slice(ROOM + 2 * n, ROOM + 2 * n + 2)
+        road[rows, columns] = np.minimum(road[rows, columns], room)
+
+
+def _stalled_pose(trip: Trip, rng: np.random.Generator) -> Array:
+    """Where it starts, or a little further on, and not quite in the middle of its lane."""
+    pose = line_poses(trip.points)[int(rng.integers(12)) * (rng.random() < 0.3)]
+    return np.asarray(shifted(pose, 0.0, rng.normal(0.0, 0.35)) + [0.0, 0.0, rng.normal(0.0, 0.04)])
 
 
 def _bystanders(scene: Scene) -> Tracks:
@@ -146,13 +173,21 @@ def _own_trip(scene: Scene) -> Trip:
     return Trip(points, route.speed_limit[route.index_at(arcs)], size, speed, stops)
 
 
+def _is_on_the_road(road_map: RoadMap, points: Array) -> bool:
+    """With the vehicle's length to spare at both ends. A log's lanes can go on where its drivable area is cut off."""
+    ends = shifted(line_poses(points)[[0, -1]], np.array([-4.0, 4.0]))
+    found = holders(road_map.grid, np.vstack([ends[:, :2], points[::10, :2]]))
+    return all(any(road_map.grid.roles[polygon] & DRIVABLE for polygon in polygons) for polygons in found)
+
+
 def _draw_trips(scene: Scene, count: int, standing: Array, taken: list[Array], rng: np.random.Generator) -> list[Trip]:
     """Each starts clear of what is `standing` (n, 2) and of the starts `taken`, to which it adds its own."""
     lanes, trips = scene.road_map.lanes, []  # type: ignore[var-annotated]
     free, lengths = open_lanes(lanes), lane_index(lanes).lengths
     if not len(free):
         return trips
-    far = np.hypot(*(lanes.centre.points[lanes.centre.offsets[free], :2] - taken[0]).T) > _NEIGHBOURHOOD
+    reach = _NEIGHBOURHOOD * math.sqrt(max((count + 1) / 16, 1.0))
+    far = np.hypot(*(lanes.centre.points[lanes.centre.offsets[free], :2] - taken[0]).T) > reach
     shares = lengths[free] * np.where(far, 0.02, 1.0)
     for lane in rng.choice(free, _TRIES * count, p=shares / shares.sum()).tolist():
         arc = rng.uniform(0.0, lengths[lane])
@@ -165,6 +200,8 @@ def _draw_trips(scene: Scene, count: int, standing: Array, taken: list[Array], r
         gaps = np.hypot(*(standing[:, None] - points[:25:2, :2]).T).min(1, initial=np.inf)  # every 2 m
         crowded = np.hypot(*(np.array(taken) - points[0, :2]).T).min() < _SPACING
         if crowded or gaps[0] < 4.2 or gaps[:5].min() < 2.3 or math.dist(points[0, :2], points[-1, :2]) < NEAREST_GOAL:
+            continue
+        if not _is_on_the_road(scene.road_map, points):
             continue
         size = draw_size(rng)
         stops = stops_along(scene.road_map, scene.signals.lane, points, np.array(drive.lanes), size[0])
