@@ -80,7 +80,7 @@ class DriveParallelEnv(ParallelEnv):
         seen = simulator.step(as_agent_actions(commands, self._action)[None])[0].copy()
         status, terms = simulator.status[0], simulator.reward_terms[0]
         infos = [
-            {"status": AgentStatus(one).name.lower(), **{f"reward/{name}": value for name, value in zip(TERMS, its)}}
+            {"status": AgentStatus(one).name.lower(), **{f"reward_{name}": value for name, value in zip(TERMS, its)}}
             for one, its in zip(status.tolist(), terms.tolist())
         ]
         failed_or_arrived, is_late = (status != DRIVING) & (status != TIMEOUT), status == TIMEOUT

@@ -25,6 +25,7 @@ OWN_FIELDS = {
     driving.bench: {"extra_files", "on_begin", "takeover"},
     driving.Camera: {"distorted", "with_lens"},
     driving.Lanes: {"blocks"},
+    driving.MultiAgentSimulator: {"replace", "step_by"},
     driving.Rasterizer: {"draw_frames"},
     driving.RoadMap: {"grid", "polygons", "shapes"},
     driving.Rollout: {"live"},

@@ -47,6 +47,7 @@ ADDED = {
     r"train il": f"{BRIEF} 5",
     r"train (grpo|ppo|sac)": f"{BRIEF} 500",
     r"train traffic": f"{BRIEF} 500 --set imitation_updates=5 --set decisions=16",
+    r"train selfplay": f"{BRIEF} 500 --set rows=2",
     r"splat fit": "--steps 10 --set gaussians=2000",
     r"render": "--width 64",
     r"leaderboard create": "--no-baselines",

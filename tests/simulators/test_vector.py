@@ -75,7 +75,7 @@ def test_controls():
     assert drive(straight_scene(), Control(0.0, 0.1)).ego[-1, 9] == pytest.approx(10 * np.tan(0.1) / 3.089)
 
 
-@pytest.mark.parametrize("traffic", ["replay", "idm"])
+@pytest.mark.parametrize("traffic", ["replay", "idm", "selfplay"])
 def test_batch_order_and_threads_change_nothing(demo, traffic):
     order = np.random.default_rng(0).integers(4, size=70)
     batch = VectorSimulator([demo[i] for i in order], traffic=traffic, threads=2)

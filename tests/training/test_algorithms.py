@@ -12,8 +12,10 @@ import torch
 
 import driving
 from driving.models.files import read_checkpoint
+from driving.models.selfplay_files import load_selfplay
 from driving.rewards.presets import TERMS
 from driving.simulators.vector.learned_traffic import split_records
+from driving.simulators.vector.multi_agent.outcomes import drive_to_the_end, rates
 from driving.training.common.logger import Logger
 from driving.training.registry import ALGORITHMS
 from driving.training.traffic.demonstrations import TrafficDemonstrations
@@ -85,6 +87,11 @@ def predicts_traffic(folder, done):
     assert np.corrcoef(chosen, shown.targets[:, 0])[0, 1] > 0.4
 
 
+def reaches_goals(folder, done):
+    worlds = driving.MultiAgentSimulator(driving.load_scenes("suite:city", limit=6), 8, action="offset")
+    assert rates(drive_to_the_end(worlds, load_selfplay(Path(folder, "selfplay.safetensors"), {})))["goal_rate"] > 0.6
+
+
 class Case(NamedTuple):
     algorithm: str
     steps: int
@@ -99,6 +106,7 @@ GROUPS = {"groups": 16, "horizon": 15, "scouting": 5, "learning_rate": 0.03, "ba
 STEPWISE = {"horizon": 30, "batch_size": 240, "learning_rate": 0.03, "discount": 0.9, "epochs": 2}
 REPLAYED = {"rows": 8, "batch_size": 64, "steps_an_update": 8, "discount": 0.5, "learning_rate": 1e-3, "temperature": 3}
 SCORER = {"small_updates": 12, "batch_size": 64, "pairs": 24, "rows": 32, "distillation": 0.1}
+WORLDS = {"agents": 12, "horizon": 20, "batch_size": 256, "stalled": 1}
 CASES = {
     "il": Case("il", 150, {"batch_size": 64, "learning_rate": 0.03}, {"network": READER}),
     "grpo": Case("grpo", 12_000, GROUPS, {"network": READER, **REWARD}, has_ratio=True),
@@ -113,6 +121,7 @@ CASES = {
     "traffic": Case(
         "traffic", 400, {"imitation_updates": 300, "decisions": 64}, {"limit": 4}, "demo", predicts_traffic, True
     ),
+    "selfplay": Case("selfplay", 3_000_000, WORLDS, {"limit": 6}, "suite:city-train", reaches_goals, True),
 }
 ONE_EACH = [name for name in CASES if name in ALGORITHMS]
 
@@ -147,7 +156,7 @@ def test_it_learns_a_task_that_depends_on_the_observation(name):
     CASES[name].check(done["folder"], done)
 
 
-@pytest.mark.parametrize("name", ["il", "grpo", "ppo", "sac"])
+@pytest.mark.parametrize("name", ["il", "grpo", "ppo", "sac", "selfplay"])
 def test_an_untrained_network_fails_that_task(name):
     done = train(name, 0.02, {"learning_rate": 1e-12})
     with pytest.raises(AssertionError):
