@@ -36,7 +36,7 @@ _FIRST_STRICTNESS = 0.2
 class Config(Settings):
     KEPT_ON_RESUME = ("shards",)
 
-    steps: int = setting(600_000_000, 1, 1e15)  # of one agent for 0.1 s
+    steps: int = setting(300_000_000, 1, 1e15)  # of one agent for 0.1 s
     learning_rate: float = setting(2e-3, 1e-12)
     batch_size: int = setting(1024, 1, LARGEST_BATCH)
     max_gradient: float = setting(0.5, 1e-6)
