@@ -22,6 +22,13 @@ def straight_road(speed_limit=np.nan, **extras):
     return driving.RoadMap(lanes, [np.array([[-60, -3.0], [400, -3.0], [400, 6.0], [-60, 6.0]])], **extras)
 
 
+def two_lanes():
+    """Both run east, at y = 0 and 3.5."""
+    lines = [np.array([[-150.0, y], [400.0, y]]) for y in (0.0, 3.5)]
+    area = np.array([[-150, -2.0], [400, -2.0], [400, 5.5], [-150, 5.5]])
+    return driving.RoadMap(driving.Lanes(lines, neighbours=[[1, -1], [-1, 0]]), [area])
+
+
 def mover(x, y=0.0, vx=0.0, vy=0.0):
     """States of an agent that is at (x, y) when the scene starts."""
     return np.column_stack([x + vx * TIME, y + vy * TIME, *np.broadcast_arrays(np.arctan2(vy, vx), vx, vy, TIME)[:3]])

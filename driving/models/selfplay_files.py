@@ -88,7 +88,7 @@ def load_selfplay(path: Path, weights: Mapping[str, Any]) -> SelfPlayPolicy:
 @functools.lru_cache(4)
 def _read(path: Path, _: int) -> tuple[dict[str, float], dict[str, Array]]:
     config, tensors = read_checkpoint(path, KIND, framework="np")
-    shapes = {f"{name}.weight": shape for name, shape in LAYERS.items()}
+    shapes: dict[str, tuple[int, ...]] = {f"{name}.weight": shape for name, shape in LAYERS.items()}
     shapes.update({f"{name}.bias": shape[:1] for name, shape in LAYERS.items()})
     if {name: one.shape for name, one in tensors.items()} != shapes or not all(
         np.isfinite(one).all() for one in tensors.values()

@@ -45,7 +45,7 @@ def test_a_planner_sees_what_the_first_agent_sees():
     scene, seen = driving.load_scenes("suite:city", limit=1)[0], []
     planner = driving.envs.agent_as_planner(lambda features: seen.append(features) or np.full((len(features), 2), 0.5))
     control = planner.plan(driving.VectorSimulator([scene]).observe())
-    assert (control.acceleration, control.steering_angle) == pytest.approx((1.5, 0.2))
+    assert (control.acceleration, control.steering) == pytest.approx((1.5, 0.2))
     own_and_road = slice(0, 34)
     expected = driving.MultiAgentSimulator([scene], 1).features[0, 0, own_and_road]
     np.testing.assert_allclose(seen[0][0, own_and_road], expected, atol=0.16)

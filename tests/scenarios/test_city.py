@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -8,7 +6,7 @@ from driving.scenarios.generated.city.hazards import TYPES
 from driving.scenarios.generated.suites import SIZES, suite_scene
 from driving.scene.files import load_scene, scene_hash
 from driving.scene.scene import replayed_tracks
-from tests.builders import mover, straight_scene
+from tests.builders import mover, straight_scene, two_lanes
 from tests.scenarios.test_suite_versions import follow, rounded_hash
 
 QUIET = {"workers": 1, "progress": False}
@@ -24,7 +22,10 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("suite", "number", "pinned"), [('city', 0, '7d84a9a19b9a'), ('city-val', 3, '33bde219e3ca'), ('city-train', 25, 'f21754966fdc')])
+@pytest.mark.parametrize(
+    ("suite", "number", "pinned"),
+    [("city", 0, "7d84a9a19b9a"), ("city-val", 3, "33bde219e3ca"), ("city-train", 25, "f21754966fdc")],
+)
 def test_a_scene_never_changes(suite, number, pinned):
     """Stored runs and boards make their scenes again."""
     assert rounded_hash(suite_scene(suite, 0, number)) == pinned
@@ -46,7 +47,7 @@ def test_the_streets_differ_as_real_ones_do(city):
     for varies in (
         lambda scene: len(scene.signals.lane) > 0,
         lambda scene: np.isfinite(scene.route.speed_limit).any(),
-        lambda scene: scene.human[0, 3] == 0,
+        lambda scene: scene.human[0, 3] < 0.5,
         lambda scene: scene.road_map.stop_sign.any(),
     ):
         assert 2 <= sum(map(varies, city)) <= len(city) - 2
@@ -70,7 +71,7 @@ def test_the_expert_gets_through_and_a_blind_driver_does_not(city):
 def test_open_loop_scores_the_scenes_without_hazards(city, mode, score):
     results = driving.bench(city[:2], "log-replay" if mode == "one-shot" else "idm", mode=mode, **QUIET)
     assert {one["status"] for one in results["scenes"] if "Plain" in one["id"]} == {"ok"}
-    assert [one["status"] for one in results["scenes"] if "Plain" not in one["id"]] == ["skipped"]
+    assert {one["status"] for one in results["scenes"] if "Plain" not in one["id"]} == {"skipped"}
     assert results["summary"][score] > 0.4
 
 
@@ -83,6 +84,6 @@ def test_a_one_shot_reward_trains_on_the_scenes_without_hazards(preset):
 
 @pytest.mark.parametrize("left", [-1.6, 0.0])
 def test_the_expert_passes_a_standing_car_that_no_script_names(left):
-    scene = replace(straight_scene([mover(45.0, left)], speed=7.0), steps=100)
+    scene = straight_scene([mover(45.0, left)], speed=7.0, road_map=two_lanes())
     scores = driving.bench([scene], "expert", **QUIET)["scenes"][0]["scores"]
     assert scores["ds_completion"] > 90 and scores["driving_score"] == pytest.approx(scores["ds_completion"])

@@ -61,7 +61,7 @@ def test_all_agents_are_forked_restored_and_pickled_together(cities):
 
 
 def test_one_agent_moves_and_collides_as_the_vector_simulators_ego_does():
-    scene, rng = straight_scene([mover(70.0)]), np.random.default_rng(0)
+    scene, rng = straight_scene([mover(70.0, -1.4)]), np.random.default_rng(0)
     one, many = driving.VectorSimulator([scene]), MultiAgentSimulator([scene], 1)
     while not one.collision[0]:
         assert many.status[0, 0] == AgentStatus.DRIVING

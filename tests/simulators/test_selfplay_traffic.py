@@ -10,21 +10,13 @@ from driving.eval.modes.pseudo.traffic import FrameTraffic
 from driving.leaderboards.board_options import scorer_versions
 from driving.models.selfplay_files import SHIPPED
 from driving.models.traffic_files import traffic_config
-from tests.builders import COAST, drive, mover, straight_scene
+from tests.builders import COAST, drive, mover, straight_scene, two_lanes
 
 BRAKE = driving.Control(-5.0, 0.0)
 
 
-def parked_ahead_of(speed=7.0):
-    """On the right of two lanes that run east."""
-    lines = [np.array([[-150.0, y], [400.0, y]]) for y in (0.0, 3.5)]
-    area = np.array([[-150, -2.0], [400, -2.0], [400, 5.5], [-150, 5.5]])
-    road_map = driving.RoadMap(driving.Lanes(lines, neighbours=[[1, -1], [-1, 0]]), [area])
-    return straight_scene([mover(-40.0, vx=speed)], speed=0.0, road_map=road_map, steps=200)
-
-
 def test_it_starts_as_logged_and_passes_a_parked_ego_where_idm_waits():
-    scene = parked_ahead_of()
+    scene = straight_scene([mover(-40.0, vx=7.0)], speed=0.0, road_map=two_lanes(), steps=200)
     waiting, passing = (drive(scene, BRAKE, traffic).agents for traffic in ("idm", "selfplay"))
     states = passing.states[0, passing.valid[0]]
     np.testing.assert_allclose(states[0], scene.tracks.states[0, scene.start], atol=0.01)
@@ -45,19 +37,12 @@ def test_a_style_needs_no_training():
     assert speeds[1] > speeds[0] + 0.3
 
 
-def test_pseudo_simulation_sees_the_simulators_traffic(demo):
-    scene = demo[0]
-    simulator = driving.VectorSimulator([scene], traffic="selfplay")
-    for step in range(1, 41):
-        simulator.place(scene.human[None, step])
-    simulated = simulator.rollout().agents
-    traffic = FrameTraffic(scene, "selfplay")
-    states, valid = traffic(scene.vehicle.centres(scene.human[:41]))
-    mine = simulated.states[:, 40, :2][simulated.valid[:, 40]]
-    ends = states[:, 40, :2][valid[:, 40] > 0]
-    assert np.linalg.norm(ends[:, None] - mine, axis=-1).min(1).max() < 0.3
-    logged = drive(scene, COAST).agents.states[:, 40, :2]
-    assert np.linalg.norm(ends[:, None] - logged, axis=-1).min(1).max() > 0.5
+def test_pseudo_simulation_sees_the_simulators_traffic():
+    scene = straight_scene([mover(15, vx=10), mover(-20, vx=12), mover(60, 3.5, -8)], steps=80)
+    driven = drive(scene, COAST, "selfplay")
+    states, _ = FrameTraffic(scene, "selfplay")(scene.vehicle.centres(driven.ego[:41]))
+    assert np.abs(states[:, :41] - driven.agents.states[:, :41]).max() < 1e-6
+    assert np.abs(driven.agents.states - drive(scene, COAST, "idm").agents.states)[:, :41].max() > 0.2
 
 
 @pytest.mark.parametrize(
@@ -88,10 +73,12 @@ def test_a_board_pins_the_shipped_policy_and_takes_no_other(tmp_path):
 
 
 def test_it_drives_and_is_the_traffic_without_torch(tmp_path):
-    program = (
-        "import sys, json; sys.modules['torch'] = None; import driving; from driving.planners.selfplay import SelfPlay; "
-        "print(json.dumps(driving.bench('suite:city', SelfPlay(comfort=2), traffic='selfplay', limit=1, workers=1)))"
-    )
+    program = """
+import json, sys, driving
+planner = driving.load_planner("selfplay", {"comfort": 2})
+print(json.dumps(driving.bench("suite:city", planner, traffic="selfplay", limit=1, workers=1)))
+assert "torch" not in sys.modules
+"""
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["scenes"][0]["scores"]["ds_completion"] > 50

@@ -39,7 +39,7 @@ def detour_regret(seen: Array, aims: Array, to_stalled: Array) -> Array:
     stands, oncoming = np.abs(lead) < _STANDS, lead <= -_STANDS
     blocked = np.maximum(nearness * stands, 2 * behind) + 3 * nearness * oncoming
     room = seen[rows, ROAD + roadside.ROOM + 2 : ROAD + roadside.ROOM + 4] / features.ROOM_SCALE
-    blocked[(_OFFSETS + _HALF_WIDTH > room[:, :1]) | (_HALF_WIDTH - _OFFSETS > room[:, 1:])] = _WORST
+    blocked[(room[:, :1] < _HALF_WIDTH + _OFFSETS) | (room[:, 1:] < _HALF_WIDTH - _OFFSETS)] = _WORST
     # The one beside a blocked corridor leaves too little room.
     beside = np.pad(nearness * stands, ((0, 0), (1, 1)))
     cost = blocked.clip(max=_WORST) + 0.25 * np.maximum(beside[:, :-2], beside[:, 2:]) + 0.02 * np.abs(_OFFSETS)

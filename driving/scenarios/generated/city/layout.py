@@ -38,7 +38,7 @@ def draw_city(rng: np.random.Generator) -> City:
     shape, rotation = _GRIDS[rng.integers(len(_GRIDS))], rng.uniform(-np.pi, np.pi)
     xs, ys = (np.cumsum(rng.uniform(100.0, 145.0, count)) for count in shape)
     axes = directions(rotation + np.array([0.0, np.pi / 2]))
-    nodes = list(itertools.product(*map(range, shape)))
+    nodes = list(itertools.product(range(shape[0]), range(shape[1])))
     centres = {(i, j): np.array([xs[i], ys[j]]) @ axes + rng.uniform(-8.0, 8.0, 2) for i, j in nodes}
     shares = np.array(_KIND_SHARES) * [rng.random() < 0.75, 1, 1, 1, 1]  # some cities have no signals
     kinds = {node: int(rng.choice(len(shares), p=shares / shares.sum())) for node in nodes}

@@ -120,12 +120,12 @@ def _play(tracks: Tracks, script: Script, signals: Signals, reference: cues.Cue,
     table = cues.full_table(script.cues)
     table = np.vstack([table[np.isin(table[:, cues.AGENT], script.background)], reference])
     log = tracks.select(steps=slice(HISTORY_STEPS, None))
-    parts = [
+    logged, z, valid = (
         np.concatenate([part, np.zeros_like(part, shape=(1, *part.shape[1:]))])
         for part in (log.states, log.z, log.valid)
-    ]
+    )
     size, states = np.vstack([tracks.size, _SIZE]), signals.states[:, HISTORY_STEPS:]
-    traffic = make_traffic(*parts, size, states, {}, [*script.ways(), way], table, repeats=True)  # type: ignore[call-arg]
+    traffic = make_traffic(logged, z, valid, size, states, {}, [*script.ways(), way], table, repeats=True)
     return run_traffic(traffic, _LONGEST_REFERENCE)
 
 

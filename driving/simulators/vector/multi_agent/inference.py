@@ -16,7 +16,7 @@ _ZERO, _LOWEST = np.float32(0.0), np.float32(-np.inf)
 
 
 @inline
-def linear_layer(weights: Array, values: Array, out: Array, least: float) -> None:
+def linear_layer(weights: Array, values: Array, out: Array, least: float | np.float32) -> None:
     """`weights` (inputs + 1, outputs) end with the bias. The sums are in a fixed order, so any batch gives the same."""
     count, width = weights.shape[0] - 1, weights.shape[1]
     for j in range(width):

@@ -117,7 +117,7 @@ def _with_odd_limit(trip: Trip, others: Array, rng: np.random.Generator) -> Trip
     in_the_way = np.hypot(*(others[:, None] - poses[:, :2]).T).min(1) < 2.0
     in_the_way[:4] = False  # itself
     bends = np.abs(np.unwrap(poses[:, 2]) - poses[0, 2]) > 0.4
-    room = min([np.argmax(np.append(in_the_way | bends, True)), *(stop.arc for stop in trip.stops)]) - 5.0
+    room = min([float(np.argmax(np.append(in_the_way | bends, True))), *(stop.arc for stop in trip.stops)]) - 5.0
     speed = min(limit * rng.uniform(0.6, 1.0), math.sqrt(8.0 * max(room, 0.0)))
     return trip._replace(limits=np.full(len(poses), limit), speed=speed)
 
@@ -134,7 +134,7 @@ def _narrow_junctions(road: Array, room: Array) -> None:
 def _stalled_pose(trip: Trip, rng: np.random.Generator) -> Array:
     """Where it starts, or a little further on, and not quite in the middle of its lane."""
     pose = line_poses(trip.points)[int(rng.integers(12)) * (rng.random() < 0.3)]
-    return np.asarray(shifted(pose, 0.0, rng.normal(0.0, 0.35)) + [0.0, 0.0, rng.normal(0.0, 0.04)])
+    return np.append(shifted(pose, 0.0, rng.normal(0.0, 0.35))[:2], pose[2] + rng.normal(0.0, 0.04))
 
 
 def _bystanders(scene: Scene) -> Tracks:
