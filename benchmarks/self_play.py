@@ -31,7 +31,7 @@ import driving
 from driving.models.selfplay_files import EVERY, load_selfplay, selfplay_file
 from driving.runs.statistics import interval
 from driving.simulators.vector.multi_agent.outcomes import drive_to_the_end, rates
-from driving.simulators.vector.multi_agent.world import NEAREST_GOAL
+from driving.simulators.vector.multi_agent.trips import NEAREST_GOAL
 
 AGENTS, RAISED = 16, 4.0
 PARTS = ("rates", "styles", "scaling", "speed")

@@ -21,7 +21,8 @@ from driving.scene.segment_kinds import STOP_SIGN_LINE
 from driving.scene.tracks import AgentKind, SignalState
 from driving.simulators.vector.multi_agent.inference import choose_rows
 from driving.simulators.vector.multi_agent.surveying import survey
-from driving.simulators.vector.multi_agent.world import USUAL_SPEED, set_limits, stops_along
+from driving.simulators.vector.multi_agent.trips import stops_along
+from driving.simulators.vector.multi_agent.world import USUAL_SPEED, set_limits
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.files import PathLike

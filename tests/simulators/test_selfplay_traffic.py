@@ -38,7 +38,7 @@ def test_a_style_needs_no_training():
 
 
 def test_pseudo_simulation_sees_the_simulators_traffic():
-    scene = straight_scene([mover(15, vx=10), mover(-20, vx=12), mover(60, 3.5, -8)], steps=80)
+    scene = straight_scene([mover(15, vx=10), mover(-20, vx=12), mover(60, 3.5, -8)], steps=79)  # paths of equal length
     driven = drive(scene, COAST, "selfplay")
     states, _ = FrameTraffic(scene, "selfplay")(scene.vehicle.centres(driven.ego[:41]))
     assert np.abs(states[:, :41] - driven.agents.states[:, :41]).max() < 1e-6

@@ -24,15 +24,9 @@ def detour_regret(seen: Array, aims: Array, to_stalled: Array) -> Array:
     """
     regret = np.zeros(len(seen))
     middle = CORRIDOR + len(_OFFSETS) // 2 * features.CORRIDOR_SIZE
-    gap, to_junction = (
-        features.gap_of(seen[:, middle]),
-        seen[:, ROAD + roadside.TO_JUNCTION] * roadside.FURTHEST_JUNCTION,
-    )
-    is_held = (
-        (gap < _SIGHT + 20.0 * seen[:, features.OWN])
-        & (np.abs(seen[:, middle + 2]) < _STANDS)
-        & (seen[:, features.LINE] == 0)
-    )
+    gap, speed = features.gap_of(seen[:, middle]), 10.0 * seen[:, features.OWN]
+    to_junction = seen[:, ROAD + roadside.TO_JUNCTION] * roadside.FURTHEST_JUNCTION
+    is_held = (gap < _SIGHT + 2.0 * speed) & (np.abs(seen[:, middle + 2]) < _STANDS) & (seen[:, features.LINE] == 0)
     rows = np.flatnonzero(is_held & ((to_junction > gap + _QUEUE) | (np.abs(to_stalled - gap - 4.0) < 4.0)))
     corridors = seen[rows, CORRIDOR:NEIGHBOUR].reshape(len(rows), CORRIDORS, features.CORRIDOR_SIZE)
     nearness, _, lead, behind = corridors[:, :-1].transpose(2, 0, 1)
