@@ -28,6 +28,7 @@ CORRIDOR = ROAD + road.COLUMNS
 NEIGHBOUR = CORRIDOR + CORRIDORS * CORRIDOR_SIZE
 RISK = NEIGHBOUR + NEIGHBOURS * _NEIGHBOUR_SIZE
 SIZE = RISK + len(TRIALS)
+BRAKING = NEIGHBOUR - CORRIDOR_SIZE + 1  # what is needed at the present offset, in units of 4 m/s²
 
 SIGN, SIGN_REACH = 4, 1.2  # a line's kind, after the signals' states; m before its place within which a stop counts
 _LINE_SIGHT, _SIGHT, _SIGHT_AHEAD = 70.0, 48.0, 20.0  # m; others are seen within a circle about a point ahead

@@ -18,7 +18,7 @@ from driving.support.arrays import Array
 from driving.traffic import cues
 from driving.traffic.rules import HARDEST_BRAKING, Ego
 from driving.traffic.steered.bodies import CAPACITY, CURVATURE, ROWS, add_body, gather_bodies
-from driving.traffic.steered.features import LINE, SIZE, describe
+from driving.traffic.steered.features import BRAKING, LINE, SIZE, describe
 from driving.traffic.steered.motion import apply_control, steering_towards
 from driving.traffic.steered.roadside import Roadside, roadside_at
 from driving.traffic.tables import (
@@ -36,6 +36,7 @@ from driving.traffic.tables import (
 )
 
 _LEAST_ROOM = 1.5  # m to each side of a path: a logged vehicle has driven there, even where the map has no road
+_EMERGENCY = 2.5  # m/s²; logs are faster than cities, and at such speeds the policy trusts too much in swerving
 _ZERO = np.float32(0.0)
 
 
@@ -69,6 +70,9 @@ def steer_traffic(
                 bodies[CURVATURE, count - 1] = ego_curvature
             describe(traffic, roadside, d, step, driver, agent, signals, bodies, count, seen)
             driver[PUSH], driver[AIM_LEFT] = choose(policy, seen)
+            needed = 4.0 * seen[BRAKING]
+            if needed > _EMERGENCY:
+                driver[PUSH] = min(driver[PUSH], -1.2 * needed)
             if seen[LINE] > 0.0:  # waiting for a light is no jam
                 driver[STUCK] = 0.0
         has_arrived = cue[cues.STAYS] > 0.0 and driver[ARC] >= length_of(traffic, int(cue[cues.PATH]))

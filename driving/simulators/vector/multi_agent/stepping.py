@@ -232,7 +232,7 @@ def _judge_outlook(
     """The parts of the reward that come from an agent's features, for all `steps` that led to them."""
     closeness = min(max(1.0 - gap / (2.5 + 1.2 * speed), 0.0), 1.0)
     terms[_COLLISION] -= steps * (0.006 * closeness + 0.015 * seen[features.RISK] * min(speed / 3.0, 1.0))
-    terms[_COLLISION] -= steps * 0.03 * max(seen[features.NEIGHBOUR - features.CORRIDOR_SIZE + 1] - 0.55, 0.0)
+    terms[_COLLISION] -= steps * 0.03 * max(seen[features.BRAKING] - 0.55, 0.0)
     to_line, kind = line
     if not (kind in (tables.RED, tables.YELLOW) and min(to_line, gap) < 8.0):  # it has no light to wait for
         terms[_PROGRESS] -= steps * 0.008 * max(1.0 - speed / min(3.0, 0.7 * limit), 0.0)
