@@ -80,7 +80,8 @@ def make_planner(maker: Any, label: str, arguments: Mapping[str, Any]) -> Any:
     try:
         planner = _adapted(make(), make)
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot make the planner {label}: {describe(error)}. Check it and --planner-arg.") from error
+        cause = describe(error).rstrip(".")
+        raise InputError(f"cannot make the planner {label}: {cause}. Check it and --planner-arg.") from error
     if not _plans(planner) and not isinstance(planner, AgentLifecycle):
         raise InputError(f"{label} gave a {type(planner).__name__}, which has no method plan(observation). Add one.")
     return planner

@@ -89,16 +89,16 @@ ROUTE_FIGURES = ("success_rate", "efficiency", "comfort")
 # Sub-scores that describe a drive, so that a failed scene has none. It counts as 0 in all the others.
 OF_DRIVEN = frozenset(key for key in LABELS if key.startswith("ds_")) - {"ds_completion", "ds_success"}
 PERCENTAGES = ("driving_score", "ds_completion", "ds_outside_lanes", "ds_efficiency", "ds_comfort", *ROUTE_FIGURES)
-_DEMO_LOG = re.compile(r"demo-\d+-\d{3,}")
+_SCRIPTED_LOG = re.compile(r"demo-\d+-\d{3,}|city(-val|-train)?-\d+-\d{3,}-Plain")
 
 
 def driver_of(entries: Iterable[Mapping[str, Any]]) -> str:
-    """What to call the driver whose scores are under the key `human`. In the suite `demo` it is IDM.
+    """What to call the driver whose scores are under the key `human`. In `demo` and the cities it is IDM.
 
     A scene's log tells, since its source is a file once it has been converted, and boards keep no sources.
     """
     scripted = {
-        bool(_DEMO_LOG.fullmatch(entry.get("log", entry["id"]))) or entry.get("source", {}).get("kind") == "demo"
+        bool(_SCRIPTED_LOG.fullmatch(entry.get("log", entry["id"]))) or entry.get("source", {}).get("kind") == "demo"
         for entry in entries
         if entry.get("human")
     }

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import driving
+from driving.runs.labels import driver_of
 from driving.scenarios.generated.city.hazards import TYPES
 from driving.scenarios.generated.suites import SIZES, suite_scene
 from driving.scene.files import load_scene, scene_hash
@@ -72,7 +73,7 @@ def test_open_loop_scores_the_scenes_without_hazards(city, mode, score):
     results = driving.bench(city[:2], "log-replay" if mode == "one-shot" else "idm", mode=mode, **QUIET)
     assert {one["status"] for one in results["scenes"] if "Plain" in one["id"]} == {"ok"}
     assert {one["status"] for one in results["scenes"] if "Plain" not in one["id"]} == {"skipped"}
-    assert results["summary"][score] > 0.4
+    assert results["summary"][score] > 0.4 and driver_of(results["scenes"]) == "scripted driver"
 
 
 @pytest.mark.parametrize("preset", ["pdms", "pseudo"])
