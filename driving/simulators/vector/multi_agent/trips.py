@@ -53,7 +53,7 @@ def own_trip(scene: Scene) -> Trip:
     if (end := route.goal) is None:
         ahead = np.arange(start, min(start + _ROUTE_LENGTHS[1] + _RUN_OUT, route.arcs[-1]), 2.0)
         is_off = np.append(~_on_the_road(scene.road_map, route.poses_at(ahead)), True)
-        end = float(ahead[max(is_off.argmax() - 1, 0)]) - _RUN_OUT
+        end = float(ahead[max(int(is_off.argmax()) - 1, 0)]) - _RUN_OUT
     arcs = np.linspace(start, max(end, start + 1.0), max(int(end - start), 0) + 2)
     points = interpolate(arcs, route.arcs, np.column_stack([route.centerline[:, :2], route.z]))
     stops = stops_along(scene.road_map, scene.signals.lane, points, route.lanes, vehicle.length)
