@@ -160,7 +160,8 @@ class Coasts:
 
 @pytest.mark.parametrize("planner", ["constant-velocity", Coasts])
 def test_takeovers_pair_a_crash_with_its_correction(tmp_path, planner):
-    rows = dataset(tmp_path, [straight_scene([mover(50.0)])], mix={"takeover": 1}, planner=planner)
+    blocked = straight_scene([mover(50.0), mover(50.0, 3.5)])  # in both lanes, or the expert would pass
+    rows = dataset(tmp_path, [blocked], mix={"takeover": 1}, planner=planner)
     assert set(rows["failure"]) == {"collision"} and set(rows["driver"]) == {"expert"} and len(rows["row"]) >= 3
     # The nose, 4.049 m ahead of the axle, meets the car's tail at x = 48.
     assert np.allclose(rows["state"][:, 0] + 10 * rows["failure_time"], 44.0, atol=1e-4)
