@@ -25,6 +25,7 @@ from driving.support.errors import InputError
 _KEPT, _KEPT_LOGS = 768, 16  # in memory
 _FRESH = 0.2  # of the draws; making a scene takes as long as driving it several times
 _FIRST_FRESH = 1280  # times the share of fresh draws: the most scenes that are loaded before the first step
+_MOMENTS_IN_A_ROW = 12
 _ENOUGH = 20  # failures, to trust their rates
 
 # Held while a scene is loaded or staged. Kernels read what a scene caches by its address, so two threads must not
@@ -85,7 +86,7 @@ class SceneStream:
         if not fresh and self._kept and len(self._kept) < len(self._sources) and self.rng.random() > self._fresh:
             return list(self._kept.values())[self.rng.integers(len(self._kept))]
         while len(self._problems) < len(self._sources):
-            self._queue = self._queue or self.rng.permutation(len(self._sources)).tolist()
+            self._queue = self._queue or self._shuffled()
             index = self._queue.pop()
             if index not in self._problems and (scene := self._load(index)) is not None:
                 return scene
@@ -101,6 +102,17 @@ class SceneStream:
         self._drives[self._family[scene]] += 1
         if failed:
             self._failures[self._family[scene]] += 1
+
+    def _shuffled(self) -> list[int]:
+        """A few moments of a scene come in a row, since the loader then builds it once for them all."""
+        runs: dict[Any, list[int]] = defaultdict(list)
+        seen: Counter[Any] = Counter()
+        for index in self.rng.permutation(len(self._sources)).tolist():
+            source = self._sources[index]
+            scene = index if isinstance(source, Scene) else (source.path, source.key, source.settings)
+            runs[scene, seen[scene] // _MOMENTS_IN_A_ROW].append(index)
+            seen[scene] += 1
+        return [index for run in runs.values() for index in run]
 
     @functools.cached_property
     def _members(self) -> dict[str, list[int]]:

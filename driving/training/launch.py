@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from driving.models.devices import torch_threads
@@ -35,6 +36,8 @@ def launch(config: TrainConfig) -> dict[str, Any]:
     )
     settings = _settings(config, ranks.count, (stored or {}).get("settings", {}))
     scenes = training_scenes(config, evaluates=settings.evaluations > 0, stored=stored)
+    # Once glibc has freed a block of this size it reuses smaller ones. Without that, page faults slow an update.
+    np.empty(31 << 20, np.uint8)
     stack = contextlib.ExitStack()
     run = Run(config, settings, scenes, ranks, stack)
     try:

@@ -11,7 +11,8 @@ import numpy as np
 
 from driving.compiled.jit import kernel
 from driving.models.encoders.route_features import stop_gaps
-from driving.models.route.path_features import BOUNDS, BRAKING, PATHS, TIMES
+from driving.models.route.forecast import TIMES
+from driving.models.route.path_features import BOUNDS, BRAKING, PATHS
 from driving.models.route.plans import ACCELERATION, FIRST_PHASE, SPEED, smoothed, speed_at
 from driving.support.arrays import Array, for_kernel
 

@@ -1,4 +1,4 @@
-"""What lies on and beside each of the paths along the route, now and if everybody keeps their velocity.
+"""What lies on and beside each of the paths along the route, now and if everybody keeps their speed.
 
 It reads nothing but `Features` and the ego's size, and it knows nothing of the plans' speeds.
 """
@@ -11,6 +11,7 @@ from driving.compiled.jit import helper, inline, kernel
 from driving.compiled.threads import run_ranges
 from driving.compiled.wide import scratch, scratch_table, sqrt
 from driving.models.encoders.route_features import encode, squash
+from driving.models.route.forecast import ACROSS, ALONG, ARC, ASIDE, COLUMNS, DRIFT, FORWARD, MOVING, TIMES, forecast
 from driving.models.route.line import (
     COS,
     HEADING,
@@ -25,7 +26,6 @@ from driving.models.route.line import (
     expected_offset,
     heading_at,
     lay_line,
-    project,
 )
 from driving.models.route.plans import motion_of
 from driving.scene.observation import Features
@@ -36,7 +36,7 @@ from driving.support.arrays import Array, for_kernel
 OFFSETS = (-3.8, -2.4, -1.4, -0.8, -0.35, 0.0, 0.35, 0.8, 1.4, 2.4, 3.8)  # m to the left of the route
 PATHS = len(OFFSETS)
 USUAL_SPEED = 15.0  # m/s, where the map has no limit or a higher one
-TIMES, _SWEEPS = (0.0, 0.75, 1.5, 2.5, 3.5), (0.0, 0.4, 0.4, 0.5, 0.5)  # s, and s to either side of each
+_TIME_COUNT, _SWEEPS = len(TIMES), (0.0, 0.4, 0.4, 0.5, 0.5)  # s to either side of each time
 _BANDS = (4.0, 10.0, 18.0, 30.0, 50.0)  # m ahead at which they end
 _EDGE_BANDS = (2, 4, 7, 11)  # the same, in points of the line
 _LANE_POINTS = (4, 10)
@@ -81,6 +81,7 @@ def _encode(
     line, found = scratch_table(0.0, LINE_ROWS, POINTS), scratch_table(0.0, _ROWS, PATHS)
     right, left = scratch_table(0.0, POINTS, PATHS), scratch_table(0.0, POINTS, PATHS)
     far_right, far_left = scratch_table(0.0, POINTS, PATHS), scratch_table(0.0, POINTS, PATHS)
+    offsets, later = scratch_table(0.0, POINTS, PATHS), scratch_table(0.0, _TIME_COUNT, COLUMNS)
     for b in range(begin, end):
         speed = max(1.0 * egos[b, 0], 0.0)
         lay_line(routes[b], line)
@@ -88,16 +89,20 @@ def _encode(
             for p in range(PATHS):
                 found[row, p] = _FAR if row < _GAP_SPEED else 0.0
         width, front = 1.0 * vehicles[b, _WIDTH], 1.0 * vehicles[b, _FRONT]
-        _sweep(line, speed, width, front, right, left)
-        _sweep(line, speed, width, front + max(speed, 3.0), far_right, far_left)  # what it heads at, a second away
+        start, slope = ego_offset(line), -min(max(heading_at(line, 0.0), -0.8), 0.8)
+        for i in range(POINTS):
+            for p in range(PATHS):
+                offsets[i, p] = expected_offset(start, slope, OFFSETS[p], speed, SPACING * i)
+        _sweep(line, offsets, width, front, right, left)
+        _sweep(line, offsets, width, front + max(speed, 3.0), far_right, far_left)  # what it heads at, a second away
         _find_road(line, segments[b], right, left, found)
         for agent in agents[b]:
-            if agent[9]:
-                _find_agent(line, agent, speed, vehicles[b], right, left, found)
-                _find_sighted(line, agent, far_right, far_left, found)
+            if agent[9] and forecast(line, segments[b], agent, later):
+                _find_agent(line, agent, later, speed, vehicles[b], right, left, found)
+                _find_sighted(agent, later[0], far_right, far_left, found)
         fastest = _fastest(line, speed, 1.0 * egos[b, 4])
         for p in range(PATHS):
-            _write(found, p, ego_offset(line), speed, fastest, out[b, p])
+            _write(found, p, start, speed, fastest, out[b, p])
             for t in range(len(TIMES)):
                 bounds[b, p, t] = found[_GAP + t, p]
             bounds[b, p, 0] += max(found[_GAP_SPEED, p], 0.0) ** 2 / (2.0 * BRAKING)
@@ -115,13 +120,8 @@ def _fastest(line: Array, speed: float, limit: float) -> float:
 
 
 @helper
-def _sweep(line: Array, speed: float, width: float, front: float, right: Array, left: Array) -> None:
+def _sweep(line: Array, offsets: Array, width: float, front: float, right: Array, left: Array) -> None:
     """(POINTS, PATHS) how far to either side of the line the ego reaches. In a turn its nose swings wide."""
-    start, slope = ego_offset(line), -min(max(heading_at(line, 0.0), -0.8), 0.8)
-    offsets = scratch_table(0.0, POINTS, PATHS)
-    for i in range(POINTS):
-        for p in range(PATHS):
-            offsets[i, p] = expected_offset(start, slope, OFFSETS[p], speed, SPACING * i)
     for i in range(POINTS):
         axle = max(SPACING * i - front, 0.0)
         at, ahead = int(axle / SPACING), SPACING * i - axle
@@ -158,38 +158,21 @@ def _find_road(line: Array, segments: Array, right: Array, left: Array, found: A
 
 @helper
 def _find_agent(
-    line: Array, agent: Array, speed: float, vehicle: Array, right: Array, left: Array, found: Array
+    line: Array, agent: Array, later: Array, speed: float, vehicle: Array, right: Array, left: Array, found: Array
 ) -> None:
-    x, y, vx, vy, front = 1.0 * agent[0], 1.0 * agent[1], 1.0 * agent[4], 1.0 * agent[5], 1.0 * vehicle[_FRONT]
-    arc0, aside0, piece = project(line, x, y)
-    pace, rooms = sqrt(vx * vx + vy * vy), scratch(0.0, PATHS)
-    if abs(aside0) > 9.0 + 4.0 * pace:
-        return
-    forward, sideways = vx * line[COS, piece] + vy * line[SIN, piece], vy * line[COS, piece] - vx * line[SIN, piece]
-    along, across = _facing(line, piece, agent)
-    # A vehicle that runs beside the route is taken to go on along it, and anything else to go straight.
-    follows = along > 0.9 and abs(aside0) < 9.0 and agent[8] != _PEDESTRIAN
-    arc, aside, drift = arc0, aside0, sideways
+    """`later` is its forecast."""
+    pace, front, rooms = sqrt(1.0 * agent[4] ** 2 + agent[5] ** 2), 1.0 * vehicle[_FRONT], scratch(0.0, PATHS)
+    is_following = later[0, ARC] < 0.0 and abs(later[0, ASIDE] - ego_offset(line)) < 1.5
     for t in range(len(TIMES)):
-        time = TIMES[t] * (pace > 0.4)
-        if follows:
-            arc, aside = arc0 + time * forward, aside0 + min(time, 1.5) * sideways
-            drift = sideways * (time < 1.5)
-        elif time > 0.0:
-            arc, aside, piece = project(line, x + time * vx, y + time * vy)
-            forward, drift = (
-                vx * line[COS, piece] + vy * line[SIN, piece],
-                vy * line[COS, piece] - vx * line[SIN, piece],
-            )
-            along, across = _facing(line, piece, agent)
-        long = 0.5 * (agent[6] * along + agent[7] * across)
-        wide = 0.5 * (agent[6] * across + agent[7] * along) + _SWEEPS[t] * abs(drift) * (pace > 0.4)
+        time, arc, aside, forward = TIMES[t] * (pace > MOVING), later[t, ARC], later[t, ASIDE], later[t, FORWARD]
+        long, wide = _extents(agent, later[t])
+        wide += _SWEEPS[t] * abs(later[t, DRIFT]) * (pace > MOVING)
         if abs(aside) - wide > 8.0:
             continue
         if t == 0:
             _find_in_lane(arc, aside, long, wide, forward, vehicle, found)
-        if arc + long < 0.0 or (arc0 < 0.0 and abs(aside0 - ego_offset(line)) < 1.5 and forward > 0.0):
-            continue  # behind, or following the ego
+        if arc + long < 0.0 or (is_following and forward > 0.0):
+            continue
         _rooms(arc - long, arc + long, aside - wide, aside + wide, right, left, rooms)
         for p in range(PATHS):
             if rooms[p] < _MARGIN and arc - long - front < found[_GAP + t, p]:
@@ -207,14 +190,11 @@ def _find_agent(
 
 
 @helper
-def _find_sighted(line: Array, agent: Array, right: Array, left: Array, found: Array) -> None:
+def _find_sighted(agent: Array, now: Array, right: Array, left: Array, found: Array) -> None:
     """How near to each path's line of sight a standing thing is. The time to collision counts what lies on it."""
     if abs(agent[4]) + abs(agent[5]) > 1.0 or not 0.0 < agent[0] < _BANDS[3] + 10.0:
         return
-    arc, aside, piece = project(line, 1.0 * agent[0], 1.0 * agent[1])
-    along, across = _facing(line, piece, agent)
-    long, wide = 0.5 * (agent[6] * along + agent[7] * across), 0.5 * (agent[6] * across + agent[7] * along)
-    rooms = scratch(0.0, PATHS)
+    arc, aside, (long, wide), rooms = now[ARC], now[ASIDE], _extents(agent, now), scratch(0.0, PATHS)
     _rooms(arc - long, arc + long, aside - wide, aside + wide, right, left, rooms)
     for band in range(4):
         if arc - long < _BANDS[band + 1] and arc + long > _BANDS[band]:
@@ -223,10 +203,10 @@ def _find_sighted(line: Array, agent: Array, right: Array, left: Array, found: A
 
 
 @inline
-def _facing(line: Array, piece: int, agent: Array) -> tuple[float, float]:
-    """How far an agent's box is turned along a piece of the line, and across it, from 0 to 1."""
-    cos, sin = line[COS, piece], line[SIN, piece]
-    return abs(agent[2] * cos + agent[3] * sin), abs(agent[3] * cos - agent[2] * sin)
+def _extents(agent: Array, then: Array) -> tuple[float, float]:
+    """Half of its box along the line, and across it, at a row of its forecast."""
+    along, across = then[ALONG], then[ACROSS]
+    return 0.5 * (agent[6] * along + agent[7] * across), 0.5 * (agent[6] * across + agent[7] * along)
 
 
 @inline

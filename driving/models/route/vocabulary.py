@@ -52,7 +52,8 @@ class VocabularyNetwork(RouteNetwork):
     def forward(self, inputs: Mapping[str, Tensor], wanted: tuple[str, ...]) -> Tensors:
         state, paths = self.encoded(inputs)
         # Each logit also gets a learned share of how far its plan goes past each of its path's bounds.
-        excess = functional.softsign(inputs["reaches"][:, None] - inputs["bounds"][..., None]).add_(1.0)
+        excess = inputs["reaches"][:, None] - inputs["bounds"][..., None]
+        excess = excess.div_(excess.abs().add_(1.0)).add_(1.0)
         own, gates = (layer(paths).unflatten(2, (1 + len(SUB_SCORES), -1)) for layer in (self.plans, self.gates))
         every = torch.baddbmm(own.flatten(0, 1), gates.flatten(0, 1), excess.flatten(0, 1), alpha=-4.0).view_as(own)
         imitation, sub_scores = every[:, :, 0].float().unflatten(2, SHAPE[1:]), every[:, :, 1:].float()
