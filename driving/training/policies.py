@@ -23,7 +23,8 @@ from driving.training.common.folder import resumed_config
 from driving.training.common.settings import PolicySettings, RolloutSettings
 from driving.training.run import Run
 
-S = TypeVar("S", bound=RolloutSettings)
+S = TypeVar("S", bound=PolicySettings)
+R = TypeVar("R", bound=RolloutSettings)
 
 
 def init_file(run: Run) -> Path | None:
@@ -90,14 +91,20 @@ def exploring_policy(run: Run, settings: RolloutSettings, usual_head: str) -> tu
     return policy, copy_of(policy) if pretrained else None
 
 
-def rollout_settings(run: Run, policy: Policy, settings: S, along_the_route: Mapping[str, Any]) -> S:
-    """With other defaults for the plans of a RouteNetwork. Semantic terms need a `hold` of 1."""
-    given, late = run.config.settings, run.config.reward.late
-    if isinstance(policy.network, RouteNetwork) and policy.head.kind == "plan" and not late:
-        run.settings = settings = replace(settings, **{k: v for k, v in along_the_route.items() if k not in given})
+def route_settings(run: Run, policy: Policy, settings: S, along_the_route: Mapping[str, Any]) -> S:
+    """With other defaults for the plans of a RouteNetwork."""
+    if isinstance(policy.network, RouteNetwork) and policy.head.kind == "plan":
+        unset = {key: value for key, value in along_the_route.items() if key not in run.config.settings}
+        run.settings = settings = replace(settings, **unset)
+    return settings
+
+
+def rollout_settings(run: Run, policy: Policy, settings: R, along_the_route: Mapping[str, Any]) -> R:
+    """Semantic terms need a `hold` of 1."""
+    late = run.config.reward.late
     if late and settings.hold > 1:
         raise InputError("semantic terms are scored at every step, so hold must be 1. Drop that setting.")
-    return settings
+    return settings if late else route_settings(run, policy, settings, along_the_route)
 
 
 def copy_of(policy: Policy) -> Policy:

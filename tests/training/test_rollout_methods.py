@@ -34,6 +34,14 @@ def test_a_held_action_earns_what_its_steps_do_until_the_episode_ends(preset):
     assert held.rewards == pytest.approx([rewards[:, 0].sum(), rewards[:crash, 1].sum()])
 
 
+@pytest.mark.parametrize("hold", [1, 5])
+def test_steps_count_as_standing_by_how_slow_they_are(hold):
+    env = env_of([straight_scene(speed=speed) for speed in (5.0, 0.75, 0.0)])
+    held = hold_action(env, Sample(torch.zeros(2, 1, 2), {}, None), hold, np.array([1, 2]))
+    assert held.standing == pytest.approx([hold / 2, hold], abs=0.01)
+    assert hold_action(env, Sample(torch.zeros(3, 1, 2), {}, None), hold).standing[0] == 0
+
+
 def test_the_bandit_returns_to_the_states_whose_rollouts_differ():
     """A state is known by its speed: 3 always fails, 6 fails half of the time, and 9 fails only when it is new."""
     rng = np.random.default_rng(0)

@@ -14,6 +14,7 @@ from driving.metrics.comfort import first_discomfort
 from driving.models.heads.head import Noise
 from driving.models.heads.plan_grid import quantiles
 from driving.models.loading import make_policy
+from driving.models.route.forecast import TIMES
 from driving.models.route.grid_network import two_hot, values_at
 from driving.models.route.labels import choices_of
 from driving.models.route.path_features import OFFSETS, encode_paths
@@ -21,7 +22,7 @@ from driving.models.route.plans import lay_plans, motion_of
 from driving.models.route.vocabulary import FIRST, SCORED, SCORES, SHAPE, SUB_SCORES
 from driving.planners.expert.planner import Expert
 from driving.training.data import sub_scores
-from tests.builders import mover, straight_scene
+from tests.builders import mover, straight_scene, two_lanes
 from tests.training.test_algorithms import REWARD, ROADS, settles
 from tests.training.test_train import curve, weights
 
@@ -89,6 +90,16 @@ def test_a_path_is_blocked_by_what_the_egos_own_width_would_touch():
     scene = straight_scene([mover(40.0, -2.0)], speed=5.0)
     assert max(blocked(scene)) == 0.0 and max(blocked(replace(scene, vehicle=Vehicle(width=1.5)))) == -0.35
     assert not blocked(straight_scene([mover(-15.0)], speed=5.0))
+
+
+def test_a_neighbour_keeps_its_lane_where_the_route_changes_into_it():
+    scene = straight_scene([mover(2.0, 3.5, vx=8.0)], speed=8.0, road_map=two_lanes())
+    x = np.arange(-20.0, 200.0)
+    route = driving.Route(np.column_stack([x, np.interp(x, [10, 25], [0, 3.5]), 0 * x]), scene.route.lanes)
+    changing = driving.VectorSimulator([replace(scene, route=route), scene])
+    bounds = encode_paths(changing.features, changing.vehicles)["bounds"][:, OFFSETS.index(0.0), : len(TIMES)]
+    assert (bounds[0, :2] > 100).all() and (bounds[1] > 100).all()
+    assert bounds[0, -1] == pytest.approx(2.0 + 8.0 * TIMES[-1] - 2.0 - scene.vehicle.front, abs=1.0)
 
 
 def test_a_plan_stops_where_the_route_ends():

@@ -37,8 +37,11 @@ from driving.training.run import Run
 
 _FAILURE = {False: 50.0, True: 1.0}  # roughly what one costs, in closed loop and in one shot
 _FEWEST_GROUPS, _MOST_MEMBERS = 8, 1 << 18
-# The defaults that differ for a network whose plans lie along the route.
-_ALONG_THE_ROUTE = {"hold": 5, "epochs": 1, "learning_rate": 2e-4, "kl": 0.05, "evenness": 0.04}
+# The defaults that differ for a network whose plans lie along the route: in closed loop, and in one shot.
+_ALONG_THE_ROUTE: dict[bool, dict[str, Any]] = {
+    False: {"hold": 5, "epochs": 1, "learning_rate": 3e-4, "kl": 0.02, "evenness": 0.04, "standing": 0.1},
+    True: {"epochs": 1, "learning_rate": 2e-4, "kl": 0.01, "groups": 64, "group_size": 16},
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def train(run: Run, settings: Config) -> None:
     if run.config.reward.one_shot and run.config.selection.perturb:
         raise InputError(f"{run.config.reward.preset} scores plans from logged states. Drop --perturb, or the preset.")
     policy, reference = exploring_policy(run, settings, usual_head="plan")
-    settings = rollout_settings(run, policy, settings, _ALONG_THE_ROUTE)
+    settings = rollout_settings(run, policy, settings, _ALONG_THE_ROUTE[run.config.reward.one_shot])
     set_precision(run, policy, settings, pays=isinstance(policy.network, RouteNetwork))
     optimiser = Optimiser(run, policy.network, policy.head)
     rollouts, evaluation = RolloutManager(run, settings, policy, collect), Evaluation(run)

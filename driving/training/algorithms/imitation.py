@@ -29,12 +29,14 @@ from driving.training.data.datasets import DatasetRows
 from driving.training.data.demonstrations import Teaching, demonstrations
 from driving.training.data.prefetch import prefetched
 from driving.training.evaluation import Evaluation
-from driving.training.policies import init_file, initial_policy, set_precision
+from driving.training.policies import init_file, initial_policy, route_settings, set_precision
 from driving.training.run import Run
 
 _BY_TIME = (0.3, 0.3, 0.2, 0.08, 0.04, 0.03, 0.03, 0.02)  # the tracker reads little beyond the first second
 _HEAD_START = 20  # batches of samples before the first update
 _VALIDATION_SAMPLES, _VALIDATION_ROWS, _VALIDATION_STEPS = 2048, 64, 96
+# The defaults that differ for a network whose plans lie along the route.
+_ALONG_THE_ROUTE = {"batch_size": 256, "reuse": 12.0}
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,10 @@ def train(run: Run, settings: Config) -> None:
     policy = initial_policy(run, cameras=datasets[0].cameras if datasets else ())
     if not policy.kinds:
         raise InputError(f"imitation needs the forward of {policy.name} to give 'plans' and 'scores', or 'control'.")
+    policy.use_head(policy.kinds[0])
+    settings = route_settings(run, policy, settings, _ALONG_THE_ROUTE)
     if settings.batch_size % ranks.count:
         raise InputError(f"a batch_size of {settings.batch_size} does not divide among {ranks.count} ranks.")
-    policy.use_head(policy.kinds[0])
     set_precision(run, policy, settings, pays=isinstance(policy.network, GridNetwork))
     rows = DatasetRows(datasets, policy) if datasets else None
     aligns = rows is not None and rows.has_real_images and "image_features" in policy.output_shapes

@@ -34,10 +34,18 @@ from driving.training.run import Run
 _VALUE_UNIT = 10.0  # of return
 _VALUE_LR_MULTIPLIER = 20.0  # imitation leaves the value head untrained
 _STEPS_A_ROW = 100
-_CRAWL = 1.5  # m/s, from which on `standing` costs nothing
 _SHARD_BYTES = 128 << 20  # of inputs in a batch, beyond which there are fewer rows by default
 # The defaults that differ for a network whose plans lie along the route.
-_ALONG_THE_ROUTE = {"hold": 5, "horizon": 100, "rows": 256, "keep": 0.6, "kl": 0.01, "learning_rate": 2e-4}
+_ALONG_THE_ROUTE = {
+    "hold": 5,
+    "horizon": 100,
+    "rows": 256,
+    "keep": 0.6,
+    "kl": 0.03,
+    "learning_rate": 2e-4,
+    "persistence": 0.93,
+    "standing": 0.15,
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +66,6 @@ class Config(RolloutSettings):
     smoothing: float = setting(0.98, 0, 1)  # GAE's lambda
     value_weight: float = setting(0.2)
     entropy_weight: float = setting(0.0)
-    standing: float = setting(0.0)  # the cost of a step at rest, in the term progress
     warm_up: float = setting(0.04, 0, 1)  # of the run, in which a pretrained policy is held and its value is learned
 
     def sizes(self) -> dict[str, tuple[int, int]]:
@@ -130,8 +137,7 @@ def collect(worker: RolloutWorker) -> Iterator[RolloutBatch]:
             transition, observation, steps = held.transition, held.transition.observation, steps + int(held.steps.sum())
             statistics.add(held, counted=~resets.retrying)
             samples.append((sample.trace, sample.log_probs[:, 0], now.outputs["value"]))
-            slow = np.clip(1.0 - env.telemetry.speed / _CRAWL, 0.0, 1.0) * held.steps
-            rewards = held.rewards - settings.standing * worker.reward.weights["progress"] * slow
+            rewards = held.rewards - settings.standing * worker.reward.weights["progress"] * held.standing
             outcomes.append((rewards, transition.terminated, transition.truncated))
             at_limits.append(policy.tensors(rows_of(observation, transition.truncated)))
             resets.reset(transition)

@@ -10,13 +10,12 @@ from driving.envs.observations import rows_of
 from driving.models.heads.head import Sample
 from driving.support.arrays import Array
 from driving.training.rollout.groups import Groups
-from driving.training.rollout.holding import hold_action
+from driving.training.rollout.holding import CRAWL, hold_action
 from driving.training.rollout.noise import CorrelatedNoise
 from driving.training.rollout.start_states import DECISION, StartStateSampler
 from driving.training.rollout.vade import StartStateBandit
 from driving.training.rollout.worker import RolloutWorker, concatenated
 
-_CRAWL = 1.5  # m/s
 _STOOD = 4.0  # m in a whole rollout
 _DEADLOCK = 5.0  # of the term progress
 _LASTING = 0.4  # a step's penalty beyond this is for an event, not for a state
@@ -41,6 +40,7 @@ class ClosedLoopSampler:
         noise = CorrelatedNoise(len(env), policy, settings.persistence, worker.rng, antithetic=True)
         returns = np.zeros((len(env), 1 + len(reward.names)))  # of the reward, and of each term
         discounts, decisions, failed = [], [], np.zeros(len(env), bool)
+        standing = np.zeros(len(env))
         for step in range(0, settings.horizon, hold):
             inputs, explores = policy.tensors(observation), step < settings.exploring
             if explores or policy.head.needs:
@@ -55,10 +55,11 @@ class ClosedLoopSampler:
             transition, steps = held.transition, steps + int(held.steps.sum())
             earned = np.column_stack([held.rewards, transition.reward_terms])
             returns[rows] += settings.discount**step * earned
+            standing[rows] += settings.discount**step * held.standing
             failed[rows] |= held.failed
             discounts.append(np.bincount(rows, minlength=len(env)) * settings.discount**step)
             if step + hold >= settings.horizon:  # a member at a halt would go on paying, or a deadlock looks cheap
-                halted = ~transition.terminated & (env.telemetry.speed[rows] < _CRAWL)
+                halted = ~transition.terminated & (env.telemetry.speed[rows] < CRAWL)
                 returns[rows[halted]] += settings.horizon * (earned[halted] / hold).clip(-_LASTING, 0.0)
             # When one member reaches the scene's end its group stops, or arriving first would earn less.
             arrived = groups[rows[transition.truncated & env.simulator.done[rows]]]
@@ -69,8 +70,9 @@ class ClosedLoopSampler:
         gained = env.simulator.progress - starts.simulator.progress[groups]
         stood = _stood_needlessly(failed.reshape(count, -1), gained.reshape(count, -1)).ravel()
         progress = 1 + reward.names.index("progress")  # what it would still have gained is beyond the horizon
-        returns[stood, 0] -= reward.weights["progress"] * _DEADLOCK
-        returns[stood, progress] -= _DEADLOCK
+        lost = settings.standing * standing + _DEADLOCK * stood
+        returns[:, 0] -= reward.weights["progress"] * lost
+        returns[:, progress] -= lost
         total, terms, metrics = returns[:, 0], dict(zip(reward.names, returns.T[1:])), self._starts.statistics.metrics()
         failures = (failed | stood).reshape(count, -1)
         metrics["mixed_groups"] = float(np.mean(failures.any(1) & ~failures.all(1)))

@@ -13,6 +13,7 @@ from driving.models.policy import finite
 from driving.models.route.plans import lay_plans, motion_of
 from driving.support.arrays import Array
 
+CRAWL = 1.5  # m/s
 _GRAVE = -10.0  # a reward that counts as a failure, though the episode goes on
 
 
@@ -22,6 +23,7 @@ class Held(NamedTuple):
     transition: Transition  # with the sums of the terms
     rewards: Array  # (n,) summed
     steps: Array  # (n,) fewer where the episode ended
+    standing: Array  # (n,) those steps if it is at rest after them, and fewer up to a CRAWL
 
     @property
     def failed(self) -> Array:
@@ -33,7 +35,8 @@ def hold_action(env: BatchEnv, sample: Sample, hold: int, rows: Array | None = N
     actions = finite(sample.actions[:, 0])
     if hold == 1:
         transition = env.step(actions, rows)
-        return Held(transition, env.reward.total(transition.reward_terms), np.ones(len(actions), int))
+        rewards, steps = env.reward.total(transition.reward_terms), np.ones(len(actions), int)
+        return Held(transition, rewards, steps, _at_rest(env, rows))
     rows, simulator = np.arange(len(env)) if rows is None else rows, env.simulator
     terms, rewards, steps = np.zeros((len(rows), len(env.reward.names))), np.zeros(len(rows)), np.zeros(len(rows), int)
     terminated, truncated = np.zeros((2, len(rows)), bool)
@@ -49,4 +52,9 @@ def hold_action(env: BatchEnv, sample: Sample, hold: int, rows: Array | None = N
         terms[going] += more
         rewards[going] += env.reward.total(more)
         steps[going] += 1
-    return Held(Transition(env.observe(rows), terms, terminated, truncated), rewards, steps)
+    transition = Transition(env.observe(rows), terms, terminated, truncated)
+    return Held(transition, rewards, steps, steps * _at_rest(env, rows))
+
+
+def _at_rest(env: BatchEnv, rows: Array | None) -> Array:
+    return np.clip(1.0 - env.telemetry.speed[slice(None) if rows is None else rows] / CRAWL, 0.0, 1.0)
