@@ -53,6 +53,14 @@ def test_a_plan_keeps_to_a_bend_and_to_its_speeds(seed):
     assert travelled == pytest.approx(4 * speed + (1.125 + 3.75) * first + 3.125 * second, rel=0.01)
 
 
+@pytest.mark.parametrize("speed", [0.0, 0.7, 1.5])
+def test_a_plan_that_pulls_out_at_full_lock_ends_at_its_offset(speed):
+    offsets, route = np.array([-3.8, 1.4, 3.8]), 5.0 * np.arange(16)[None, :, None] * [1.0, 0.0]
+    choices = np.column_stack([offsets, [2.1] * 3, [1.2] * 3])
+    plans = lay_plans(route, np.array([[speed, 0.0, 0.0, 0.0, 3.0, 4.0]]), choices[None])[0][0]
+    assert plans[:, -1, 1] == pytest.approx(offsets, abs=0.3)
+
+
 def test_the_tracker_reaches_a_plans_offset_and_speed_in_comfort():
     cases = [(speed, offset) for speed in (4.0, 12.0) for offset in (-0.8, 3.5)]
     simulator = driving.VectorSimulator([straight_scene(speed=speed, id=f"{speed}{d}", steps=80) for speed, d in cases])

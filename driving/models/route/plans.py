@@ -85,13 +85,17 @@ def _lay_plans(routes: Array, motion: Array, choices: Array, plans: Array, start
                 time = (k + 0.5) * _STEP
                 its = speed_at(speed, first, max(second, 0.0), time)
                 travel[k + 1] = travel[k] + _STEP * max(its, _CRAWL * min(time / FIRST_PHASE, 1.0) ** 2, 0.01)
-            _fit_steering(line, travel, speed, curvature, offset, fitted)
+            _fit_steering(line, travel, speed, curvature, offset, False, fitted)
+            if abs(curvature + _STEP * _KNOTS[1] * fitted[0]) > _SHARPEST:  # the later rates undo only what it turns
+                _fit_steering(line, travel, speed, curvature, offset, True, fitted)
             starts[b, n, 0], starts[b, n, 1] = TRACKER_GAIN * max(first, -speed), fitted[0]
             _write_poses(travel, fitted, curvature, speed, first, second, plans[b, n])
 
 
 @helper
-def _fit_steering(line: Array, travel: Array, speed: float, curvature: float, offset: float, rates: Array) -> None:
+def _fit_steering(
+    line: Array, travel: Array, speed: float, curvature: float, offset: float, keeps_first: bool, rates: Array
+) -> None:
     """The rates of curvature that keep the car's centre nearest the path, by linear least squares along the line."""
     # By each rate, and last at rates of 0: the car's curvature, heading and offset, and its error.
     bend, heading = scratch(0.0, _TERMS), scratch(0.0, _TERMS)
@@ -112,6 +116,8 @@ def _fit_steering(line: Array, travel: Array, speed: float, curvature: float, of
         before, along = along, heading_at(line, arc)
         for i in range(_TERMS):
             change = _STEP * (i == knot)
+            if keeps_first and knot == 0:
+                change = (i == _RATES) * (_steered(bend[i], rates[0], _STEP) - bend[i])
             turn = step * (bend[i] + 0.5 * change)
             left[i] += step * (heading[i] + 0.5 * turn)
             heading[i], bend[i] = heading[i] + turn, bend[i] + change
@@ -129,12 +135,19 @@ def _fit_steering(line: Array, travel: Array, speed: float, curvature: float, of
             for j in range(_TERMS):
                 normal[other, j] -= factor * normal[i, j]
     for i in range(_RATES):
-        known = normal[i, _RATES]
+        known, seconds = normal[i, _RATES], _STEP * (_KNOTS[i + 1] - _KNOTS[i])
         for j in range(i):
             known += normal[i, j] * rates[j]
-        # In closed loop the tracker obeys two thirds of a change of steering, and less at a crawl.
-        gain = 1.25 * (1.0 + 6.0 / (1.0 + travel[4] * travel[4])) if i == 0 else 1.0
-        rates[i] = -gain * known / normal[i, i]
+        if i:
+            rates[i] = (_steered(curvature, -known / normal[i, i], seconds) - curvature) / seconds
+        elif not keeps_first:  # in closed loop the tracker obeys two thirds of a change of steering, less at a crawl
+            rates[0] = -1.25 * (1.0 + 6.0 / (1.0 + travel[4] * travel[4])) * known / normal[0, 0]
+        curvature = _steered(curvature, rates[i], seconds)
+
+
+@inline
+def _steered(curvature: float, rate: float, seconds: float) -> float:
+    return min(max(curvature + rate * seconds, -_SHARPEST), _SHARPEST)
 
 
 @helper
@@ -146,9 +159,8 @@ def _write_poses(
     headings[0] = 0.0
     for k in range(_STEPS):
         knot += k == _KNOTS[knot + 1]
-        change = _STEP * rates[knot]
-        held = min(max(curvature + 0.5 * change, -_SHARPEST), _SHARPEST)
-        headings[k + 1], curvature = headings[k] + (travel[k + 1] - travel[k]) * held, curvature + change
+        before, curvature = curvature, _steered(curvature, rates[knot], _STEP)
+        headings[k + 1] = headings[k] + (travel[k + 1] - travel[k]) * 0.5 * (before + curvature)
     x = y = heading = driven = 0.0
     at = 0
     for k in range(_STEPS):

@@ -55,6 +55,8 @@ def _score(
     frames = [_prepared(simulator, row, futures[:, n]) for n, row in enumerate(rows.tolist())]
     found = score(frames, plans, NAVSIM_TIMES, V1, threads=simulator.threads)
     columns = {name: np.floor(found[row]) for name, row in SUB_SCORES["pdms"].items()}
+    # Where the teacher takes the oncoming lane, any plan may.
+    columns["ddc"] = np.maximum(columns["ddc"], 1.0 - columns["ddc"][:, :1])
     safe = columns["nc"] * columns["dac"] * columns["ttc"] * columns["ddc"]
     needed = (safe * found[PROGRESS]).max(1, keepdims=True)
     columns["ep"] = np.minimum((found[PROGRESS] + _LEAST_PROGRESS) / (needed + _LEAST_PROGRESS), 1.0)
