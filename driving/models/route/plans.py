@@ -21,6 +21,7 @@ _STATES, _TERMS = _STEPS + 1, _RATES + 1
 _CRAWL = 2.0  # m/s; a slower plan is steered as if it went on at this
 _STANDS = 0.3  # m/s; a plan that would be slower at 1 s stands
 _RISE, _DROP, _EMERGENCY, _BRISKEST = 0.5, 0.55, -2.6, 2.2  # m/s²
+_IN_A_TURN = 2.5  # m/s² less, for each radian that the car's own length turns by. Its nose accelerates more there.
 _STOPPING = 2.0  # m/s² towards the route's end, where a log's map may end too
 _SHARPEST = 0.3  # 1/m
 _JERK_WEIGHT, _SLOW_SQUARE = 0.004, 25.0  # of the sideways jerk against an error in m; and the least m²/s² in it
@@ -75,9 +76,11 @@ def _lay_plans(routes: Array, motion: Array, choices: Array, plans: Array, start
     for b in range(len(plans)):
         room = lay_line(routes[b], line) - project(line, 0.0, 0.0)[0] - motion[b, FRONT]
         speed, curvature = max(1.0 * motion[b, SPEED], 0.0), 1.0 * motion[b, CURVATURE]
+        briskest = max(_BRISKEST - _IN_A_TURN * motion[b, FRONT] * abs(curvature), 0.5 * _BRISKEST)
         for n in range(plans.shape[1]):
             offset = choices[b, n, 0]
-            first = min(choices[b, n, 1], sqrt(2.0 * _STOPPING * max(room - 1.3 * speed - 0.3, 0.0)) - speed)
+            first = min(choices[b, n, 1], briskest)
+            first = min(first, sqrt(2.0 * _STOPPING * max(room - 1.3 * speed - 0.3, 0.0)) - speed)
             first, second = smoothed(speed, 1.0 * motion[b, ACCELERATION], first, choices[b, n, 2])
             second = min(second, _to_stop_within(room, speed, first))
             travel[0] = 0.0

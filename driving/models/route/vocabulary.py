@@ -24,7 +24,7 @@ SECOND = (-2.0, 0.0, 1.2)  # m/s², after that
 GRIDS = (OFFSETS, FIRST, SECOND)
 SHAPE = tuple(map(len, GRIDS))
 # The scorer's sub-scores, and the weight of each one's log-probability beside imitation's.
-SUB_SCORES = {"nc": 3.0, "dac": 3.0, "ttc": 3.0, "comfort": 2.0, "ep": 1.0, "ddc": 0.3}
+SUB_SCORES = {"nc": 6.0, "dac": 4.0, "ttc": 6.0, "comfort": 2.0, "ep": 6.0, "ddc": 0.3}
 # Labels beside the network's inputs: some plans' numbers (n,), or -1 in an unscored state; and their sub-scores (n, 6).
 SCORED, SCORES = "label.scored", "label.scores"
 

@@ -34,7 +34,7 @@ def sub_score_labels(
     """For all B rows, which the policy sees as `seen`, and in which the teacher plans `taught` (B, 41, 3).
 
     Only `rows` (n,) are scored. Every plan meets the traffic that reacts to the teacher's, and its progress is a share
-    of the best safe one's.
+    of the teacher's, or of the best safe one's if that is less.
     """
     shape = len(simulator), PLANS, len(vocabulary.SUB_SCORES)
     numbers, scores = np.full(shape[:2], -1, np.int16), np.zeros(shape, np.float32)
@@ -58,7 +58,8 @@ def _score(
     # Where the teacher takes the oncoming lane, any plan may.
     columns["ddc"] = np.maximum(columns["ddc"], 1.0 - columns["ddc"][:, :1])
     safe = columns["nc"] * columns["dac"] * columns["ttc"] * columns["ddc"]
-    needed = (safe * found[PROGRESS]).max(1, keepdims=True)
+    # No more than the teacher's, who also stops for lights and signs.
+    needed = np.minimum((safe * found[PROGRESS]).max(1, keepdims=True), found[PROGRESS][:, :1])
     columns["ep"] = np.minimum((found[PROGRESS] + _LEAST_PROGRESS) / (needed + _LEAST_PROGRESS), 1.0)
     return numbers, np.stack([columns[name][:, 1:] for name in vocabulary.SUB_SCORES], axis=-1)
 
