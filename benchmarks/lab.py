@@ -36,6 +36,11 @@ class Lab:
         self.start = arguments.start
         self.rows, self.figures = [], {}
 
+    @property
+    def logs(self):
+        """Those that settings were chosen on."""
+        return [self.data / "av2", self.data / "scenarionet"]
+
     def train(self, runs):
         """`runs` maps a name to its algorithm, budget, seed and other arguments. Gives their folders.
 
@@ -46,8 +51,8 @@ class Lab:
             algorithm, budget, seed, *more = runs[name]
             timed, folder = isinstance(budget, Minutes), self.cache / name
             amount = budget * self.scale if timed else max(int(budget * self.scale), 1)
-            command = ["train", algorithm, *more, "--out", folder, "--seed", seed]
-            command += ["--minutes" if timed else "--steps", amount, "--set", "evaluations=0"]
+            command = ["train", algorithm, "--set", "evaluations=0", *more, "--out", folder, "--seed", seed]
+            command += ["--minutes" if timed else "--steps", amount]
             command += ["--workers", 1] * (self.jobs > 1)
             points = (folder / "curves.jsonl").exists() and curves(folder)
             if not points or (points[-1]["seconds"] + 0.01 < 60 * amount if timed else points[-1]["steps"] < amount):
@@ -123,6 +128,15 @@ class Lab:
 def batches_of(name, seed, count):
     scenes = driving.load_scenes(name, seed=seed, limit=count)
     return [scenes[first : first + 230] for first in range(0, count, 230)]
+
+
+def saved(scenes, folder):
+    """As files, for a command."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for scene in scenes:
+        if not (path := folder / f"{scene.id}.scene.npz").exists():
+            driving.save_scene(scene, path)
+    return folder
 
 
 def columns(rows):

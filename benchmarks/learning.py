@@ -10,7 +10,7 @@ on two cores. Finished runs are kept in the cache, and an interrupted one resume
 """
 
 import numpy as np
-from lab import Minutes, run_studies
+from lab import Minutes, run_studies, saved
 
 import driving
 from driving.scene.camera import SMALL_CAMERA
@@ -27,8 +27,8 @@ UNSEEN = {"seed": 2000, "limit": 920}  # of those cases
 
 
 def shipped(lab):
-    logs, planner = [lab.data / "av2", lab.data / "scenarionet"], lab.start or "learned"
-    for label, scenes in (("development", logs), ("held-out", lab.data / "taf_bw")):
+    planner = lab.start or "learned"
+    for label, scenes in (("development", lab.logs), ("held-out", lab.data / "taf_bw")):
         for key, traffic in (("cls", "replay"), ("cls", "idm"), ("pdms", "")):
             options = {"other_egos": True, **({"traffic": traffic} if traffic else {})}
             score, name = lab.bench if traffic else lab.one_shot, f"{label}-{traffic or 'one-shot'}"
@@ -76,17 +76,12 @@ def one_shot(lab):
 
 def folds(lab):
     """Imitation of the logged drives and then GRPO, in folds that hold each log out once."""
-    scenes = driving.load_scenes([lab.data / "av2", lab.data / "scenarionet"], other_egos=True)
+    scenes = driving.load_scenes(lab.logs, other_egos=True)
     logs, scores = sorted({scene.log for scene in scenes}), {}
     for fold in range(FOLDS):
-        for part, is_held in (("train", False), ("test", True)):
-            (folder := lab.cache / f"fold-{fold}-{part}").mkdir(parents=True, exist_ok=True)
-            for scene in scenes:
-                if (logs.index(scene.log) % FOLDS == fold) == is_held and not (
-                    folder / f"{scene.id}.scene.npz"
-                ).exists():
-                    driving.save_scene(scene, folder / f"{scene.id}.scene.npz")
-        train, test = (lab.cache / f"fold-{fold}-{part}" for part in ("train", "test"))
+        held = logs[fold::FOLDS]
+        train = saved([scene for scene in scenes if scene.log not in held], lab.cache / f"fold-{fold}-train")
+        test = saved([scene for scene in scenes if scene.log in held], lab.cache / f"fold-{fold}-test")
         starts = lab.train({f"fold-{fold}-il-{s}": ("il", Minutes(2), s, train, "--perturb", 1) for s in SEEDS})
         for name, flags in (("pdms", ["--preset", "pdms"]), ("cls", ["--perturb", 1])):
             tuned = lab.train(
