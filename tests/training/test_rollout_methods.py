@@ -38,8 +38,8 @@ def test_a_held_action_earns_what_its_steps_do_until_the_episode_ends(preset):
 def test_steps_count_as_standing_by_how_slow_they_are(hold):
     env = env_of([straight_scene(speed=speed) for speed in (5.0, 0.75, 0.0)])
     held = hold_action(env, Sample(torch.zeros(2, 1, 2), {}, None), hold, np.array([1, 2]))
-    assert held.standing == pytest.approx([hold / 2, hold], abs=0.01)
-    assert hold_action(env, Sample(torch.zeros(3, 1, 2), {}, None), hold).standing[0] == 0
+    assert held.standing(env.telemetry.speed[1:]) == pytest.approx([hold / 2, hold], abs=0.01)
+    assert hold_action(env, Sample(torch.zeros(3, 1, 2), {}, None), hold).standing(env.telemetry.speed)[0] == 0
 
 
 def test_the_bandit_returns_to_the_states_whose_rollouts_differ():

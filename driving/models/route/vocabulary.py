@@ -53,7 +53,7 @@ class VocabularyNetwork(RouteNetwork):
         state, paths = self.encoded(inputs)
         # Each logit also gets a learned share of how far its plan goes past each of its path's bounds.
         excess = inputs["reaches"][:, None] - inputs["bounds"][..., None]
-        excess = excess.div_(excess.abs().add_(1.0)).add_(1.0)
+        excess = excess.div_(excess.abs().add_(1.0)).add_(1.0)  # softsign, in place since the table is large
         own, gates = (layer(paths).unflatten(2, (1 + len(SUB_SCORES), -1)) for layer in (self.plans, self.gates))
         every = torch.baddbmm(own.flatten(0, 1), gates.flatten(0, 1), excess.flatten(0, 1), alpha=-4.0).view_as(own)
         imitation, sub_scores = every[:, :, 0].float().unflatten(2, SHAPE[1:]), every[:, :, 1:].float()

@@ -137,7 +137,8 @@ def collect(worker: RolloutWorker) -> Iterator[RolloutBatch]:
             transition, observation, steps = held.transition, held.transition.observation, steps + int(held.steps.sum())
             statistics.add(held, counted=~resets.retrying)
             samples.append((sample.trace, sample.log_probs[:, 0], now.outputs["value"]))
-            rewards = held.rewards - settings.standing * worker.reward.weights["progress"] * held.standing
+            standing = held.standing(env.telemetry.speed)
+            rewards = held.rewards - settings.standing * worker.reward.weights["progress"] * standing
             outcomes.append((rewards, transition.terminated, transition.truncated))
             at_limits.append(policy.tensors(rows_of(observation, transition.truncated)))
             resets.reset(transition)

@@ -181,7 +181,7 @@ def _hold(
             finite(flat.as_controls(actions, torch.as_tensor(observation["flat"], device=actions.device)))
         )
         observation, earned = transition.observation, env.reward.total(transition.reward_terms)
-        statistics.add(Held(transition, earned, np.ones(len(env), int), np.zeros(len(env))))
+        statistics.add(Held(transition, earned, np.ones(len(env), int)))
         end[going], terminated[going] = observation["flat"][going], transition.terminated[going]
         rewards += going * earned
         going &= ~transition.ended

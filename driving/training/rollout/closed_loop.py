@@ -55,7 +55,7 @@ class ClosedLoopSampler:
             transition, steps = held.transition, steps + int(held.steps.sum())
             earned = np.column_stack([held.rewards, transition.reward_terms])
             returns[rows] += settings.discount**step * earned
-            standing[rows] += settings.discount**step * held.standing
+            standing[rows] += settings.discount**step * held.standing(env.telemetry.speed[rows])
             failed[rows] |= held.failed
             discounts.append(np.bincount(rows, minlength=len(env)) * settings.discount**step)
             if step + hold >= settings.horizon:  # a member at a halt would go on paying, or a deadlock looks cheap

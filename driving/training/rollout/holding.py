@@ -23,7 +23,10 @@ class Held(NamedTuple):
     transition: Transition  # with the sums of the terms
     rewards: Array  # (n,) summed
     steps: Array  # (n,) fewer where the episode ended
-    standing: Array  # (n,) those steps if it is at rest after them, and fewer up to a CRAWL
+
+    def standing(self, speed: Array) -> Array:
+        """(n,) its steps if the `speed` (n,) after them is 0, and fewer up to a CRAWL."""
+        return self.steps * np.clip(1.0 - speed / CRAWL, 0.0, 1.0)
 
     @property
     def failed(self) -> Array:
@@ -35,8 +38,7 @@ def hold_action(env: BatchEnv, sample: Sample, hold: int, rows: Array | None = N
     actions = finite(sample.actions[:, 0])
     if hold == 1:
         transition = env.step(actions, rows)
-        rewards, steps = env.reward.total(transition.reward_terms), np.ones(len(actions), int)
-        return Held(transition, rewards, steps, _at_rest(env, rows))
+        return Held(transition, env.reward.total(transition.reward_terms), np.ones(len(actions), int))
     rows, simulator = np.arange(len(env)) if rows is None else rows, env.simulator
     terms, rewards, steps = np.zeros((len(rows), len(env.reward.names))), np.zeros(len(rows)), np.zeros(len(rows), int)
     terminated, truncated = np.zeros((2, len(rows)), bool)
@@ -52,9 +54,4 @@ def hold_action(env: BatchEnv, sample: Sample, hold: int, rows: Array | None = N
         terms[going] += more
         rewards[going] += env.reward.total(more)
         steps[going] += 1
-    transition = Transition(env.observe(rows), terms, terminated, truncated)
-    return Held(transition, rewards, steps, steps * _at_rest(env, rows))
-
-
-def _at_rest(env: BatchEnv, rows: Array | None) -> Array:
-    return np.clip(1.0 - env.telemetry.speed[slice(None) if rows is None else rows] / CRAWL, 0.0, 1.0)
+    return Held(Transition(env.observe(rows), terms, terminated, truncated), rewards, steps)
