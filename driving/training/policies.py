@@ -104,7 +104,11 @@ def rollout_settings(run: Run, policy: Policy, settings: R, along_the_route: Map
     late = run.config.reward.late
     if late and settings.hold > 1:
         raise InputError("semantic terms are scored at every step, so hold must be 1. Drop that setting.")
-    return settings if late else route_settings(run, policy, settings, along_the_route)
+    settings = settings if late else route_settings(run, policy, settings, along_the_route)
+    # A paper's preset has its own scale. In CaRL's, a red light would cost less to run than to wait for.
+    if run.config.reward.preset != "default" and "standing" not in run.config.settings:
+        run.settings = settings = replace(settings, standing=0.0)
+    return settings
 
 
 def copy_of(policy: Policy) -> Policy:

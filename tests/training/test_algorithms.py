@@ -112,6 +112,7 @@ CASES = {
     "grpo": Case("grpo", 12_000, GROUPS, {"network": READER, **REWARD}, has_ratio=True),
     "grpo-control": Case("grpo", 12_000, {**GROUPS, "head": "control"}, {"network": READER, **REWARD}, has_ratio=True),
     "grpo-vcpo": Case("grpo", 16_000, {**GROUPS, "vcpo": True, "lag": 1}, {"network": READER, **REWARD}),
+    "grpo-vade": Case("grpo", 12_000, {**GROUPS, "vade": 0.5}, {"network": READER, **REWARD}),
     "grpo-own": Case("grpo", 12_000, GROUPS, {"network": SAMPLER, **REWARD}, has_ratio=True),
     "ppo": Case("ppo", 10_000, STEPWISE, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-plan": Case("ppo", 10_000, {**STEPWISE, "head": "plan"}, {"network": READER, **REWARD}, has_ratio=True),

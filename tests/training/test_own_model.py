@@ -104,7 +104,8 @@ def test_a_users_term_joins_a_one_shot_preset(preset):
     def dawdle(telemetry):
         return -telemetry.speed
 
-    road, settings = [straight_scene(road_map=straight_road(30.0))], {"groups": 8, "learning_rate": 0.1}
+    road = [straight_scene(road_map=straight_road(30.0))]
+    settings = {"groups": 8, "group_size": 4, "epochs": 2, "learning_rate": 0.1}
     train_on("grpo", road, "run", settings, steps=12_000, preset=preset, weights={dawdle: 0.5})
     scores = weights("run")["scores"]
     # Braking from 10 m/s at 1 m/s², its mean speed over 4 s is about 8.

@@ -1,5 +1,6 @@
 """A run resumes only over what it began with, is replaced only by what has learned, and runs no stranger's code."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -76,6 +77,14 @@ def test_a_setting_that_was_added_is_a_change(monkeypatch):
     monkeypatch.setattr("driving.training.common.description.splat_config", lambda _: {"splat": "s", "splat_hash": "0"})
     with pytest.raises(InputError, match="differs in splat"):
         train(64)
+
+
+@pytest.mark.parametrize(
+    ("preset", "given", "cost"), [("default", {}, 0.1), ("carl", {}, 0.0), ("carl", {"standing": 0.3}, 0.3)]
+)
+def test_standing_costs_by_default_only_in_our_own_preset(preset, given, cost):
+    train(preset=preset, settings={**SETTINGS, **given})
+    assert json.loads(Path("run/driving-training.json").read_text())["config"]["settings"]["standing"] == cost
 
 
 def test_a_term_that_is_a_function_is_known_by_its_code_and_values():

@@ -35,7 +35,8 @@ def test_a_plan_earns_what_the_policy_would_do_from_where_it_ends():
 
 def test_grpo_raises_the_reward(tmp_path):
     road = [straight_scene(road_map=straight_road(30.0))]
-    train("grpo", road, tmp_path, SMALL_GROUPS, steps=20_000, preset="pseudo", weights={"progress": 8})
+    settings = {"group_size": 4, **SMALL_GROUPS}
+    train("grpo", road, tmp_path, settings, steps=20_000, preset="pseudo", weights={"progress": 8})
     rewards = curve(tmp_path, "reward/total")
     assert weights(tmp_path)["scores"].argmax() == 1 and rewards[-1] > rewards[0] + 0.1
 

@@ -16,7 +16,6 @@ import torch
 from torch import Tensor
 
 from driving.models.heads.head import Head, NetworkOutput, Tensors
-from driving.models.route.network import RouteNetwork
 from driving.rewards.reward import Reward
 from driving.support.errors import InputError
 from driving.support.settings import setting
@@ -37,30 +36,38 @@ from driving.training.run import Run
 
 _FAILURE = {False: 50.0, True: 1.0}  # roughly what one costs, in closed loop and in one shot
 _FEWEST_GROUPS, _MOST_MEMBERS = 8, 1 << 18
-# The defaults that differ for a network whose plans lie along the route: in closed loop, and in one shot.
+# The defaults that differ in one shot, where no later plan corrects one that veers.
+_IN_ONE_SHOT = {"groups": 64, "group_size": 16, "kl": 0.01, "noise": 0.5, "turning_noise": 0.1}
+# Those that differ for a network whose plans lie along the route: in closed loop, and in one shot.
 _ALONG_THE_ROUTE: dict[bool, dict[str, Any]] = {
-    False: {"hold": 5, "epochs": 1, "learning_rate": 3e-4, "kl": 0.02, "evenness": 0.04, "standing": 0.1},
-    True: {"epochs": 1, "learning_rate": 2e-4, "kl": 0.01, "groups": 64, "group_size": 16},
+    False: {"hold": 5, "learning_rate": 3e-4, "standing": 0.1},
+    True: {"learning_rate": 2e-4},
 }
 
 
 @dataclass(frozen=True)
 class Config(RolloutSettings):
+    KEPT_ON_RESUME = ("shards", "learning_rate", "epochs", "evenness", *_IN_ONE_SHOT)
+
     steps: int = setting(20_000_000, 1, 1e15)  # simulated, in groups and in finding their states
-    learning_rate: float = setting(7e-5, 1e-12)
+    learning_rate: float = setting(1.5e-4, 1e-12)
     discount: float = setting(0.995, 0, 1)
-    kl: float = setting(0.01)
+    kl: float = setting(0.02)
+    epochs: int = setting(1, 1, 100)
+    noise: float = setting(0.4, 1e-3, 100)
+    turning_noise: float = setting(0.5, 1e-3, 100)
+    standing: float = setting(0.15)
     persistence: float = setting(0.8, 0, 0.999)  # of the noise, from one half second to the next
     horizon: int = setting(90, 1, 1000)
     exploring: int = setting(40, 1, 1000)  # of those steps, in which a member samples its actions
     groups: int = setting(144, 1, 1 << 14)  # in a shard
     group_size: int = setting(4, 2, 256)
     scouting: int = setting(60, 1, 10_000)  # steps driven to find each group's state
-    evenness: float = setting(0.012, 1e-9)  # the sampling weight of a state that no failure follows
+    evenness: float = setting(0.04, 1e-9)  # the sampling weight of a state that no failure follows
     floor: float = setting(0.2, 1e-9)  # added to a group's deviation, in costs of a failure
     median_baseline: bool = False
     terms_apart: bool = False
-    vade: float = setting(0.5, 0, 0.95)  # the share of groups that return to earlier states, as VADE chooses them
+    vade: float = setting(0.0, 0, 0.95)  # the share of groups that return to earlier states, as VADE chooses them
     vcpo: bool = False
 
     def sizes(self) -> dict[str, tuple[int, int]]:
@@ -73,8 +80,8 @@ class Config(RolloutSettings):
         }
 
     def defaults_for(self, config: TrainConfig, ranks: int) -> dict[str, Any]:
-        """In one shot, no later plan corrects one that veers."""
-        return {**super().defaults_for(config, ranks), **({"turning_noise": 0.1} if config.reward.one_shot else {})}
+        own = _IN_ONE_SHOT if config.reward.one_shot else {} if config.reward.late else {"hold": 2}
+        return {**super().defaults_for(config, ranks), **own}
 
 
 def train(run: Run, settings: Config) -> None:
@@ -82,7 +89,7 @@ def train(run: Run, settings: Config) -> None:
         raise InputError(f"{run.config.reward.preset} scores plans from logged states. Drop --perturb, or the preset.")
     policy, reference = exploring_policy(run, settings, usual_head="plan")
     settings = rollout_settings(run, policy, settings, _ALONG_THE_ROUTE[run.config.reward.one_shot])
-    set_precision(run, policy, settings, pays=isinstance(policy.network, RouteNetwork))
+    set_precision(run, policy, settings, pays=True)
     optimiser = Optimiser(run, policy.network, policy.head)
     rollouts, evaluation = RolloutManager(run, settings, policy, collect), Evaluation(run)
     run.start(policy, lambda: evaluation(policy), {"optimiser": optimiser}, extras=policy.head, init=init_file(run))

@@ -56,7 +56,7 @@ class RolloutSettings(PolicySettings):
     fresh: float = setting(0.2, 1e-3, 1)  # the share of episodes for which a scene is loaded; the others repeat one
     shards: int = setting(1, 1, 1024)  # rollout workers, each of which adds to an iteration's batch
     hold: int = setting(1, 1, 10)  # steps that a decision lasts
-    standing: float = setting(0.0)  # the cost of a step at rest, in the term progress
+    standing: float = setting(0.1)  # the cost of a step at rest, in the term progress
     lag: int = setting(0, 0, 1)  # 1 collects the next rollouts during the update
 
     def __post_init__(self) -> None:
