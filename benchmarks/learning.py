@@ -21,7 +21,8 @@ SEEDS = range(2)
 GRPO_STEPS = ALGORITHMS["grpo"].config.steps
 MORE_IMITATION_RATE = 5e-4
 FOLDS = 3
-CAMERA_STEPS, DATASET_SCENES = 10_000, 920
+DATASET_SCENES = 920
+RECOVERY_NETWORKS = {"camera": (10_000, 128), "path-speed": (6_000, 256)}  # updates, and their batch size
 SEARCH = {"seed": 7, "limit": 1840}  # in which hard cases are found
 UNSEEN = {"seed": 2000, "limit": 920}  # of those cases
 
@@ -103,19 +104,26 @@ def folds(lab):
 
 
 def recovery(lab):
-    starts = [perturbed_scene(scene, 1.0, 0) for scene in driving.load_scenes("val", limit=lab.limit)]
-    mixes, benched = {"logged": {"logged": 1}, "recovery": {"logged": 1, "recovery": 1}}, {}
-    flags = ["--network", "camera", "--set", "batch_size=128", "--set", "memory_mb=4000"]
+    """`path-speed` reads the features and no image, so its failures are those that a better camera would leave."""
+    mixes, limit = {"logged": {"logged": 1}, "recovery": {"logged": 1, "recovery": 1}}, int(DATASET_SCENES * lab.scale)
+    rows = {"cameras": [SMALL_CAMERA], "density": 5, "validation": 0, "limit": max(limit, 4)}
     for name, mix in mixes.items():
-        limit = max(int(DATASET_SCENES * lab.scale), 4)
-        driving.augment_scenes(
-            "train", lab.cache / name, mix=mix, cameras=[SMALL_CAMERA], density=5, validation=0, limit=limit
-        )
-        runs = lab.train({f"camera-{name}-{s}": ("il", CAMERA_STEPS, s, lab.cache / name, *flags) for s in SEEDS})
-        benched[name] = [lab.bench(run, starts, "perturbed") for run in runs]
-    for key in ("failure", "early_failure", "driving_score"):
-        lab.report("camera, logged rows", key, benched["logged"])
-        lab.report("camera, half recoveries", key, benched["recovery"], "logged rows", benched["logged"])
+        driving.augment_scenes("train", lab.cache / name, mix=mix, **rows)
+    starts = {
+        suite: [perturbed_scene(scene, 1.0, 0) for scene in driving.load_scenes(suite, limit=lab.limit or 230)]
+        for suite in ("val", "demo")
+    }
+    for network, (steps, batch_size) in RECOVERY_NETWORKS.items():
+        flags = ["--network", network, "--set", f"batch_size={batch_size}", "--set", "memory_mb=4000"]
+        runs = [
+            lab.train({f"{network}-{name}-{s}": ("il", steps, s, lab.cache / name, *flags) for s in SEEDS})
+            for name in mixes
+        ]
+        for suite, scenes in starts.items():
+            logged, mixed = ([lab.bench(run, scenes, f"perturbed-{suite}") for run in its] for its in runs)
+            for key in ("failure", "early_failure", "driving_score"):
+                lab.report(f"{network}, logged rows, {suite}", key, logged)
+                lab.report(f"{network}, half recoveries, {suite}", key, mixed, "logged rows", logged)
 
 
 def weights(lab):

@@ -1,5 +1,6 @@
 """The viewer and the player in Chromium."""
 
+import contextlib
 import re
 import shutil
 
@@ -38,7 +39,14 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def view():
+    """Its viewers outlive the page, which may still be loading an image when a test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *runs: stack.enter_context(driving.view(*runs, browser=False))
+
+
+@pytest.fixture
+def page(browser, view):
     """It must end without a complaint, a script of a name's, or a page wider than the screen."""
     page = browser.new_page(viewport={"width": 1280, "height": 800}, reduced_motion="reduce", has_touch=True)
     complaints = []
@@ -60,87 +68,84 @@ def pick(page, name):
 
 
 @pytest.mark.parametrize("width", [1280, 360], ids=["desktop", "phone"])
-def test_a_user_finds_a_crash_by_its_cause_jumps_to_it_and_sees_the_plan(page, run, width):
+def test_a_user_finds_a_crash_by_its_cause_jumps_to_it_and_sees_the_plan(page, view, run, width):
     page.set_viewport_size({"width": width, "height": 800})
-    with driving.view(run, browser=False) as viewer:
-        page.goto(viewer.url)
-        page.get_by_label("Cause").select_option("contact with a vehicle")
-        assert page.locator(".row .id").all_inner_texts() == ["crash"]
-        pick(page, "crash")
-        canvas = page.locator("canvas")
-        page.get_by_role("button", name="Next event").click()
-        wait_for_step(page, 24)
-        assert "contact with a vehicle (agent 0)" in page.locator(".map-notice").inner_text()
-        assert page.locator(".plot b").all_inner_texts() == ["10.0 m/s", "0.0 m/s²", "0.0 s"]
-        plan, hit = canvas.evaluate(PIXELS, PLAN), canvas.evaluate(PIXELS, BLAMED)
-        assert plan["count"] > 100 and plan["x"] > 40 and abs(plan["y"]) < 2 and 0 < hit["x"] < plan["x"]
-        page.locator("#cameras img[src$='step=24']").first.wait_for()
-        assert page.locator("#rerun code").inner_text().endswith("crash --step 24")
+    viewer = view(run)
+    page.goto(viewer.url)
+    page.get_by_label("Cause").select_option("contact with a vehicle")
+    assert page.locator(".row .id").all_inner_texts() == ["crash"]
+    pick(page, "crash")
+    canvas = page.locator("canvas")
+    page.get_by_role("button", name="Next event").click()
+    wait_for_step(page, 24)
+    assert "contact with a vehicle (agent 0)" in page.locator(".map-notice").inner_text()
+    assert page.locator(".plot b").all_inner_texts() == ["10.0 m/s", "0.0 m/s²", "0.0 s"]
+    plan, hit = canvas.evaluate(PIXELS, PLAN), canvas.evaluate(PIXELS, BLAMED)
+    assert plan["count"] > 100 and plan["x"] > 40 and abs(plan["y"]) < 2 and 0 < hit["x"] < plan["x"]
+    page.locator("#cameras img[src$='step=24']").first.wait_for()
+    assert page.locator("#rerun code").inner_text().endswith("crash --step 24")
 
-        page.get_by_role("button", name="Zoom in").click()
-        assert canvas.evaluate(PIXELS, BLAMED)["x"] == pytest.approx(1.4 * hit["x"], rel=0.1)
-        page.get_by_role("button", name="Step forward").click()
-        page.keyboard.press("Shift+ArrowLeft")
-        page.wait_for_url(re.compile("#scene=crash&step=15&cause=contact"))
-        page.reload()
-        wait_for_step(page, 15)
-        assert page.locator(".row").count() == 1
-        page.wait_for_load_state("networkidle")
+    page.get_by_role("button", name="Zoom in").click()
+    assert canvas.evaluate(PIXELS, BLAMED)["x"] == pytest.approx(1.4 * hit["x"], rel=0.1)
+    page.get_by_role("button", name="Step forward").click()
+    page.keyboard.press("Shift+ArrowLeft")
+    page.wait_for_url(re.compile("#scene=crash&step=15&cause=contact"))
+    page.reload()
+    wait_for_step(page, 15)
+    assert page.locator(".row").count() == 1
 
 
-def test_the_wheel_and_a_pinch_zoom_and_a_long_drive_plays_through_its_parts(page, run, monkeypatch):
+def test_the_wheel_and_a_pinch_zoom_and_a_long_drive_plays_through_its_parts(page, view, run, monkeypatch):
     monkeypatch.setattr(viewer_scenes, "PART_STEPS", 20)
-    with driving.view(run, browser=False) as viewer:
-        page.goto(f"{viewer.url}#scene=crash&step=18")
-        wait_for_step(page, 18)
-        canvas = page.locator("canvas")
-        before, box = canvas.evaluate(PIXELS, BLAMED)["x"], canvas.bounding_box()
-        canvas.dispatch_event("wheel", {"deltaY": -347})
-        assert canvas.evaluate(PIXELS, BLAMED)["x"] == pytest.approx(2 * before, rel=0.1)
-        touch, (x, y) = page.context.new_cdp_session(page), (box["x"] + 200, box["y"] + 100)
-        for kind, gaps in (("touchStart", [80]), ("touchMove", [60]), ("touchMove", [40]), ("touchEnd", [])):
-            points = [{"x": x + side * gap, "y": y, "id": side + 1} for gap in gaps for side in (-1, 1)]
-            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-        assert canvas.evaluate(PIXELS, BLAMED)["x"] == pytest.approx(before, rel=0.1)
+    viewer = view(run)
+    page.goto(f"{viewer.url}#scene=crash&step=18")
+    wait_for_step(page, 18)
+    canvas = page.locator("canvas")
+    before, box = canvas.evaluate(PIXELS, BLAMED)["x"], canvas.bounding_box()
+    canvas.dispatch_event("wheel", {"deltaY": -347})
+    assert canvas.evaluate(PIXELS, BLAMED)["x"] == pytest.approx(2 * before, rel=0.1)
+    touch, (x, y) = page.context.new_cdp_session(page), (box["x"] + 200, box["y"] + 100)
+    for kind, gaps in (("touchStart", [80]), ("touchMove", [60]), ("touchMove", [40]), ("touchEnd", [])):
+        points = [{"x": x + side * gap, "y": y, "id": side + 1} for gap in gaps for side in (-1, 1)]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    assert canvas.evaluate(PIXELS, BLAMED)["x"] == pytest.approx(before, rel=0.1)
 
-        page.get_by_role("button", name="Play").click()
-        page.locator("output", has_text=re.compile(r"step [23]\d")).wait_for()
-        page.get_by_label("Part of the drive").select_option("40")
-        wait_for_step(page, 40)
-        page.locator(".event-list button").first.click()
-        wait_for_step(page, 24)
-        page.wait_for_load_state("networkidle")
-
-
-def test_two_runs_play_under_one_slider(page, run, other_run):
-    with driving.view(run, other_run, browser=False) as viewer:
-        page.goto(viewer.url)
-        page.get_by_label("Order").select_option("gained")
-        assert page.locator(".row .id").all_inner_texts()[:2] == ["crash", "free"]
-        assert [text[0] for text in page.locator(".row b").all_inner_texts()[:2]] == ["+", "-"]
-        pick(page, "crash")
-        page.get_by_label("Time", exact=True).fill("20")
-        first, second = (float(text.split()[0]) for text in page.locator(".plot b").all_inner_texts()[:2])
-        assert first == 10 and 2 < second < 3
-        ahead = [canvas.evaluate(PIXELS, PLAN)["count"] for canvas in page.locator("canvas").all()]
-        assert len(ahead) == 2 and ahead[0] > 100 > ahead[1]
-        page.wait_for_load_state("networkidle")
+    page.get_by_role("button", name="Play").click()
+    page.locator("output", has_text=re.compile(r"step [23]\d")).wait_for()
+    page.get_by_label("Part of the drive").select_option("40")
+    wait_for_step(page, 40)
+    page.locator(".event-list button").first.click()
+    wait_for_step(page, 24)
 
 
-def test_names_stay_text(page, run):
-    with driving.view(run, run, browser=False) as viewer:
-        page.goto(viewer.url)
-        page.get_by_label("Search by id").fill("</SCRIPT>")
-        pick(page, HOSTILE)
-        page.locator(".event-list button", has_text="(agent <img src=x>)").first.click()
-        assert page.locator("#runs b").first.inner_text() == HOSTILE == page.locator("h1").inner_text()
-        assert page.locator(".map-label").first.inner_text() == f"A: {HOSTILE}"
-        assert page.locator("#cameras figcaption").first.inner_text() == "<b>front</b>"
-        assert page.locator("img").count() == page.locator("#cameras img").count() == 4
-        page.goto(f"{viewer.url}#scene=raises")
-        page.locator(".problem", has_text=HOSTILE).first.wait_for()
-        page.goto(f"{viewer.url}#scene=<img src=x>")
-        page.locator(".problem", has_text="no scene <img src=x> here").wait_for()
+def test_two_runs_play_under_one_slider(page, view, run, other_run):
+    viewer = view(run, other_run)
+    page.goto(viewer.url)
+    page.get_by_label("Order").select_option("gained")
+    assert page.locator(".row .id").all_inner_texts()[:2] == ["crash", "free"]
+    assert [text[0] for text in page.locator(".row b").all_inner_texts()[:2]] == ["+", "-"]
+    pick(page, "crash")
+    page.get_by_label("Time", exact=True).fill("20")
+    first, second = (float(text.split()[0]) for text in page.locator(".plot b").all_inner_texts()[:2])
+    assert first == 10 and 2 < second < 3
+    ahead = [canvas.evaluate(PIXELS, PLAN)["count"] for canvas in page.locator("canvas").all()]
+    assert len(ahead) == 2 and ahead[0] > 100 > ahead[1]
+
+
+def test_names_stay_text(page, view, run):
+    viewer = view(run, run)
+    page.goto(viewer.url)
+    page.get_by_label("Search by id").fill("</SCRIPT>")
+    pick(page, HOSTILE)
+    page.locator(".event-list button", has_text="(agent <img src=x>)").first.click()
+    assert page.locator("#runs b").first.inner_text() == HOSTILE == page.locator("h1").inner_text()
+    assert page.locator(".map-label").first.inner_text() == f"A: {HOSTILE}"
+    assert page.locator("#cameras figcaption").first.inner_text() == "<b>front</b>"
+    assert page.locator("img").count() == page.locator("#cameras img").count() == 4
+    page.goto(f"{viewer.url}#scene=raises")
+    page.locator(".problem", has_text=HOSTILE).first.wait_for()
+    page.goto(f"{viewer.url}#scene=<img src=x>")
+    page.locator(".problem", has_text="no scene <img src=x> here").wait_for()
     page.goto((run / "report.html").as_uri())
     page.locator(".marks button").first.click()
     assert "(agent <img src=x>)" in page.locator(".map-notice").first.inner_text() and not page.locator("img").count()
