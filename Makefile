@@ -14,7 +14,7 @@ test: .venv/dev
 
 # The slow ones. Some need PostgreSQL, Chromium and docker-compose on the PATH, and skip without them.
 test-system: .venv/dev
-	$(BIN)/pytest -m system $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m system $(ARGS)
 
 # In an environment of its own, since open_clip brings torchvision and another build of torch: about 6 GB.
 test-models: .venv/models
