@@ -4,6 +4,7 @@ import argparse
 import functools
 import json
 import os
+import queue
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +47,14 @@ class Lab:
 
         A budget is a number of steps, or `Minutes`.
         """
+        cores, usable = queue.SimpleQueue(), sorted(os.sched_getaffinity(0))
+        for job in range(self.jobs):
+            cores.put(usable[job % len(usable)])
+
+        def pin():
+            # The worker's runs inherit this. Otherwise one with `lag=1` takes time from the run beside it.
+            if self.jobs > 1:
+                os.sched_setaffinity(0, {cores.get()})
 
         def one(name):
             algorithm, budget, seed, *more = runs[name]
@@ -59,7 +68,7 @@ class Lab:
                 subprocess.run([sys.executable, "-m", "driving", *map(str, command)], check=True, stdout=sys.stderr)
             return folder
 
-        with ThreadPoolExecutor(self.jobs) as pool:
+        with ThreadPoolExecutor(self.jobs, initializer=pin) as pool:
             return list(pool.map(one, runs))
 
     def bench(self, planner, scenes="val", label=None, head=None, **options):

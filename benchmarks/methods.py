@@ -4,7 +4,7 @@
 
 Each NAME ends with one line of JSON. Its `gain` is the method's success rate less the control's, in points, and its
 `interval` is the gain's 95% interval, paired by scene. An arm of RL starts from ten minutes of imitation with its seed.
-Finished runs are kept in the cache, and an interrupted one resumes. `--jobs N` trains N arms at once, on one thread
+Finished runs are kept in the cache, and an interrupted one resumes. `--jobs N` trains N arms at once, on one core
 each. `--scale` shrinks the minutes and the suite, to try the script.
 """
 
