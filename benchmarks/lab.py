@@ -2,9 +2,9 @@
 
 import argparse
 import functools
+import itertools
 import json
 import os
-import queue
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -47,14 +47,12 @@ class Lab:
 
         A budget is a number of steps, or `Minutes`.
         """
-        cores, usable = queue.SimpleQueue(), sorted(os.sched_getaffinity(0))
-        for job in range(self.jobs):
-            cores.put(usable[job % len(usable)])
+        cores = itertools.cycle(sorted(os.sched_getaffinity(0)))
 
         def pin():
             # The worker's runs inherit this. Otherwise one with `lag=1` takes time from the run beside it.
             if self.jobs > 1:
-                os.sched_setaffinity(0, {cores.get()})
+                os.sched_setaffinity(0, {next(cores)})
 
         def one(name):
             algorithm, budget, seed, *more = runs[name]
