@@ -37,6 +37,7 @@ from driving.runs.rollouts import file_stem
 from driving.scenarios.listing import Listing, list_scenes
 from driving.scenarios.loading import as_scene_objects
 from driving.scenarios.names import Sources, absolute_names
+from driving.scenarios.splits import split_hash
 from driving.scene.files import SUFFIX, save_scene, scene_hash
 from driving.scene.scene import Scene
 from driving.scene.subsets import checked_subset
@@ -45,7 +46,7 @@ from driving.simulators.carla.monitor import ServerMonitor
 from driving.simulators.vector.starts import checked_scale
 from driving.support.dependencies import ANSWERS, ChangedError, our_code
 from driving.support.errors import InputError
-from driving.support.files import PathLike, claim_folder, text_hash
+from driving.support.files import PathLike, claim_folder
 from driving.support.gpus import devices_for
 from driving.support.imports import uncollected
 from driving.support.progress import Progress
@@ -114,6 +115,7 @@ def bench(
     planner = os.fspath(planner) if isinstance(planner, os.PathLike) else planner
     split_file = None if split is None else find_split(split)
     chosen = None if split_file is None else chosen_split(split_file, mode, only, limit)
+    navsim_split = chosen if isinstance(chosen, Split) else None
     named, arguments, devices = isinstance(planner, str), dict(planner_args or {}), devices_for(gpus)
     count = worker_count(len(devices) if devices and workers is None else workers)
     if not named and (devices or planner_python is not None):
@@ -135,7 +137,7 @@ def bench(
         **splat_config(splat),
         "maps": None if maps is None else os.path.abspath(os.path.expanduser(maps)),
         "split": split_file and str(split_file),
-        "split_hash": chosen and text_hash(repr(chosen._replace(logs=chosen.logs and sorted(chosen.logs)))),  # type: ignore[arg-type]
+        "split_hash": chosen and split_hash(chosen),
         "openscene": None if openscene is None else os.path.abspath(os.path.expanduser(openscene)),
         "rules": rules,
         "suite_version": suite_version,
@@ -158,7 +160,7 @@ def bench(
         other_egos=other_egos,
         only=only,
         subset=subset,
-        limit=None if chosen and chosen.groups else limit,
+        limit=None if navsim_split and navsim_split.groups else limit,
         seed=seed,
         maps=maps,
         split=chosen,
@@ -180,7 +182,7 @@ def bench(
                 journal.dependencies.add(named_inputs)
                 listed = listing or find(_save_objects(objects, folder.absolute() / run_folder.SCENES))
                 results, plan_ms, plans = _drive(
-                    folder, journal, config, listed, chosen, pool, monitor, progress, on_begin
+                    folder, journal, config, listed, navsim_split, pool, monitor, progress, on_begin
                 )
             except InputError:
                 journal.discard_if_empty()

@@ -79,19 +79,22 @@ def open_log(path: Path) -> AbstractContextManager[sqlite3.Connection]:
     return open_database(path, "a nuPlan log")
 
 
+def map_name_in(database: sqlite3.Connection) -> str:
+    row = database.execute("SELECT map_version FROM log").fetchone()
+    if row is None:
+        raise InputError("its table log is empty")
+    return str(row[0]).removesuffix(".gpkg")
+
+
 class NuplanRecording:
     """Part k is the scene `id+k`, with its history and the 5 s after it."""
 
     def __init__(self, path: Path, maps: Path | None) -> None:
         self._path, self._maps = path, maps
         with open_log(path) as database:
-            names, rows = (
-                database.execute("SELECT map_version FROM log").fetchall(),
-                database.execute(_FRAMES).fetchall(),
-            )
-            if not names or not rows:
-                raise InputError("its table log or lidar_pc is empty")
-            self._map_name = str(names[0][0]).removesuffix(".gpkg")
+            self._map_name, rows = map_name_in(database), database.execute(_FRAMES).fetchall()
+            if not rows:
+                raise InputError("its table lidar_pc is empty")
             self._tokens, self._stamps = [row[0] for row in rows], np.array([row[1] for row in rows], np.int64)
             if int(self._stamps[-1]) - int(self._stamps[0]) > MAX_SECONDS * 1e6 or (np.diff(self._stamps) < 0).any():
                 raise InputError(f"its frames span over {MAX_SECONDS} s")
@@ -153,7 +156,7 @@ class NuplanRecording:
         log = self.outline(part, other_egos=True)
         road_map, connectors = load_city(self.map_file()).around(log.recorded_drive())
         with open_log(self._path) as database:
-            signals = _signals(database, [self._tokens[frame] for frame in frames], connectors)
+            signals = read_signals(database, [self._tokens[frame] for frame in frames], connectors)
         return replace(log, signals=signals), road_map
 
     def _steps_of(self, part: int) -> Array:
@@ -188,7 +191,7 @@ def _tracks(boxes: list[list[Any]], lags: Array, axle: Array) -> Tracks:
     return Tracks(states, size, kind, valid, ids=np.append(ids, "ego"))
 
 
-def _signals(database: sqlite3.Connection, tokens: list[bytes], connectors: dict[int, int]) -> Signals:
+def read_signals(database: sqlite3.Connection, tokens: list[bytes], connectors: dict[int, int]) -> Signals:
     """A light is unknown in the frames that have no row for it."""
     steps: dict[bytes, list[int]] = {}
     for step, token in enumerate(tokens):

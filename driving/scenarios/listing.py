@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
 
 from driving.logs.navsim import metric_cache
 from driving.logs.navsim.splits import Split
+from driving.logs.nuplan_filter import ScenarioFilter
 from driving.logs.readers import READERS
 from driving.scenarios.discovery import discover
 from driving.scenarios.earlier_runs import list_hard_cases, list_run
+from driving.scenarios.filtering import list_filtered
 from driving.scenarios.generated.suites import SIZES
 from driving.scenarios.hard_cases import hard_cases
 from driving.scenarios.loader import Loader
@@ -23,6 +24,7 @@ from driving.scenarios.refs import Problem, SceneRef, Tagged, expanded
 from driving.scenarios.selection import Selection
 from driving.scenarios.sources.routes import under_one_rule_set
 from driving.scenarios.sources.source import ListOptions
+from driving.scenarios.splits import AnySplit
 from driving.scene.subsets import EmptySubsetError, checked_subset, subset_of
 from driving.scene.versions import SUITE_VERSION, require_suite_version
 from driving.support.errors import InputError
@@ -59,7 +61,7 @@ def list_scenes(
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
-    split: Split | None = None,
+    split: AnySplit | None = None,
     rules: str | None = None,
     mixed_rules: bool = True,
     suite_version: int = SUITE_VERSION,
@@ -71,6 +73,9 @@ def list_scenes(
         raise InputError(f"--seed must be 0 or more, not {seed}")
     require_suite_version(suite_version)
     listing, names, subset = Listing(), source_names(scenes), checked_subset(subset)
+    scenario_filter, split = (split, None) if isinstance(split, ScenarioFilter) else (None, split)
+    if scenario_filter is not None and other_egos:
+        raise InputError("a nuPlan scenario's ego is the vehicle that recorded it. Drop --other-egos or --split.")
     if subset and split is not None:
         raise InputError("--split chooses NAVSIM's own tokens, and --subset would leave some out. Drop one of them.")
     origins: dict[str, str] = {}
@@ -85,9 +90,13 @@ def list_scenes(
         selected = selection is None or selection.selects(item.id, tags) or tags is ANY_SCENES
         return selected and (subset is None or subset_of(loader.log_of(item)) == subset)
 
-    items = functools.partial(_items, loader=loader, options=options, one_shot=one_shot, workers=workers)
     with Progress("Finding scenes", visible=progress) as bar:
-        for item in _chosen(names, items, is_wanted, limit, selection, listing):
+        groups: Iterator[tuple[str, Iterator[Tagged]]] = (
+            (name, _items(name, loader, options, one_shot, workers)) for name in names
+        )
+        if scenario_filter is not None:
+            groups = iter([(names[0], _moments(list_filtered(names, scenario_filter, options, bar), one_shot))])
+        for item in _chosen(groups, is_wanted, limit, selection, listing):
             if expected is not None and item.id not in expected:
                 continue
             if item.id in origins:
@@ -142,17 +151,16 @@ def _require_readable_cache(refs: Sequence[SceneRef]) -> None:
 
 
 def _chosen(
-    names: list[str],
-    items: Callable[[str], Iterator[Tagged]],
+    groups: Iterable[tuple[str, Iterator[Tagged]]],
     is_wanted: Callable[[SceneRef | Problem, Sequence[str]], bool],
     limit: int | None,
     selection: Selection | None,
     listing: Listing,
 ) -> Iterator[SceneRef | Problem]:
-    """Until the listing is full, and on from there until each pattern has matched."""
-    for name in names:
+    """Until the listing is full, and on from there until each pattern has matched. `groups` has each name's items."""
+    for name, items in groups:
         passed = 0  # scenes in a row that were of no use
-        for item, tags in items(name):
+        for item, tags in items:
             if is_wanted(item, tags) and len(listing.refs) != limit:
                 count = len(listing.refs)
                 yield item
@@ -164,26 +172,27 @@ def _chosen(
                 break
 
 
+def _moments(items: Iterable[Tagged], one_shot: bool) -> Iterator[Tagged]:
+    for item, tags in items:
+        # A scenario and a route have hazards, so they have no moments, and are skipped when they are run.
+        whole = isinstance(item, Problem) or item.kind in ("routes", "scenario")
+        yield from ((one, tags) for one in ([item] if whole else expanded([item], one_shot)))  # type: ignore[list-item]
+
+
 def _items(
     name: str, loader: Loader, options: ListOptions, one_shot: bool, workers: ListingWorkers | None
 ) -> Iterator[Tagged]:
-    def moments(items: Iterator[Tagged]) -> Iterator[Tagged]:
-        for item, tags in items:
-            # A scenario and a route have hazards, so they have no moments, and are skipped when they are run.
-            whole = isinstance(item, Problem) or item.kind in ("routes", "scenario")
-            yield from ((one, tags) for one in ([item] if whole else expanded([item], one_shot)))  # type: ignore[list-item]
-
     if name in SIZES:
-        yield from moments(loader.sources[name].list(Path(), options))
+        yield from _moments(loader.sources[name].list(Path(), options), one_shot)
     elif cases := hard_cases(name):
         yield from list_hard_cases(cases, options, one_shot)
     else:
         for are_logs, found in itertools.groupby(discover(name), lambda source: source.kind in (*READERS, "file")):
             if are_logs:
-                yield from moments(list_logs(found, loader.sources, options, workers))
+                yield from _moments(list_logs(found, loader.sources, options, workers), one_shot)
             for kind, path in () if are_logs else found:
                 yield from (
                     list_run(path, one_shot)
                     if kind == "run"
-                    else moments(list_path(loader.sources[kind], path, options))
+                    else _moments(list_path(loader.sources[kind], path, options), one_shot)
                 )

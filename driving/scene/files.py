@@ -17,6 +17,7 @@ from driving.geometry.vehicle import Vehicle
 from driving.scene.carla_route import CarlaRoute
 from driving.scene.lane_index import lane_index
 from driving.scene.navsim_token import Token
+from driving.scene.nuplan_facts import NuplanFacts
 from driving.scene.road_map import Lanes, RoadMap
 from driving.scene.route import Route
 from driving.scene.scene import NavsimInputs, Scene
@@ -39,6 +40,7 @@ _PARTS: dict[str, type] = {
     "signals": Signals,
     "navsim": NavsimInputs,
     "token": Token,
+    "nuplan": NuplanFacts,
     "script": Script,
     "script.paths": Polylines,
     "carla": CarlaRoute,

@@ -10,6 +10,7 @@ from driving.geometry.poses import LEVEL_GAP
 from driving.geometry.vehicle import STATE_SIZE, Vehicle, states_from_poses
 from driving.scene.carla_route import CarlaRoute
 from driving.scene.navsim_token import Token
+from driving.scene.nuplan_facts import NuplanFacts
 from driving.scene.road_map import MAX_LINE_LENGTH, RoadMap
 from driving.scene.route import Route
 from driving.scene.script import Script
@@ -59,6 +60,7 @@ class Scene:
     carla: CarlaRoute | None = None
     warnings: tuple[str, ...] = ()  # what could not be made as it was asked for
     token: Token | None = None
+    nuplan: NuplanFacts | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not 0 < len(self.id) <= MAX_ID_LENGTH or not self.id.isprintable():

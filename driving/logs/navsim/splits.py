@@ -20,14 +20,15 @@ _FOLDER = "planning/script/config/common/train_test_split"
 _FILTER, _MAPPING = "scene_filter", "reactive_all_mapping"
 _SECOND_STAGE = "reactive_synthetic_initial_tokens"
 # Those of NAVSIM's SceneFilter and of its split files, in every version. Any other may be a misspelt one.
-_KEYS = (
+KEYS = (
     *("tokens", "log_names", "max_scenes", "has_route", "num_history_frames", "num_future_frames", "frame_interval"),
     *("include_synthetic_scenes", "synthetic_scene_tokens", _SECOND_STAGE, f"non_{_SECOND_STAGE}", "all_mapping"),
     *("_target_", "_convert_", "defaults", "data_split", _FILTER, _MAPPING, "two_stage_mapping"),
 )
-_TRUTHS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+TRUTHS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 _NULLS = ("", "~", "null", "none")
 _FIX = f"Give a file from navsim/{_FOLDER}, or one like it."
+_EITHER = f"Give a nuPlan scenario filter, or a file from navsim/{_FOLDER}."
 
 Pair = tuple[str, str]  # a token, and the one 0.5 s before it
 
@@ -60,12 +61,12 @@ def find_split(name: PathLike) -> Path:
     for package in [*packages, *map(Path, (spec and spec.submodule_search_locations) or ())]:
         if (package / _FOLDER / f"{name}.yaml").is_file():
             return (package / _FOLDER / f"{name}.yaml").absolute()
-    raise InputError(f"--split {name} is no file, and no split of the NAVSIM at {DEVKIT_VARIABLE}. {_FIX}")
+    raise InputError(f"--split {name} is no file, and no split of the NAVSIM at {DEVKIT_VARIABLE}. {_EITHER}")
 
 
-def read_split(path: Path) -> Split:
-    """A split's own file, which names its scene filter, or the filter alone."""
-    content = _read_yaml(path)
+def read_split(path: Path, content: dict[str, Any] | None = None) -> Split:
+    """A split's own file, which names its scene filter, or the filter alone. `content` saves reading it again."""
+    content = read_yaml(path) if content is None else content
     try:
         content = _checked(content)
         content = {**_checked(_filter_of(path, content)), **content}
@@ -75,7 +76,7 @@ def read_split(path: Path) -> Split:
         raise InputError(f"{path} is not a NAVSIM split: {cause}{'.' * (cause[-1:] != '?')} {_FIX}") from error
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     """Every value stays text, so a token such as 12e4 is no number."""
     import yaml  # type: ignore[import-untyped]
 
@@ -90,30 +91,30 @@ def _read_yaml(path: Path) -> dict[str, Any]:
                 raise ValueError(f"it is nested over {MAX_DEPTH} deep")
         content = yaml.load(text, loader)
     except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{path} is not readable YAML ({one_line(error, 200)}). {_FIX}") from error
+        raise InputError(f"{path} is not readable YAML ({one_line(error, 200)}). {_EITHER}") from error
     if not isinstance(content, dict):
-        raise InputError(f"{path} is not a NAVSIM split: it has no keys. {_FIX}")
+        raise InputError(f"{path} is not a NAVSIM split or a nuPlan filter: it has no keys. {_EITHER}")
     return content
 
 
 def _checked(content: dict[str, Any]) -> dict[str, Any]:
     """Without the keys that have no value."""
     content = {key.strip().lower(): value for key, value in content.items()}
-    for key in (key for key in content if key not in _KEYS):
-        close = "".join(f". Did you mean {name}?" for name in difflib.get_close_matches(key, _KEYS, 1))
-        if close or set(content) & set(_KEYS):
+    for key in (key for key in content if key not in KEYS):
+        close = "".join(f". Did you mean {name}?" for name in difflib.get_close_matches(key, KEYS, 1))
+        if close or set(content) & set(KEYS):
             raise ValueError(f"NAVSIM's splits have no key {key[:60]!r}{close}")
-    return {key: value for key, value in content.items() if not _is_null(value)}
+    return {key: value for key, value in content.items() if not is_null(value)}
 
 
 def _has_mapping(path: Path, content: dict[str, Any]) -> bool:
     """A private split lists a second stage, but keeps its pairing secret. A filter's is in the split that names it."""
     whole = path.parent.parent / path.name
     is_filter = path.parent.name == _FILTER and whole.is_file()
-    return _MAPPING in content or (is_filter and _MAPPING in _checked(_read_yaml(whole)))
+    return _MAPPING in content or (is_filter and _MAPPING in _checked(read_yaml(whole)))
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     return isinstance(value, str) and value.lower() in _NULLS
 
 
@@ -125,7 +126,7 @@ def _filter_of(path: Path, content: dict[str, Any]) -> dict[str, Any]:
     for item in (item for item in content.get("defaults", ()) if item != "_self_"):
         if not isinstance(item, dict) or not isinstance(item.get(_FILTER), str):
             raise ValueError(f"defaults must list {_FILTER}: NAME, not {str(item)[:60]}")
-        return _read_yaml(path.parent / _FILTER / f"{item[_FILTER].removesuffix('.yaml')}.yaml")
+        return read_yaml(path.parent / _FILTER / f"{item[_FILTER].removesuffix('.yaml')}.yaml")
     return {}
 
 
@@ -162,7 +163,7 @@ def _split(content: dict[str, Any], is_private: bool) -> Split:
     if number("num_history_frames", 4, 0) != 4:
         raise ValueError("num_history_frames must be 4")
     future = number("num_future_frames", 10, 0)
-    if (has_route := _TRUTHS.get(str(content.get("has_route", "true")).lower())) is None:
+    if (has_route := TRUTHS.get(str(content.get("has_route", "true")).lower())) is None:
         raise ValueError("has_route must be true or false")
     second = _names(_SECOND_STAGE, content[_SECOND_STAGE]) if is_private else ()
     return Split(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from driving.logs.navsim import metric_cache, openscene
 from driving.logs.readers import READERS
 from driving.scenarios.generated.suites import SIZES
+from driving.scenarios.sources import nuplan_scenarios
 from driving.scenarios.sources.logs import Logs
 from driving.scenarios.sources.routes import Routes
 from driving.scenarios.sources.scenarios import Scenarios
@@ -16,6 +17,7 @@ from driving.scenarios.sources.tokens import MetricCache, OpenScene
 _CLASSES: dict[str, type[SceneSource]] = {
     **dict.fromkeys(SIZES, Suite),
     **dict.fromkeys(READERS, Logs),
+    nuplan_scenarios.KIND: nuplan_scenarios.NuplanScenarios,
     metric_cache.KIND: MetricCache,
     openscene.KIND: OpenScene,
     "file": SceneFiles,

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from driving.logs.navsim.splits import Split, read_split
+from driving.logs.navsim.splits import Split
 from driving.logs.navsim.submissions import TEAM
+from driving.logs.nuplan_filter import ScenarioFilter
 from driving.planners.saved import SavedPlans
 from driving.scenarios.listing import Listing
 from driving.scenarios.refs import Problem
+from driving.scenarios.splits import AnySplit, read_any_split
 from driving.support.errors import InputError
 from driving.support.files import PathLike
 
@@ -23,9 +25,11 @@ def check_navsim_options(openscene: PathLike | None, team: Mapping[str, str]) ->
             raise InputError(f"--team {key}={value} is not a field with its text. Use {', '.join(TEAM)}.")
 
 
-def chosen_split(path: Path, mode: str, only: str | None, limit: int | None) -> Split:
-    """The split as this run takes it: by groups in two stages, and else by its real tokens."""
-    split = read_split(path)
+def chosen_split(path: Path, mode: str, only: str | None, limit: int | None) -> AnySplit:
+    """The split as this run takes it. NAVSIM's goes by groups in two stages, and else by its real tokens."""
+    split = read_any_split(path)
+    if isinstance(split, ScenarioFilter):
+        return split
     if mode != "pseudo":
         return split._replace(groups=())
     if not split.groups:
