@@ -88,6 +88,18 @@ def resample_every(points: Array, spacing: float) -> Array:
     return resample(points, max(2, int(np.ceil(arc_lengths(points)[-1] / spacing)) + 1))
 
 
+def with_spacing(lines: Polylines, most: float) -> Polylines:
+    """Each segment that is longer than `most` metres is cut into equal ones. Points that repeat are dropped."""
+    points, ends = lines.points, lines.offsets[1:][np.diff(lines.offsets) > 0] - 1
+    steps = np.diff(points, axis=0, append=points[-1:])
+    pieces = np.ceil(np.hypot(steps[:, 0], steps[:, 1]) / most).astype(np.int64)
+    pieces[ends] = 1
+    firsts = np.append(0, np.cumsum(pieces))
+    source = np.repeat(np.arange(len(points)), pieces)
+    share = (np.arange(len(source)) - firsts[source]) / pieces[source]
+    return Polylines(points[source] + share[:, None] * steps[source], firsts[lines.offsets])
+
+
 def line_poses(points: Array) -> Array:
     """(n, 3) x, y and the heading of the tangent, of a line of two points or more."""
     xy, tangent, poses = points[:, :2], np.empty((len(points), 2)), np.empty((len(points), 3))

@@ -98,16 +98,19 @@ class CityMap:
     def _outline_tree(self) -> Any:
         return shapely.STRtree([shapely.Polygon(lane.outline) for lane in self._lanes])
 
-    def lanes_at(self, point: Any) -> list[tuple[Array, float]] | None:
-        """The centre line and speed limit of the lanes that hold a point, or in a junction of the connectors that do.
-
-        None if the point is in neither a lane nor a junction.
-        """
-        holders = [self._lanes[i] for i in np.sort(self._outline_tree.query(point, predicate="within"))]
-        plain = [lane for lane in holders if not lane.key[0]]
-        if not plain and not len(self._area_trees[AreaKind.JUNCTION].query(point, predicate="within")):
-            return None
-        return [(lane.centre, lane.speed_limit) for lane in plain or holders]
+    def lanes_at(self, points: Array) -> list[list[tuple[Array, float]] | None]:
+        """For each point (n, 2), the centre line and speed limit of the lanes that hold it, or in a junction of the
+        connectors that do. None for one that is in neither a lane nor a junction."""
+        places = shapely.points(points)
+        point, lane = self._outline_tree.query(places, predicate="within")
+        in_junction = self._area_trees[AreaKind.JUNCTION].query(places, predicate="within")[0]
+        found: list[list[tuple[Array, float]] | None] = []
+        for number in range(len(points)):
+            holders = [self._lanes[i] for i in np.sort(lane[point == number])]
+            plain = [its for its in holders if not its.key[0]]
+            is_held = plain or number in in_junction
+            found.append([(its.centre, its.speed_limit) for its in plain or holders] if is_held else None)
+        return found
 
     def around(self, drive: Array) -> tuple[RoadMap, dict[int, int]]:
         """The map near a drive (n, 2+), and the lane of each connector's id."""

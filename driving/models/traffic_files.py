@@ -19,7 +19,8 @@ from driving.support.file_reads import file_hash
 from driving.traffic.candidates import KNOTS, OUTLOOK_SIZE, STATE_SIZE
 
 TRAFFIC, IMITATION = f"traffic{SUFFIX}", f"imitation{SUFFIX}"  # in a run's folder
-RULES = ("replay", "idm")
+NUPLAN_IDM = "nuplan-idm"
+RULES = ("replay", "idm", NUPLAN_IDM)
 WIDTH, SCORING_WIDTH = 64, 32
 # Each candidate's acceleration in its first second (m/s²), how far it may stray from that, and its offset (m).
 ANCHORS = np.array(

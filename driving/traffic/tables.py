@@ -32,6 +32,7 @@ STEERED, WHEEL, NEXT_X, NEXT_Y, NEXT_HEADING = range(16, 21)
 DRIVER_COLUMNS = 21
 DORMANT, WAITING, DRIVING, GONE = 0.0, 1.0, 2.0, 3.0
 NEVER = 1e9  # a step
+ON_LANES = 2  # in `Traffic.driven`: `nuplan_idm` moves it, or it is absent
 # Columns of the table of paths.
 FIRST_SAMPLE, LAST_SAMPLE, FIRST_STOP, END_STOP = range(4)
 
@@ -72,7 +73,7 @@ class Traffic(Pack):
     signals = array(np.uint8, 2)  # (T', S); its last step holds on
     holds = array(float, 2)  # (n, 4) between two ego arcs, a signal shows a state whatever its cycle
     halves = array(float, 2)  # (A, 2) half length and width
-    driven = array(np.uint8, 1)  # (A,) it has a cue
+    driven = array(np.uint8, 1)  # (A,) 1 if it has a cue, or ON_LANES
     cues = array(float, 2)  # (D, CUE_COLUMNS)
     paths = array(np.int64, 2)  # (P, 4)
     density = array(float, 1)  # (P,) samples a metre

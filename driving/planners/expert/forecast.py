@@ -19,10 +19,13 @@ from driving.traffic.tables import (
     DUE,
     LEFT,
     NEVER,
+    ON_LANES,
     PHASE,
     PRESENT,
     SIN,
     SPEED,
+    VX,
+    VY,
     WAITING,
     WAKE,
     Traffic,
@@ -81,9 +84,11 @@ def forecast(
         ):
             count += _forecast_cue(context, traffic, drivers[d], d, step, ego, ego_z, out[count])
     for i in range(len(traffic.halves)):
+        first = agents[i]
+        if count < MOST_AGENTS and traffic.driven[i] == ON_LANES and first[PRESENT]:
+            count += _forecast_straight(first, traffic.halves[i], ego, ego_z, out[count])
         if count == MOST_AGENTS or traffic.driven[i]:
             continue
-        first = agents[i]
         for ahead in range(5, _APPEARING + 1, 5):  # one that is not there now may be about to appear
             first = first if first[PRESENT] else traffic.log[log_row(traffic, step + ahead), i]
         if not first[PRESENT] or not _in_range(ego, ego_z, first[X], first[Y], first[Z], 80.0):
@@ -100,6 +105,17 @@ def forecast(
         behind = (first[X] - ego[0]) * ego[2] + (first[Y] - ego[1]) * ego[3] < 0.0
         count += not (behind and _runs_into(out, count, ego))
     return count
+
+
+@inline
+def _forecast_straight(agent: Array, halves: Array, ego: Box, ego_z: float, row: Array) -> bool:
+    """nuPlan's vehicles have no script. They keep their velocity, and those behind the ego brake for it."""
+    for tick in range(TICKS):
+        ahead = TICK * (tick + 1)
+        x, y = agent[X] + ahead * agent[VX], agent[Y] + ahead * agent[VY]
+        _put(row, tick, (x, y, agent[COS], agent[SIN], halves[0], halves[1]))
+    behind = (agent[X] - ego[0]) * ego[2] + (agent[Y] - ego[1]) * ego[3] < -ego[4]
+    return not behind and _in_range(ego, ego_z, agent[X], agent[Y], agent[Z], 80.0)
 
 
 @helper

@@ -16,12 +16,13 @@ from driving.compiled.wide import WIDTH
 from driving.geometry.poses import DT
 from driving.geometry.vehicle import STATE_SIZE, STEERING
 from driving.models.selfplay_files import SelfPlayPolicy
-from driving.models.traffic_files import load_traffic
+from driving.models.traffic_files import NUPLAN_IDM, load_traffic
 from driving.scene.actions import NAVSIM_TIMES, Plan, as_action
 from driving.scene.observation import Command, Features, Observation, completed, deferred, dimensions
 from driving.scene.rollout import Live, Rollout
 from driving.scene.scene import Scene
 from driving.scene.tracks import Signals, Tracks
+from driving.simulators.vector.lane_traffic import drive_on_lanes, lane_traffic_of
 from driving.simulators.vector.learned_traffic import RECORD_SIZE, cast_of, decide
 from driving.simulators.vector.multi_agent.as_traffic import roadside_of, steer_rows
 from driving.simulators.vector.observing import agents_in_sight, ego_history
@@ -77,6 +78,7 @@ class VectorSimulator:
         record: bool = True,
     ) -> None:
         self._reactive, self.traffic_policy = traffic != "replay", load_traffic(traffic)
+        self._on_lanes = traffic == NUPLAN_IDM
         self.keeps_records = False  # of the learned drivers' decisions in the last step, as `_records`
         if not isinstance(scenes, Sequence) or not scenes or not all(isinstance(scene, Scene) for scene in scenes):
             raise InputError("VectorSimulator takes a list of one or more Scene objects, as from load_scenes")
@@ -89,6 +91,11 @@ class VectorSimulator:
         self._advance()
 
     def _stage(self, scene: Scene) -> Staged:
+        if self._on_lanes:
+            staged = Staged(scene, reactive=False)
+            table = lane_traffic_of(scene, staged.traffic)
+            staged.packs, staged.lane_vehicles = (*staged.packs, table), len(table.starts)
+            return staged
         if self.traffic_policy is None:
             return stage_of(scene, self._reactive)
         staged = Staged(scene, self._reactive)
@@ -275,17 +282,19 @@ class VectorSimulator:
         return self._inputs, self.state, self._features
 
     def _decide(self) -> None:
-        arguments = self.traffic_policy, self._inputs.addresses, self._inputs.orders, self.state
-        if isinstance(self.traffic_policy, SelfPlayPolicy):
-            run_ranges(steer_rows, len(self), self.threads, 4, *arguments)
-            return
-        self.records = np.empty((len(self), self.state.drivers.shape[1] if self.keeps_records else 1, RECORD_SIZE))
-        run_ranges(decide, len(self), self.threads, 4, *arguments, self.records)
+        """Run the traffic that has a kernel of its own."""
+        policy, arguments = self.traffic_policy, (self._inputs.addresses, self._inputs.orders, self.state)
+        if self._on_lanes:
+            run_ranges(drive_on_lanes, len(self), self.threads, 4, *arguments)
+        elif isinstance(policy, SelfPlayPolicy):
+            run_ranges(steer_rows, len(self), self.threads, 4, policy, *arguments)
+        elif policy is not None:
+            self.records = np.empty((len(self), self.state.drivers.shape[1] if self.keeps_records else 1, RECORD_SIZE))
+            run_ranges(decide, len(self), self.threads, 4, policy, *arguments, self.records)
 
     def _advance(self) -> None:
         """Carry out the orders, and leave the features."""
-        if self.traffic_policy is not None:
-            self._decide()
+        self._decide()
         self._sensed = False
         run_ranges(advance_rows, len(self.scenes), self.threads, _ROWS_PER_PIECE, *self._packs())
 
@@ -297,8 +306,7 @@ class VectorSimulator:
         if not self._sensed:
             self._advance()
             return self.features
-        if self.traffic_policy is not None:
-            self._decide()
+        self._decide()
         self._advance_and_sense()
         return self.features
 

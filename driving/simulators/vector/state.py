@@ -15,6 +15,7 @@ from driving.scene.polyline_features import PAST_COLUMNS, agents_past, lane_role
 from driving.scene.scene import HISTORY_STEPS, Scene, replayed_tracks, start_arc
 from driving.scene.script import NO_SCRIPT
 from driving.simulators.vector.courses import logged_courses
+from driving.traffic.nuplan_idm.tables import VEHICLE_COLUMNS
 from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, Traffic, make_traffic
 
 NEAREST_AGENTS, NEAREST_SEGMENTS, ROUTE_POINTS = (FEATURE_SHAPES[name][0] for name in ("agents", "segments", "route"))
@@ -50,7 +51,7 @@ class Staged:
     """A scene's packs, which all its copies share."""
 
     def __init__(self, scene: Scene, reactive: bool) -> None:
-        self.traffic = _traffic(scene, reactive)
+        self.traffic, self.lane_vehicles = _traffic(scene, reactive), 0
         self.steps, script = scene.steps, scene.script or NO_SCRIPT
         route, vehicle, ego = scene.route, scene.vehicle, scene.ego[scene.start]
         start, (on_route, signal_of) = start_arc(scene), lane_roles(scene.road_map, route, scene.signals)
@@ -100,7 +101,7 @@ def _traffic(scene: Scene, reactive: bool) -> Traffic:
 
 
 class State(Pack):
-    """Every array has the batch as its first axis. A, D, S and T are the largest in the batch."""
+    """Every array has the batch as its first axis. A, D, V, S and T are the largest in the batch."""
 
     step = array(np.int64, 1)
     ego = array(float, 2)  # (B, 11)
@@ -116,6 +117,7 @@ class State(Pack):
     disturbance = array(float, 2)  # (B, 2) added to the next acceleration and steering angle
     agents = array(float, 3)  # (B, A, AGENT_COLUMNS)
     drivers = array(float, 3)  # (B, D, DRIVER_COLUMNS)
+    lane_vehicles = array(float, 3)  # (B, V, VEHICLE_COLUMNS) of nuPlan's traffic
     signals = array(np.uint8, 2)  # (B, S)
     agent_past = array(float, 4)  # (B, H, A, PAST_COLUMNS) a ring by step; H is 0 unless history is kept
     # Kept between steps only to save work: each is a function of the state above.
@@ -161,6 +163,7 @@ def empty_state(staged: list[Staged], record: bool, history: int) -> State:
         disturbance=(batch, 2),
         agents=(batch, agents, AGENT_COLUMNS),
         drivers=(batch, max(len(s.traffic.cues) for s in staged), DRIVER_COLUMNS),
+        lane_vehicles=(batch, max(s.lane_vehicles for s in staged), VEHICLE_COLUMNS),
         signals=(batch, signals),
         agent_past=(batch, history, agents, PAST_COLUMNS),
         agent_order=(batch, agents),
@@ -187,6 +190,7 @@ def has_room(state: State, staged: Staged) -> bool:
     return (
         len(traffic.halves) <= state.agents.shape[1]
         and len(traffic.cues) <= state.drivers.shape[1]
+        and staged.lane_vehicles <= state.lane_vehicles.shape[1]
         and traffic.signals.shape[1] <= state.signals.shape[1]
         and not 0 < state.ego_trace.shape[1] <= staged.steps
     )
