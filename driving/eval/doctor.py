@@ -27,6 +27,7 @@ _EXTRAS = {
     "ray": ("ray",),
     "cuda": ("numba-cuda",),
     "lanelet2": ("lanelet2",),
+    "py123d": ("py123d",),
     "video": ("imageio-ffmpeg",),
 }
 _TOLERANCE = 1e-6

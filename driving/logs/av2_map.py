@@ -62,7 +62,7 @@ def _lanes(segments: list[dict[str, Any]]) -> Lanes:
         "neighbours": neighbours,
         "in_junction": [segment["is_intersection"] for segment in segments],
         "kind": [_LANE_KINDS.get(segment["lane_type"], LaneKind.VEHICLE) for segment in segments],
-        "marks": [[_mark(s[f"{side}_lane_mark_type"]) for side in ("left", "right")] for s in segments],
+        "marks": [[mark_named(s[f"{side}_lane_mark_type"]) for side in ("left", "right")] for s in segments],
     }
     return Lanes(**fields)
 
@@ -75,7 +75,8 @@ def _between(left: Array, right: Array) -> Array:
     return (resample(left, count) + resample(right, count)) / 2
 
 
-def _mark(name: str) -> LaneMark:
+def mark_named(name: str) -> LaneMark:
+    """Of one of Argoverse 2's types, which are py123d's too."""
     if "SOLID" in name:
         return LaneMark.SOLID_YELLOW if "YELLOW" in name else LaneMark.SOLID_WHITE
     if "DASH" in name:

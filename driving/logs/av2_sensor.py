@@ -39,7 +39,7 @@ _CATEGORIES = {
     AgentKind.BARRIER: "BOLLARD CONSTRUCTION_BARREL",
     AgentKind.SIGN: "SIGN STOP_SIGN MOBILE_PEDESTRIAN_CROSSING_SIGN MESSAGE_BOARD_TRAILER TRAFFIC_LIGHT_TRAILER",
 }
-_KINDS = {name: kind for kind, names in _CATEGORIES.items() for name in names.split()}
+KINDS = {name: kind for kind, names in _CATEGORIES.items() for name in names.split()}
 
 
 def find(folder: Path, names: list[str]) -> list[Path]:
@@ -101,7 +101,7 @@ def read_log(path: Path) -> Log:
         _complete(states[row], z[row], valid[row])
     size = np.column_stack([boxes[name][first_row] for name in _SIZE])
     size = np.vstack([np.maximum(size, 0.01), [FORD_FUSION.length, FORD_FUSION.width, FORD_FUSION.height]])
-    kinds = [_KINDS.get(name, AgentKind.OBJECT) for name in boxes["category"][first_row].tolist()]
+    kinds = [KINDS.get(name, AgentKind.OBJECT) for name in boxes["category"][first_row].tolist()]
     tracks = Tracks(states, size, np.array([*kinds, AgentKind.VEHICLE]), valid, z, np.append(ids, "AV"))
     return Log(log_id(path), tracks, Recorder(len(ids), FORD_FUSION))
 

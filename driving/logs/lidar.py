@@ -1,12 +1,11 @@
-"""Lidar sweeps: KITTI's `.bin`, Argoverse 2's `.feather`, and nuPlan's `.pcd`."""
+"""Lidar sweeps: KITTI's `.bin`, Argoverse 2's `.feather`, nuPlan's `.pcd`, and py123d's records."""
 
 from __future__ import annotations
-
-from pathlib import Path
 
 import numpy as np
 
 from driving.logs.tables import read_columns
+from driving.scene.sensor_log import SensorFile, SensorRecord
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
 
@@ -15,8 +14,11 @@ _KINDS = {"F": "f", "U": "u", "I": "i"}  # of a PCD's fields
 _KITTI_TURN = 0.1  # s, clockwise; it faces forward at its stamp
 
 
-def read_sweep(path: Path) -> tuple[Array, Array]:
+def read_sweep(path: SensorFile) -> tuple[Array, Array]:
     """Points (n, 3), and (n,) the seconds after its stamp at which the sensor stood where each is measured from."""
+    if isinstance(path, SensorRecord):
+        points = path.read()
+        return points, np.zeros(len(points))
     suffix = path.suffix.lower()
     try:
         if path.stat().st_size > _MOST_BYTES:

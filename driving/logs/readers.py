@@ -11,6 +11,8 @@ from driving.logs import av2_forecasting, av2_sensor, kitti, nuplan_log, scenari
 from driving.logs.lanelet import layout as lanelet_layout
 from driving.logs.lanelet.recording import LaneletRecording
 from driving.logs.log import Log
+from driving.logs.py123d import layout as py123d_layout
+from driving.logs.py123d.recording import Py123dRecording
 from driving.scene.road_map import RoadMap
 
 
@@ -60,6 +62,7 @@ READERS: dict[str, Dataset] = {
     "kitti": kitti,
     "lanelet2": lanelet_layout,
     "nuplan": nuplan_log,
+    "py123d": py123d_layout,
     "scenarionet": scenarionet,
 }
 
@@ -68,6 +71,8 @@ def open_recording(kind: str, path: Path, maps: Path | None = None) -> Recording
     """`maps` is where to look for a map that does not come with the log."""
     if kind == "lanelet2":
         return LaneletRecording(path, maps)
+    if kind == "py123d":
+        return Py123dRecording(path, maps)
     return nuplan_log.NuplanRecording(path, maps) if kind == "nuplan" else _Whole(cast(Reader, READERS[kind]), path)
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from driving.logs import av2_sensor, kitti, nuplan_log, nuplan_sensors
 from driving.logs.navsim import openscene
+from driving.logs.py123d import layout as py123d_layout
+from driving.logs.py123d import sensors as py123d_sensors
 from driving.scene.camera import Camera, checked_views
 from driving.scene.sensor_log import SensorLog
 from driving.support.errors import InputError
@@ -17,7 +19,7 @@ from driving.support.files import PathLike
 from driving.support.toml_files import read_toml
 
 MAX_CAMERAS = 64
-WITH_SENSORS = ("av2-sensor", "kitti", "nuplan")  # the readers whose logs `load_sensor_log` takes
+WITH_SENSORS = ("av2-sensor", "kitti", "nuplan", "py123d")  # the readers whose logs `load_sensor_log` takes
 # RAP's lens at a quarter of its size.
 _FRONT = Camera("front", 480, 280, fov=2 * math.atan(960 / 1545))
 RIGS = {
@@ -31,14 +33,14 @@ RIGS = {
         replace(_FRONT, name="back", x=0.0, yaw=math.pi),
     ),
 }
-_EXPECTED = f"{', '.join(RIGS)}, a TOML file, or a log of KITTI, Argoverse 2's sensor set, nuPlan or OpenScene"
+_EXPECTED = f"{', '.join(RIGS)}, a TOML file, or a log of KITTI, Argoverse 2's sensor set, nuPlan, OpenScene or py123d"
 _ANGLES = ("fov", "yaw", "pitch", "roll")
 _NUMBERS = ("width", "height", "x", "y", "z", "fx", "fy", "cx", "cy", *(f"{name}_deg" for name in _ANGLES))
 _LISTS = {"distortion": range(9), "crop": (4,), "resize": (1, 2)}  # and the lengths that each may have
 
 
 def load_rig(rig: PathLike = "front") -> list[Camera]:
-    """The cameras of `front`, `surround`, a TOML file, or a log of KITTI, Argoverse 2, nuPlan or OpenScene."""
+    """The cameras of `front`, `surround`, a TOML file, or a log of KITTI, Argoverse 2, nuPlan, OpenScene or py123d."""
     if isinstance(rig, str) and rig.lower() in RIGS:
         return list(RIGS[rig.lower()])
     path = Path(rig).expanduser()
@@ -46,6 +48,8 @@ def load_rig(rig: PathLike = "front") -> list[Camera]:
         raise InputError(f"the rig {str(rig)!r} is neither a path that exists nor a built-in one. Give {_EXPECTED}.")
     if is_kitti(path):
         cameras = list(kitti.read_sensors(path).cameras)
+    elif py123d_layout.is_log(path):
+        cameras = py123d_sensors.read_cameras(path)
     elif path.is_dir():
         inside = [child for child in path.iterdir() if child.name.lower() == "calibration"]
         if not inside and path.name.lower() != "calibration":
@@ -77,15 +81,18 @@ def is_kitti(path: Path) -> bool:
 
 
 def load_sensor_log(log: PathLike) -> SensorLog:
-    """The calibration, poses and files of a KITTI raw drive, an Argoverse 2 sensor log, or a nuPlan `.db` file."""
+    """The calibration, poses and files of a KITTI raw drive, an Argoverse 2 sensor log, a nuPlan or a py123d log."""
     path = Path(log).expanduser()
     if path.suffix.lower() == nuplan_log.SUFFIX and not path.is_dir():
         return nuplan_sensors.read_sensors(path)
     if is_kitti(path):
         return kitti.read_sensors(path)
+    if py123d_layout.is_log(path):
+        return py123d_sensors.read_sensors(path)
     if not path.is_dir() or not av2_sensor.find(path, [child.name for child in path.iterdir()]):
         raise InputError(
-            f"{path} is no sensor log. Give a folder with oxts or city_SE3_egovehicle.feather, or a nuPlan .db file."
+            f"{path} is no sensor log. Give a folder with oxts, city_SE3_egovehicle.feather or sync.arrow, "
+            "or a nuPlan .db file."
         )
     return av2_sensor.read_sensors(path)
 

@@ -95,7 +95,9 @@ def _the_log_in(log: PathLike) -> Path:
     if len(found) > 1:
         raise InputError(f"{log} holds several logs, and a splat is of one. Name it, as in {found[0]}.")
     if not found:
-        raise InputError(f"{log} has no images. Give a KITTI raw drive, an Argoverse 2 sensor log or a nuPlan log.")
+        raise InputError(
+            f"{log} has no images. Give a KITTI raw drive, an Argoverse 2 sensor log, a nuPlan log or a py123d log."
+        )
     return found[0].absolute()
 
 

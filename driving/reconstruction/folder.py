@@ -48,7 +48,8 @@ def _require_unchanged(folder: Path, config: Mapping[str, Any], survey: Survey) 
     stored = marker.get("config", {})
     if CONTENT not in stored:  # it was stored without the hash, so only its files' times can tell
         files = [*(shot.file for shot in survey.shots), *map(survey.sensors.lidar.__getitem__, survey.sweep_times())]
-        is_older = max(file.stat().st_mtime_ns for file in files) <= (folder / MARKER).stat().st_mtime_ns
+        written = (folder / MARKER).stat().st_mtime_ns
+        is_older = all(isinstance(file, Path) and file.stat().st_mtime_ns <= written for file in files)
         stored = {**stored, CONTENT: config[CONTENT] if is_older else None}
     changes = [key for key in changed_keys(stored, config) if key not in _FREE]
     changes = [key for key in changes if key != CONTENT] or ["the log's images, lidar or poses"] * len(changes)

@@ -16,7 +16,7 @@ from driving.logs.rigs import is_kitti, load_sensor_log, named_cameras
 from driving.rasterizer.photos import read_photo, retaken
 from driving.reconstruction.movers import Movers, read_movers
 from driving.scene.camera import Camera
-from driving.scene.sensor_log import MOST_DELAY, SensorLog
+from driving.scene.sensor_log import MOST_DELAY, SensorFile, SensorLog, SensorRecord
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.progress import Progress
@@ -31,7 +31,7 @@ class Shot(NamedTuple):
     camera: Camera  # without distortion, at the fit's size
     time: int
     pose: Array  # (4, 4) the ego's as logged, less the origin
-    file: Path
+    file: SensorFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,8 @@ class Survey:
     def photo(self, shot: Shot) -> Array:
         """(H, W, 3) uint8"""
         taken_by = next(camera for camera in self.sensors.cameras if camera.name == shot.camera.name)
-        return retaken(read_photo(shot.file, taken_by), taken_by, shot.camera)
+        photo = shot.file.read() if isinstance(shot.file, SensorRecord) else read_photo(shot.file, taken_by)
+        return retaken(photo, taken_by, shot.camera)
 
     def sweep_times(self) -> list[int]:
         """At most one for each frame."""
@@ -146,7 +147,7 @@ def survey_log(
     return Survey(sensors, origin, times[steps], poses_at(times[steps]), *groups, movers)
 
 
-def _nearest(files: Mapping[int, Path], times: Array) -> Array:
+def _nearest(files: Mapping[int, SensorFile], times: Array) -> Array:
     """For each time that of the nearest file, or -1."""
     stamps = np.array([-(2**61), *sorted(files), 2**62], np.int64)
     after = np.searchsorted(stamps, times)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from driving.geometry.polylines import interpolate
-from driving.logs import av2_sensor, nuplan_log
+from driving.logs import av2_sensor
 from driving.logs.log import LONGEST_FUTURE, Log
+from driving.logs.py123d import layout as py123d_layout
+from driving.logs.readers import open_recording
 from driving.rasterizer.splats.source import planar_motion
 from driving.scene.sensor_log import MOST_DELAY, SensorLog
 from driving.support.arrays import Array
+from driving.support.errors import UnscorableError
 
 _LEAST_TRAVEL, _NEAR = 1.5, 100.0  # m
 _MARGIN, _GROUND = 0.15, -0.05  # m around a box, and above its base: the shadow beneath it moves with it
@@ -92,9 +96,11 @@ def read_movers(path: Path, sensors: SensorLog, steps: Array, origin: Array) -> 
 
 def _logs(path: Path, steps: Array) -> list[tuple[int, Log]]:
     """Each with its first step. KITTI has no annotations."""
-    if not path.is_dir():
-        recording = nuplan_log.NuplanRecording(path, None)
+    if not path.is_dir() or py123d_layout.is_log(path):
+        recording = open_recording("py123d" if path.is_dir() else "nuplan", path)
         parts = sorted(set(np.minimum(steps // LONGEST_FUTURE, recording.parts - 1).tolist()))
-        return [(part * LONGEST_FUTURE, recording.outline(part, other_egos=True)) for part in parts]
+        with contextlib.suppress(UnscorableError):  # it has no boxes
+            return [(part * LONGEST_FUTURE, recording.outline(part, other_egos=True)) for part in parts]
+        return []
     is_annotated = av2_sensor.find(path, [one.name for one in path.iterdir()])
     return [(0, av2_sensor.read_log(path))] if is_annotated else []

@@ -21,7 +21,7 @@ from driving.support.errors import InputError
 
 _EXPECTED = (
     "Argoverse 2 logs (scenario_*.parquet, or a folder with annotations.feather), "
-    "nuPlan logs (*.db), KITTI raw drives, ScenarioNet scenarios (sd_*.pkl), "
+    "nuPlan logs (*.db), py123d logs (a folder with sync.arrow), KITTI raw drives, ScenarioNet scenarios (sd_*.pkl), "
     "track files on Lanelet2 maps (vehicle_tracks_*.csv), NAVSIM's metric cache, OpenScene logs, "
     f"a CARLA route file, a scenario's TOML file, *{SUFFIX} files, a store, a run folder, "
     f"a fetched dataset ({', '.join(PREFIXES)}), or a built-in suite: {', '.join(SIZES)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, Union
 
 import numpy as np
 
@@ -21,14 +21,25 @@ _SAME_POSE = 0.15, 0.15, 1e-4  # m and rad; on a slope, the ground under the axl
 
 
 @dataclass(frozen=True, eq=False)
+class SensorRecord:
+    """An image or a sweep that is no file of ours to open: it lies inside a log, or needs its dataset's library."""
+
+    name: str
+    read: Callable[[], Array]  # gives an image (H, W, 3) uint8 RGB, or points (n, 3)
+
+
+SensorFile = Union[Path, SensorRecord]
+
+
+@dataclass(frozen=True, eq=False)
 class SensorLog:
     """Times are whole nanoseconds. The ego's frame is on the ground under the rear axle, as for a Camera."""
 
     cameras: tuple[Camera, ...]  # empty if the log has no calibration
     times: Array  # (N,) rising
     poses: Array  # (N, 4, 4) from the ego's frame to the world's
-    images: Mapping[str, Mapping[int, Path]] = field(default_factory=dict)  # by camera, then by time
-    lidar: Mapping[int, Path] = field(default_factory=dict)  # by time
+    images: Mapping[str, Mapping[int, SensorFile]] = field(default_factory=dict)  # by camera, then by time
+    lidar: Mapping[int, SensorFile] = field(default_factory=dict)  # by time
     lidar_pose: Array = AUTO  # (4, 4) from the frame of the lidar files' points to the ego's; no change by default
     step_times: Array = AUTO  # (T,) of the 10 Hz steps that the log's scenes are cut from
 
@@ -50,8 +61,8 @@ class SensorLog:
         poses[:, :3, :3] = left @ right
         return poses
 
-    def image_at(self, camera: str, time: int) -> Path | None:
-        """The camera's image that is nearest in time, if one is within 55 ms."""
+    def image_at(self, camera: str, time: int) -> Any:
+        """The path or record of the camera's image that is nearest in time, or None if none is within 55 ms."""
         files = self.images.get(camera, {})
         nearest = min(files, key=lambda taken: abs(taken - int(time)), default=None)
         return None if nearest is None or abs(nearest - int(time)) > MOST_DELAY else files[nearest]

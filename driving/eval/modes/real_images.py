@@ -11,6 +11,7 @@ from driving.rasterizer.photos import read_photo, retaken, same_mount
 from driving.scenarios.refs import SceneRef
 from driving.scene.camera import Camera, View
 from driving.scene.scene import Scene
+from driving.scene.sensor_log import SensorRecord
 from driving.support.arrays import Array
 from driving.support.errors import UnscorableError
 
@@ -25,7 +26,7 @@ class RealImages:
     def of(self, ref: SceneRef, scene: Scene) -> dict[str, Array]:
         """For every camera. Raises UnscorableError, with the cause, unless the log has them all."""
         if ref.kind not in WITH_SENSORS:
-            raise UnscorableError("no real images: only Argoverse 2 sensor logs and nuPlan logs have them")
+            raise UnscorableError("no real images: only Argoverse 2 sensor logs, nuPlan logs and py123d logs have them")
         sensors = self._sensors(Path(ref.path))
         logged = {camera.name: camera for camera in sensors.cameras if sensors.images.get(camera.name)}
         for camera in self._cameras:
@@ -41,5 +42,6 @@ class RealImages:
             path = sensors.image_at(camera.name, times[scene.start])
             if path is None:
                 raise UnscorableError(f"no real images of {camera.name!r} at this moment")
-            images[camera.name] = retaken(read_photo(path, logged[camera.name]), logged[camera.name], camera)
+            photo = path.read() if isinstance(path, SensorRecord) else read_photo(path, logged[camera.name])
+            images[camera.name] = retaken(photo, logged[camera.name], camera)
         return images
