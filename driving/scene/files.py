@@ -34,6 +34,7 @@ _PARTS: dict[str, type] = {
     "road_map": RoadMap,
     "road_map.lanes": Lanes,
     "road_map.areas": Polylines,
+    "road_map.light_areas": Polylines,
     **{f"road_map.lanes.{name}": Polylines for name in ("centre", "left", "right", "outline")},
     "route": Route,
     "tracks": Tracks,
