@@ -37,7 +37,7 @@ def bench(
         Option(
             help="Whether other vehicles react.",
             show_default="replay; idm in pseudo",
-            metavar="replay|idm|selfplay|RUN",
+            metavar="replay|idm|nuplan-idm|selfplay|RUN",
         ),
     ] = None,
     splat: options.Splat = None,
@@ -47,7 +47,10 @@ def bench(
         int, Option(help="The version of our hazards, and of Driving Score on logs and suites.", metavar="N")
     ] = SUITE_VERSION,
     split: Annotated[
-        Optional[str], Option(help="A NAVSIM split: its YAML file, or its name, such as navtest.", metavar="FILE")
+        Optional[str],
+        Option(
+            help="A nuPlan scenario filter, such as val14_split.yaml; or a NAVSIM split's file or name.", metavar="FILE"
+        ),
     ] = None,
     openscene: Annotated[
         Optional[str],

@@ -33,7 +33,11 @@ Suite = Annotated[
 Mode = Annotated[Optional[str], Option(help="As for bench.", metavar="closed-loop|one-shot|pseudo")]
 Traffic = Annotated[
     Optional[str],
-    Option(help="Whether other vehicles react.", show_default="replay; idm in pseudo", metavar="replay|idm|selfplay"),
+    Option(
+        help="Whether other vehicles react.",
+        show_default="replay; idm in pseudo",
+        metavar="replay|idm|nuplan-idm|selfplay",
+    ),
 ]
 Images = Annotated[
     Optional[str],
@@ -42,7 +46,9 @@ Images = Annotated[
 Seed = Annotated[
     Optional[int], Option(min=0, help="Seeds generated scenes and the planner.", show_default="0", metavar="N")
 ]
-Split = Annotated[Optional[str], Option(help="A NAVSIM split, as for bench.", metavar="FILE")]
+Split = Annotated[
+    Optional[str], Option(help="A nuPlan scenario filter or a NAVSIM split, as for bench.", metavar="FILE")
+]
 OpenScene = Annotated[Optional[str], Option(help="The logs and sensors for a metric cache.", metavar="DIR")]
 Name = Annotated[str, Argument(metavar="NAME")]
 File = Annotated[str, Argument(metavar="FILE")]

@@ -39,7 +39,8 @@ Rules = Annotated[
 Seed = Annotated[int, Option(min=0, help="Seeds generated scenes and the planner.", metavar="N")]
 Limit = Annotated[Optional[int], Option(min=1, help="Take the first N scenes. demo and train generate N.", metavar="N")]
 Only = Annotated[
-    Optional[str], Option(help="Take the scenes whose id, route id or scenario type matches this.", metavar="PATTERN")
+    Optional[str],
+    Option(help="Take the scenes whose id, route id, scenario type or derived:TAG matches this.", metavar="PATTERN"),
 ]
 Subset = Annotated[
     Optional[str],

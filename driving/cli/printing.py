@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from driving.runs.breakdowns import TITLES, tables_of
 from driving.runs.labels import LABELS, ROUTE_FIGURES, ability_rows, cause_counts, driver_of, number
 
 _MOST_NAMED = 20
@@ -41,6 +42,9 @@ def print_results(results: Mapping[str, Any]) -> None:
 
     folder, versions = Path(results["folder"]), results["versions"]
     _print_hazards(results.get("hazards", {}))
+    for table in tables_of(results, driver_of(results["scenes"])):
+        print_table(table.rows)
+        print(table.remark)
     _print_warnings(results["scenes"], str(folder / TABLE))
     print_problems(results["scenes"], str(folder / TABLE))
     print("\n" + ", ".join(f"{count} {status}" for status, count in results["counts"].items()) + "\n")
@@ -131,22 +135,31 @@ def print_info(rows: Sequence[Mapping[str, Any]]) -> None:
     print_problems(rows)
 
 
-def print_comparison(baseline: str, comparison: Mapping[str, Any], gated: bool) -> None:
-    print(f"{comparison['run']} against {baseline}\n")
-    rows = [
+def _print_differences(title: str, rows: Sequence[tuple[str, str, Mapping[str, Any]]]) -> None:
+    """Each row has its name, the key of its score, and the paired difference."""
+    cells = [
         [
-            LABELS.get(key, key),
+            name,
             number(key, d["baseline"]),
             number(key, d["run"]),
             number(key, d["difference"], "+"),
             _span(key, d["interval"], "+"),
             d["scenes"],
         ]
-        for key, d in comparison["differences"].items()
+        for name, key, d in rows
     ]
-    print_table([["", "baseline", "run", "difference", "95% interval", "scenes"], *rows])
-    print("", *comparison["notes"], sep="\n")
+    print_table([[title, "baseline", "run", "difference", "95% interval", "scenes"], *cells])
+
+
+def print_comparison(baseline: str, comparison: Mapping[str, Any], gated: bool) -> None:
+    print(f"{comparison['run']} against {baseline}\n")
     metric, regressed, missing = comparison["metric"], comparison["regressed"], comparison["missing"]
+    _print_differences("", [(LABELS.get(key, key), key, d) for key, d in comparison["differences"].items()])
+    for breakdown in (key for key in TITLES if comparison.get(key)):
+        print()
+        title = f"{LABELS.get(metric, metric)} by {TITLES[breakdown].lower()}"
+        _print_differences(title, [(name, metric, d) for name, d in comparison[breakdown].items()])
+    print("", *comparison["notes"], sep="\n")
     for scene in regressed if gated else regressed[:5]:
         key = scene.get("metric", metric)
         print(f"regressed {scene['id']}: {key} {number(key, scene['baseline'])} -> {number(key, scene['run'])}")

@@ -97,8 +97,9 @@ def bench(
     A planner given by name runs in worker processes, which survive its hangs and crashes. One given as an object,
     class or factory runs in this process, without a time limit, and is never resumed: we cannot tell if it changed.
     On CARLA the planner must be given by name, and each route has a process of its own.
-    `traffic` is by default "idm" in pseudo-simulation, and else "replay". `split`, `openscene` and `team` go with
-    NAVSIM's tokens: see docs/navsim.md. `ray` is the address of a cluster to run the workers on: see docs/scaling.md.
+    `traffic` is by default "idm" in pseudo-simulation, and else "replay". `split` is a nuPlan scenario filter: see
+    docs/nuplan.md. Or it goes with NAVSIM's tokens, as `openscene` and `team` do: see docs/navsim.md.
+    `ray` is the address of a cluster to run the workers on: see docs/scaling.md.
     """
     # For `submit`: the planner also depends on `extra_files`, and `on_begin` gets the run's id before it goes ahead.
     # For `rerun`: `takeover` names the one scene, and the drive that it begins with.

@@ -20,6 +20,7 @@ from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, absolute_names
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.selection import tags_of
+from driving.scenarios.splits import read_scenario_filter, split_hash
 from driving.scene import store
 from driving.scene.identity import hashes_of
 from driving.scene.moments import at_moment, moment_count
@@ -43,15 +44,21 @@ def convert(
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
+    split: PathLike | None = None,
     workers: int | None = None,
     ray: str | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Resumes an interrupted store. Returns the counts `scenes` and `one_shot_scenes`, and the `problems`."""
+    """Resumes an interrupted store. Returns the counts `scenes` and `one_shot_scenes`, and the `problems`.
+
+    `split` is a nuPlan scenario filter.
+    """
     count, folder = worker_count(workers), Path(out).expanduser()
     source = {"scenes": absolute_names(scenes), "other_egos": other_egos, "only": only, "limit": limit, "seed": seed}
     source.update({"subset": checked_subset(subset)} if subset else {})
+    scenario_filter = None if split is None else read_scenario_filter(split)
+    source.update({} if scenario_filter is None else {"split_hash": split_hash(scenario_filter)})
     settings = {"prepared": PREPARED_VERSION, "source": source}
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(cluster_at(ray, workers))
@@ -63,6 +70,7 @@ def convert(
             limit=limit,
             seed=seed,
             maps=maps,
+            split=scenario_filter,
             workers=listing_workers(cluster, count),
             progress=progress,
         )

@@ -17,7 +17,9 @@ from driving.runs import folder as run_folder
 from driving.runs.navsim_tables import TWO_STAGE_VERSION
 from driving.runs.statistics import summarise
 from driving.scenarios.listing import Listing, nothing_to_run
-from driving.scenarios.refs import Problem
+from driving.scenarios.refs import Problem, SceneRef
+from driving.scenarios.sources.nuplan_scenarios import KIND as NUPLAN_SCENARIO
+from driving.scenarios.sources.nuplan_scenarios import scenario_type_of
 
 
 def assemble_results(
@@ -30,7 +32,7 @@ def assemble_results(
 ) -> dict[str, Any]:
     """`finished` has an entry for each of the listing's scenes, by id."""
     mode = MODES[config["mode"]]
-    entries = [finished[ref.id] for ref in listing.refs]
+    entries = [_with_type(finished[ref.id], ref) for ref in listing.refs]
     entries += [problem_entry(problem, mode.HEADLINE) for problem in listing.problems]
     read = [entry for entry in entries if "human" in entry]
     if not read:
@@ -59,6 +61,11 @@ def assemble_results(
         "notes": notes + notes_on(config, entries, privileged),
         "scenes": entries,
     }
+
+
+def _with_type(entry: dict[str, Any], ref: SceneRef) -> dict[str, Any]:
+    """A nuPlan scenario that could not be loaded still counts under its type."""
+    return {**entry, "scenario_type": scenario_type_of(ref)} if ref.kind == NUPLAN_SCENARIO else entry
 
 
 def write_run(folder: Path, results: Mapping[str, Any], team: Mapping[str, str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -64,3 +65,10 @@ def cut_scenario(time_us: Array, tagged_us: int, scenario_type: str) -> Scenario
         raise InputError(f"the log has only {end - first} frames of this scenario. Download it again.")
     stop = min(first + _STRIDE * (steps + FUTURE) + 1, len(time_us))
     return ScenarioCut(np.arange(first - _STRIDE * start, stop, _STRIDE), start, steps)
+
+
+def most_moments(scenario_types: Iterable[str]) -> int:
+    """How many one-shot scenes a scenario of any of these types can hold."""
+    duration = (_MAPPED_WINDOW if MAPPED_TYPES.issuperset(scenario_types) else _OTHER_WINDOW)[1]
+    steps = duration // 100_000 - 1
+    return count_moments(steps, steps + FUTURE)

@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from driving.runs.breakdowns import SCENARIO_TYPES, groups_of, untyped
 from driving.runs.folder import read_results
 from driving.runs.labels import PREFIXES
 from driving.runs.navsim_tables import SUFFIXES, TWO_STAGES, read_table, restore_tokens
@@ -150,6 +151,7 @@ def _against(first: _Run, second: _Run, metric: str, fail_below: float | None) -
         "run": str(second.path),
         "metric": metric,
         "differences": differences,
+        **({} if with_table else _breakdowns(pairs, metric)),
         "regressed": sorted(regressed, key=lambda scene: scene["run"] - scene["baseline"]),
         "missing": missing,
         "extra": extra,
@@ -221,6 +223,20 @@ def _paired_difference(pairs: list[Pair], key: str) -> dict[str, Any] | None:
         "difference": mean(changes),
         "interval": interval(changes, [log_of(scene) for scene in scenes]),
         "scenes": len(values),
+    }
+
+
+def _breakdowns(pairs: list[Pair], metric: str) -> dict[str, Any]:
+    """As in a run's results, a scenario that neither run has read counts under every type."""
+    either = [{**b, **a} for a, b in pairs]
+    unread = {SCENARIO_TYPES: untyped(either)}
+    return {
+        key: {
+            name: {**found, "scenes": len(places)}
+            for name, places in groups.items()
+            if (found := _paired_difference([pairs[place] for place in places + unread.get(key, [])], metric))
+        }
+        for key, groups in groups_of(either).items()
     }
 
 

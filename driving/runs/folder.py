@@ -40,12 +40,16 @@ def write_results(folder: Path, results: Mapping[str, Any]) -> None:
     of_human = [key for key in results["summary"] if key in results["human"]]
     lists = [key for key in ("hazards", "warnings") if any(scene.get(key) for scene in scenes)]
     causes = ["causes"] * ("driving_score" in results["summary"])
-    table.writerow(["id", "status", "reason", *columns, *(f"human_{key}" for key in of_human), *lists, *causes])
+    types = [key for key in ("scenario_type", "derived_tags") if any(key in scene for scene in scenes)]
+    table.writerow(["id", "status", "reason", *columns, *(f"human_{key}" for key in of_human), *lists, *causes, *types])
     for scene in scenes:
         texts = [as_text(scene[key] or "") for key in ("id", "status", "reason")]
         human = [scene.get("human", {}).get(key) for key in of_human]
         joined = [as_text("; ".join(scene.get(key, ()))) for key in lists]
         joined += [as_text("; ".join(causes_of(scene))) for _ in causes]
+        joined += [
+            as_text(scene.get(key, "") if key == "scenario_type" else "; ".join(scene.get(key, ()))) for key in types
+        ]
         table.writerow([*texts, *(scene["scores"].get(key) for key in columns), *human, *joined])
     write_atomically(folder / TABLE, text.getvalue().encode(errors="replace"))
     # A line for each scene: indenting thousands of them would take seconds.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from driving.runs.abilities import Trial, abilities
+from driving.runs.breakdowns import SCENARIO_TYPES, groups_of, untyped
 from driving.runs.labels import OF_DRIVEN, PREFIXES
 
 _RESAMPLES = 2000
@@ -54,6 +55,30 @@ def summarise(entries: Sequence[Entry], headline: Sequence[str]) -> dict[str, An
             status: sum(entry["status"] == status for entry in entries) for status in ("ok", "failed", "skipped")
         },
         **(_route_summary(entries) if "driving_score" in summary else {}),
+        **_breakdowns(entries, headline),
+    }
+
+
+def _breakdowns(entries: Sequence[Entry], headline: Sequence[str]) -> dict[str, Any]:
+    """nuPlan's aggregator takes each type's mean, and weighs those by their scenarios, which gives the plain mean."""
+    unread = [entries[place] for place in untyped(entries)]
+    return {
+        key: {
+            name: _group_summary([entries[place] for place in places], unread * (key == SCENARIO_TYPES), headline)
+            for name, places in groups.items()
+        }
+        for key, groups in groups_of(entries).items()
+    }
+
+
+def _group_summary(found: list[Entry], missing: list[Entry], headline: Sequence[str]) -> dict[str, Any]:
+    """Any of the `missing` may belong to the group, so all count as 0 in it: losing a scene never raises its mean."""
+    return {
+        "scenes": len(found),
+        **_means(found + missing, "scores", headline),
+        **({"sub_scores": sub_scores(found + missing, headline)} if "scenario_type" in found[0] else {}),
+        "human": _means(found, "human", headline),
+        **({"missing": len(missing), "of_found": _means(found, "scores", headline)} if missing else {}),
     }
 
 
@@ -117,9 +142,9 @@ def _trial(entry: Entry) -> Trial:
     )
 
 
-def _means(entries: Sequence[Entry], part: str) -> dict[str, float]:
+def _means(entries: Sequence[Entry], part: str, keys: Sequence[str] | None = None) -> dict[str, float]:
     columns: dict[str, list[float]] = {}
-    for entry in entries:
-        for key, value in entry.get(part, {}).items():
-            columns.setdefault(key, []).append(value)
+    for scores in (entry.get(part, {}) for entry in entries):
+        for key in scores if keys is None else filter(scores.__contains__, keys):
+            columns.setdefault(key, []).append(scores[key])
     return {key: mean(values) for key, values in columns.items()}

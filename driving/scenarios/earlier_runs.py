@@ -9,11 +9,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from driving.runs.breakdowns import SCENARIO_TYPES
 from driving.runs.folder import read_results
 from driving.scenarios.generated.suites import LOGS, SIZES
 from driving.scenarios.hard_cases import SIZE, HardCases, worst_of
 from driving.scenarios.refs import DRAW, Problem, SceneRef, Tagged, expanded
-from driving.scenarios.selection import types_in
+from driving.scenarios.selection import ANY_SCENARIO_TYPE, types_in
 from driving.scenarios.sources.source import ListOptions
 from driving.scene.identity import expected_hash
 
@@ -23,10 +24,12 @@ def list_run(folder: Path, one_shot: bool) -> Iterator[Tagged]:
     results, seen = read_results(folder), set()
     for entry in (entry for entry in results["scenes"] if entry["status"] != "skipped"):
         if "source" not in entry:
-            yield Problem(entry["id"], entry["status"], entry["reason"]), types_in(entry["id"])
+            types = ANY_SCENARIO_TYPE if SCENARIO_TYPES in results else types_in(entry["id"])
+            yield Problem(entry["id"], entry["status"], entry["reason"]), types
             continue
         ref = SceneRef(**entry["source"])
-        tags = [*entry.get("hazards", types_in(ref.key)), *filter(None, [json.loads(ref.settings).get("route")])]
+        names = json.loads(ref.settings).get("route"), entry.get("scenario_type")
+        tags = [*entry.get("hazards", types_in(ref.key)), *filter(None, names)]
         if one_shot == (results["config"]["mode"] == "one-shot"):
             yield ref._replace(expected_hash=expected_hash(entry)), tags
         elif (whole := ref._replace(moment=None)) not in seen:

@@ -5,34 +5,48 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from driving.logs.nuplan_cuts import most_moments
 from driving.logs.nuplan_filter import ScenarioFilter
 from driving.logs.nuplan_log import log_id
 from driving.logs.nuplan_selection import select_scenarios
 from driving.scenarios.discovery import Source, discover
 from driving.scenarios.generated.suites import SIZES
-from driving.scenarios.parallel_listing import ANY_SCENES
 from driving.scenarios.refs import Problem, Tagged
+from driving.scenarios.selection import ANY_SCENARIO_TYPE
 from driving.scenarios.sources.nuplan_scenarios import KIND, NuplanScenarios
 from driving.scenarios.sources.source import ListOptions
 from driving.scenarios.sources.stored import Stores
 from driving.scenarios.splits import split_hash
+from driving.scene.moments import moment_id
 from driving.scene.store import MARKER
 from driving.support.errors import InputError
 from driving.support.files import read_json
 from driving.support.progress import Progress
 
-MISSING = "--split has this scenario, and SCENES lacks it"
+_MISSING = "--split has this scenario, and SCENES lacks it"
 
 
-def list_filtered(names: Sequence[str], wanted: ScenarioFilter, options: ListOptions, bar: Progress) -> list[Tagged]:
+def list_filtered(
+    names: Sequence[str], wanted: ScenarioFilter, options: ListOptions, one_shot: bool, bar: Progress
+) -> Iterator[Tagged]:
     """Log by log and in the order of time, and then what cannot be run. A scenario's one tag is its type."""
     if suite := next((name for name in names if name in SIZES), None):
-        raise InputError(
-            f"a scenario filter chooses among nuPlan's logs, and {suite} is a suite. Give the logs' folder."
-        )
+        raise InputError(f"a scenario filter chooses among nuPlan's logs, not in the suite {suite}. Give their folder.")
     sources = list(dict.fromkeys(source for name in names for source in discover(name)))
-    if len(sources) == 1 and _is_store_of(sources[0], wanted):
-        return list(Stores("store").list(sources[0].path, options))
+    is_stored = len(sources) == 1 and _is_store_of(sources[0], wanted)
+    items = Stores("store").list(sources[0].path, options) if is_stored else _of_logs(sources, wanted, options, bar)
+    for item, types in items:
+        if one_shot and isinstance(item, Problem) and item.status == "failed":
+            # It weighs as much as it would have, or losing it could raise the mean.
+            moments = most_moments(wanted.scenario_types or types)
+            yield from ((item._replace(id=moment_id(item.id, moment)), types) for moment in range(moments))
+        else:
+            yield item, types
+
+
+def _of_logs(
+    sources: Sequence[Source], wanted: ScenarioFilter, options: ListOptions, bar: Progress
+) -> Iterator[Tagged]:
     logs, problems = _distinct_logs(sources)
 
     def each_log(paths: Sequence[Path]) -> Iterator[Path]:
@@ -54,16 +68,17 @@ def list_filtered(names: Sequence[str], wanted: ScenarioFilter, options: ListOpt
     if wanted.scenario_tokens is None:
         lacking = [log for log in wanted.log_names or () if log not in logs]
         problems += [Problem(log, "skipped", "--split has this log, and SCENES lacks it") for log in lacking]
-    problems += [Problem(token, "failed", MISSING) for token in selected.missing]
+    problems += [Problem(token, "failed", _MISSING) for token in selected.missing]
     ordered = sorted(selected.scenarios, key=lambda scenario: (scenario.log.name, scenario.time_us))
-    items = list(NuplanScenarios(KIND).list_selected(ordered, options.maps))
-    return items + [(problem, ANY_SCENES if problem.status == "failed" else ()) for problem in problems]
+    yield from NuplanScenarios(KIND).list_selected(ordered, options.maps)
+    any_type = wanted.scenario_types or ANY_SCENARIO_TYPE
+    yield from ((problem, any_type if problem.status == "failed" else ()) for problem in problems)
 
 
 def _is_store_of(source: Source, wanted: ScenarioFilter) -> bool:
-    if source.kind != "store":
-        return False
-    return bool(read_json(source.path / MARKER).get("source", {}).get("split_hash") == split_hash(wanted))
+    """Whether it holds all that the filter selected."""
+    made_from = read_json(source.path / MARKER).get("source", {}) if source.kind == "store" else {}
+    return made_from.get("split_hash") == split_hash(wanted) and not made_from["only"] and not made_from["limit"]
 
 
 def _distinct_logs(sources: Sequence[Source]) -> tuple[dict[str, Path], list[Problem]]:
@@ -76,6 +91,6 @@ def _distinct_logs(sources: Sequence[Source]) -> tuple[dict[str, Path], list[Pro
     if not logs:
         raise InputError(
             f"a scenario filter chooses among nuPlan's .db logs, and {sources[0].path} is none. Give the logs, or a "
-            "store that `driving data convert` made of them with this --split."
+            "store that `driving data convert` made of them with this --split, and without --only or --limit."
         )
     return logs, repeats

@@ -12,6 +12,7 @@ from driving.logs.navsim import metric_cache
 from driving.logs.navsim.splits import Split
 from driving.logs.nuplan_filter import ScenarioFilter
 from driving.logs.readers import READERS
+from driving.runs.breakdowns import type_names
 from driving.scenarios.discovery import discover
 from driving.scenarios.earlier_runs import list_hard_cases, list_run
 from driving.scenarios.filtering import list_filtered
@@ -21,7 +22,7 @@ from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, check_limit, is_unbounded, source_names
 from driving.scenarios.parallel_listing import ANY_SCENES, ListingWorkers, list_logs, list_path
 from driving.scenarios.refs import Problem, SceneRef, Tagged, expanded
-from driving.scenarios.selection import Selection
+from driving.scenarios.selection import ANY_DERIVED_TAG, Selection, type_fields
 from driving.scenarios.sources.routes import under_one_rule_set
 from driving.scenarios.sources.source import ListOptions
 from driving.scenarios.splits import AnySplit
@@ -73,11 +74,13 @@ def list_scenes(
         raise InputError(f"--seed must be 0 or more, not {seed}")
     require_suite_version(suite_version)
     listing, names, subset = Listing(), source_names(scenes), checked_subset(subset)
+    if subset and split is not None:
+        raise InputError(
+            "--split chooses a benchmark's own scenes, and --subset would leave some out. Drop one of them."
+        )
     scenario_filter, split = (split, None) if isinstance(split, ScenarioFilter) else (None, split)
     if scenario_filter is not None and other_egos:
         raise InputError("a nuPlan scenario's ego is the vehicle that recorded it. Drop --other-egos or --split.")
-    if subset and split is not None:
-        raise InputError("--split chooses NAVSIM's own tokens, and --subset would leave some out. Drop one of them.")
     origins: dict[str, str] = {}
     expected = None if split is None or split.tokens is None else dict.fromkeys(split.tokens)
     limit = split.max_scenes if limit is None and split else limit
@@ -87,6 +90,8 @@ def list_scenes(
     loader, options = Loader(), ListOptions(other_egos, limit, seed, folder, split or Split(), suite_version)
 
     def is_wanted(item: SceneRef | Problem, tags: Sequence[str]) -> bool:
+        if selection and selection.needs_derived_tags and tags is not ANY_SCENES:
+            tags = [*tags, *_derived_names(item, loader)]
         selected = selection is None or selection.selects(item.id, tags) or tags is ANY_SCENES
         return selected and (subset is None or subset_of(loader.log_of(item)) == subset)
 
@@ -95,7 +100,9 @@ def list_scenes(
             (name, _items(name, loader, options, one_shot, workers)) for name in names
         )
         if scenario_filter is not None:
-            groups = iter([(names[0], _moments(list_filtered(names, scenario_filter, options, bar), one_shot))])
+            groups = iter(
+                [(names[0], _moments(list_filtered(names, scenario_filter, options, one_shot, bar), one_shot))]
+            )
         for item in _chosen(groups, is_wanted, limit, selection, listing):
             if expected is not None and item.id not in expected:
                 continue
@@ -135,6 +142,16 @@ def list_scenes(
     _require_readable_cache([ref for ref in listing.refs if ref.kind == metric_cache.KIND])
     listing.refs = under_one_rule_set(listing.refs, rules, mixed_rules)
     return listing
+
+
+def _derived_names(item: SceneRef | Problem, loader: Loader) -> Sequence[str]:
+    """Only the scene itself can tell."""
+    if isinstance(item, SceneRef):
+        try:
+            return type_names(type_fields(loader.load(item)))
+        except InputError as error:
+            item = Problem.of(item.id, error)
+    return ANY_DERIVED_TAG if item.status == "failed" else ()
 
 
 def _require_readable_cache(refs: Sequence[SceneRef]) -> None:

@@ -14,6 +14,7 @@ from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.sources.registry import new_sources
+from driving.scenarios.splits import read_scenario_filter
 from driving.scene.scene import Scene
 from driving.scene.subsets import EmptySubsetError, checked_subset, subset_of
 from driving.scene.versions import SUITE_VERSION
@@ -57,10 +58,14 @@ def load_scenes(
     limit: int | None = None,
     seed: int = 0,
     maps: PathLike | None = None,
+    split: PathLike | None = None,
     rules: str | None = None,
     suite_version: int = SUITE_VERSION,
 ) -> list[Scene]:
-    """The closed-loop scenes of a suite, log, file, store, run or folder. A warning names each that is left out."""
+    """The closed-loop scenes of a suite, log, file, store, run or folder. A warning names each that is left out.
+
+    `split` is a nuPlan scenario filter.
+    """
     listing = list_scenes(
         scenes,
         other_egos=other_egos,
@@ -69,6 +74,7 @@ def load_scenes(
         limit=limit,
         seed=seed,
         maps=maps,
+        split=None if split is None else read_scenario_filter(split),
         rules=rules,
         suite_version=suite_version,
     )

@@ -41,6 +41,7 @@ from driving.rasterizer.splats.splat import load_splat
 from driving.runs.rollouts import rollout_path
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import Problem, SceneRef
+from driving.scenarios.selection import type_fields
 from driving.scene.camera import Camera, view_as_json
 from driving.scene.identity import hashes_of
 from driving.scene.scene import Scene, nearest_agents_only
@@ -162,7 +163,7 @@ class Runner:
         rollout_path(self._folder, job.ref.id).unlink(missing_ok=True)
         try:
             scene = self._loader.load(job.ref)
-            origin = {"log": scene.log, "source": source_of(job.ref), **hashes_of(scene)}
+            origin = {"log": scene.log, "source": source_of(job.ref), **hashes_of(scene), **type_fields(scene)}
             if self._config["max_agents"] is not None:
                 scene = nearest_agents_only(scene, self._config["max_agents"])
         except Exception as error:

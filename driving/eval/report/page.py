@@ -12,6 +12,7 @@ import jinja2
 
 from driving.eval.report.replay import short_replay, two_stage_replay
 from driving.eval.stored_run import is_two_stage, stored_rollout, stored_scene, two_stage_drive
+from driving.runs.breakdowns import tables_of, type_names
 from driving.runs.folder import REPORT
 from driving.runs.labels import (
     CAUSES,
@@ -53,6 +54,7 @@ def templates(*packages: str) -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals.update(number=number, labels=LABELS, causes=CAUSES, of_driven=OF_DRIVEN)
     environment.globals.update(plain_events=plain_events, event_summary=event_summary, main_cause=main_cause)
+    environment.globals.update(type_names=type_names)
     return environment
 
 
@@ -75,6 +77,8 @@ def report_values(results: Mapping[str, Any], replays: Sequence[Mapping[str, Any
         "figures": [key for key in ROUTE_FIGURES if results.get(key) is not None],
         "abilities": ability_rows(results),
         "hazards": sorted(results.get("hazards", {}).items(), key=lambda row: row[1]["driving_score"]),
+        "breakdowns": tables_of(results, driver_of(results["scenes"])),
+        "has_types": any(map(type_names, scored)),
         "warned": [scene for scene in results["scenes"] if scene.get("warnings")][:_MOST_ROWS],
         "rows": scored[:_MOST_ROWS],
         "hidden": max(len(scored) - _MOST_ROWS, 0),

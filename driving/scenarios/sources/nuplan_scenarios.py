@@ -39,13 +39,17 @@ class NuplanScenarios(SceneSource):
             yield SceneRef(KIND, str(scenario.log), scenario.token, moments, stamp, settings=settings), [scenario.type]
 
     def load(self, ref: SceneRef) -> Scene:
-        return read_scenario(Path(ref.path), ref.key, json.loads(ref.settings)["scenario_type"], maps_of(ref))
+        return read_scenario(Path(ref.path), ref.key, scenario_type_of(ref), maps_of(ref))
 
     def log_of(self, ref: SceneRef) -> str:
         return log_id(Path(ref.path))
 
     def files(self, ref: SceneRef) -> Iterable[Path]:
         return _files(Path(ref.path), maps_of(ref))
+
+
+def scenario_type_of(ref: SceneRef) -> str:
+    return str(json.loads(ref.settings)["scenario_type"])
 
 
 def _files(log: Path, maps: Path | None) -> Sequence[Path]:

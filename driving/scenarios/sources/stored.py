@@ -10,7 +10,7 @@ from driving.geometry.grid import PolygonGrid
 from driving.geometry.path import PathIndex
 from driving.metrics.pdm.prepare import PREPARED_VERSION
 from driving.scenarios.refs import STORED_TOKEN, Problem, SceneRef, Tagged, stamp_of
-from driving.scenarios.selection import tags_of, types_in
+from driving.scenarios.selection import ANY_SCENARIO_TYPE, tags_of, types_in
 from driving.scenarios.sources.source import ListOptions, SceneSource
 from driving.scene.files import load_scene
 from driving.scene.identity import remember_hashes
@@ -37,16 +37,17 @@ class Stores(SceneSource):
         """Scenes that could not be converted stay in view, in their places, so that they count in a mean."""
         store, split, stamp = self._opened(str(path)), options.split, stamp_of([path / INDEX])
         entries, failed = store.entries, deque(store.failed)
+        of_scenarios = "split_hash" in store.header.get("source", {})
         if split.tokens is None and split.logs is not None:
             self.logs_found.update(entry["token"]["log"] for entry in entries.values() if "token" in entry)
             entries = {key: entry for key, entry in entries.items() if entry.get("token", {}).get("log") in split.logs}
         for key, entry in entries.items():
             while failed and failed[0].rank <= entry["rank"]:
-                yield _problem(failed.popleft())
+                yield _problem(failed.popleft(), of_scenarios)
             settings = STORED_TOKEN if "token" in entry else "{}"
             ref = SceneRef(self.kind, str(path), key, entry["moments"], stamp, settings=settings)
             yield ref, entry.get("tags", types_in(key))
-        yield from map(_problem, failed)
+        yield from (_problem(failure, of_scenarios) for failure in failed)
 
     def load(self, ref: SceneRef) -> Scene:
         store = self._opened(ref.path)
@@ -71,5 +72,5 @@ class Stores(SceneSource):
         return self.remembered("store", path, lambda: Store(Path(path)))
 
 
-def _problem(failure: Failure) -> Tagged:
-    return Problem(failure.id, "failed", failure.reason), types_in(failure.id)
+def _problem(failure: Failure, is_scenario: bool) -> Tagged:
+    return Problem(failure.id, "failed", failure.reason), ANY_SCENARIO_TYPE if is_scenario else types_in(failure.id)

@@ -53,7 +53,10 @@ def token_kinds(listing: Listing, config: Mapping[str, Any], split: Split | None
     if len(found) == len(listing.refs):
         raise InputError("NAVSIM's tokens are single frames, and cannot be driven in closed loop. Add --mode one-shot.")
     if split is not None:
-        raise InputError("--split chooses among NAVSIM's tokens. Give only a metric cache or OpenScene logs with it.")
+        raise InputError(
+            "this --split chooses among NAVSIM's tokens. Give only a metric cache or OpenScene logs with it. "
+            "A nuPlan filter has one of nuPlan's own keys, such as scenario_types."
+        )
     if mode == "one-shot" and config["traffic"] != "replay":
         raise InputError("one-shot scores replay the log, as NAVSIM's do. Drop --traffic, or use --mode closed-loop.")
     listing.refs = [ref for ref in listing.refs if not ref.is_token]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Optional
 
+from driving.runs.breakdowns import type_names
 from driving.runs.folder import REPORT, RESULTS, read_results
 from driving.runs.labels import LABELS, PERCENTAGES, all_causes, driver_of, what_happened
 from driving.runs.statistics import Entry
@@ -13,7 +14,8 @@ from driving.support.errors import InputError
 from driving.support.files import PathLike
 
 Row = Sequence[Optional[Entry]]  # a scene's entry in each run that has it
-_SLOW_SOURCES = ("scenarionet", "nuplan")  # a log takes about a second to read, so the page asks for these ahead
+# A log takes about a second to read, so the page asks for these ahead.
+_SLOW_SOURCES = ("scenarionet", "nuplan", "nuplan-scenario")
 
 
 class Run(NamedTuple):
@@ -83,11 +85,17 @@ def _row(row: Row, keys: Sequence[str]) -> dict[str, Any]:
     kind = first.get("source", {}).get("kind", "unknown")
     return {
         "id": first["id"],
-        "types": first.get("hazards") or [kind],
+        "types": first.get("hazards") or _types(row, kind),
         "runs": [entry and _outcome(entry, keys) for entry in row],
         **({"slow": True} if kind in _SLOW_SOURCES else {}),
         **({"unlike": True} if are_unlike(row) else {}),
     }
+
+
+def _types(row: Row, kind: str) -> list[str]:
+    """A scenario's type says more than its source. Derived tags go beside that."""
+    read = next((entry for entry in row if entry and type_names(entry)), {})
+    return [kind] * ("scenario_type" not in read) + type_names(read)
 
 
 def _outcome(entry: Entry, keys: Sequence[str]) -> dict[str, Any]:
