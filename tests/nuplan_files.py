@@ -134,9 +134,9 @@ def _layers():
     }
 
 
-def write_map(root, srs=4326, spacing=np.inf):
+def write_map(root, srs=4326, spacing=np.inf, layers=None):
     """Baselines get a point at least every `spacing` metres."""
-    layers = _layers()
+    layers = layers or _layers()
     baselines = layers["baseline_paths"][2]
     baselines[:] = [(fid, shapely.segmentize(line, min(spacing, 1e6)), *rest) for fid, line, *rest in baselines]
     tables = {

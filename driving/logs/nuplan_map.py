@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
-from driving.geometry.polylines import arc_lengths, line_poses
+from driving.geometry.polylines import Polylines, arc_lengths, line_poses
 from driving.geometry.poses import shifted
 from driving.logs.databases import open_database
 from driving.logs.geopackage import Layer, read_layer
@@ -23,6 +24,7 @@ from driving.support.arrays import LARGEST_VALUE, Array
 from driving.support.errors import InputError
 
 _SIDES = ("left_boundary_fid", "right_boundary_fid")
+_LIGHTS = "traffic_light_stop_line_fids"
 _CONNECTOR_SHAPES = "gen_lane_connectors_scaled_width_polygons"
 _AREAS = {
     AreaKind.ROAD: ("road_segments", "lane_groups_polygons", "generic_drivable_areas"),
@@ -32,7 +34,7 @@ _AREAS = {
 }
 _COLUMNS = {
     "lanes_polygons": ("lane_group_fid", "lane_index", "lane_type_fid", "speed_limit_mps", *_SIDES),
-    "lane_connectors": ("lane_group_connector_fid", "exit_lane_fid", "entry_lane_fid", "speed_limit_mps"),
+    "lane_connectors": ("lane_group_connector_fid", "exit_lane_fid", "entry_lane_fid", "speed_limit_mps", _LIGHTS),
     _CONNECTOR_SHAPES: ("lane_connector_fid", *_SIDES),
     "baseline_paths": ("lane_fid", "lane_connector_fid"),
     "boundaries": ("boundary_type_fid",),
@@ -58,6 +60,7 @@ class _Lane(NamedTuple):
     roadblock: Any
     place: tuple[int, ...]  # in the roadblock; it rises to the right
     joins: tuple[Any, ...]  # a connector's lanes, before and after
+    light_stops: list[Any]  # the ids of a connector's stop polygons, if it has a light
 
 
 class _Stop(NamedTuple):
@@ -76,6 +79,7 @@ class CityMap:
                 raise InputError(f"its projectedCoordSystem is no UTM zone on WGS 84: {str(system)[:80]}")
             layers = {name: read_layer(database, name, columns, epsg) for name, columns in _COLUMNS.items()}
             self._lanes, self._stops = _lanes(layers), _stops(layers["stop_polygons"])
+            self._stop_areas = {fid: row["shape"] for fid, row in layers["stop_polygons"].items()}
             if not self._lanes:
                 raise InputError("it has no lanes_polygons with baseline_paths")
             self._lane_tree = shapely.STRtree([shapely.LineString(lane.centre) for lane in self._lanes])
@@ -115,7 +119,30 @@ class CityMap:
     def around(self, drive: Array) -> tuple[RoadMap, dict[int, int]]:
         """The map near a drive (n, 2+), and the lane of each connector's id."""
         region = surroundings(drive)
-        chosen = self._lanes_in(region)
+        return self._cropped(region, self._lanes_in(region))
+
+    def for_scenario(self, drive: Array, route: list[int]) -> tuple[RoadMap, dict[int, int], list[int]]:
+        """As `around`, with all the lanes of the route's roadblocks and the lights' stop areas. Then the id of each
+        lane's roadblock, or -1."""
+        region = surroundings(drive)
+        near = self._lane_tree.query(region, predicate="intersects")
+        far = [i for block in route for i in self._roadblocks.get(block, ())] if len(near) else []
+        chosen = [self._lanes[i] for i in sorted({*near.tolist(), *far})]
+        road_map, connectors = self._cropped(region, chosen)
+        pairs = [(i, area) for i, lane in enumerate(chosen) for area in _light_areas(lane, self._stop_areas)]
+        rings = [shapely.get_coordinates(area.exterior)[:-1] for _, area in pairs]
+        links = np.reshape([(lane, n) for n, (lane, _) in enumerate(pairs)], (-1, 2)).astype(np.int64)
+        blocks = [-1 if lane.roadblock is None else lane.roadblock for lane in chosen]
+        return replace(road_map, light_areas=Polylines.of(rings, 2), light_links=links), connectors, blocks
+
+    @functools.cached_property
+    def _roadblocks(self) -> dict[Any, list[int]]:
+        members: dict[Any, list[int]] = {}
+        for i, lane in enumerate(self._lanes):
+            members.setdefault(lane.roadblock, []).append(i)
+        return members
+
+    def _cropped(self, region: Any, chosen: list[_Lane]) -> tuple[RoadMap, dict[int, int]]:
         if not chosen:
             raise InputError(f"{self._path} has no lane near the drive. Give --maps the folder with this log's city.")
         index = {lane.key: i for i, lane in enumerate(chosen)}
@@ -183,6 +210,7 @@ def _lanes(layers: dict[str, Layer]) -> list[_Lane]:
                 roadblock=as_id(row["lane_group_connector_fid" if is_connector else "lane_group_fid"]),
                 place=tuple(places.get(lane, 0) for lane in joins or (fid,)),
                 joins=joins,
+                light_stops=[as_id(fid) for fid in str(row.get(_LIGHTS) or "").split(",")],
             )
         )
     return lanes
@@ -235,6 +263,15 @@ def _stops(layer: Layer) -> list[_Stop]:
         for row in layer.values()
         if as_id(row["stop_polygon_type_fid"]) in (_STOP_SIGN, _STOP_LIGHT)
     ]
+
+
+def _light_areas(lane: _Lane, shapes: dict[Any, Any]) -> list[Any]:
+    """Of a connector's stop polygons, those that its centre line touches, or else the one nearest its start."""
+    if not any(fid in shapes for fid in lane.light_stops):
+        return []
+    areas = polygons_in(np.array([shapes[fid] for fid in lane.light_stops if fid in shapes], object))
+    nearest = areas[np.argsort(shapely.distance(areas, shapely.Point(lane.centre[0])), kind="stable")[:1]]
+    return list(areas[shapely.intersects(areas, shapely.LineString(lane.centre))]) or list(nearest)
 
 
 def _stop_fields(stops: list[_Stop], lanes: Lanes, index: dict[_Key, int]) -> dict[str, Any]:

@@ -49,23 +49,24 @@ def read_scenario(path: Path, token: str, scenario_type: str, maps: Path | None)
         ego = _ego_states([database.execute(_POSE, (frame[2],)).fetchone() for frame in frames])
         tracks = _tracks([database.execute(_BOXES, (frame[0],)).fetchall() for frame in frames], cut.start)
         route_roadblocks, goal = _mission(database, tagged[3])
-    road_map, connectors = city.around(ego)
+    road_map, connectors, lane_roadblocks = city.for_scenario(ego, route_roadblocks.tolist())
     with open_log(path) as database:
         signals = read_signals(database, [frame[0] for frame in frames], connectors)
-    lane_roadblocks = np.array([-1 if block is None else block for block in city.roadblocks_around(ego)], np.int64)
     on_route = np.flatnonzero(np.isin(lane_roadblocks, route_roadblocks))
+    firsts = [lane_roadblocks.index(block) for block in route_roadblocks.tolist() if block in lane_roadblocks]
+    route = _logged_route(road_map, on_route, ego[cut.start :])
     return Scene(
         token,
         ego,
         road_map,
-        _logged_route(road_map, on_route, ego[cut.start :]),
+        replace(route, roadblocks=np.array(firsts) if firsts else None, mission_goal=goal),
         tracks,
         signals,
         PACIFICA,
         start=cut.start,
         steps=cut.steps,
         log=log_id(path),
-        nuplan=NuplanFacts(scenario_type, time_us[cut.frames], route_roadblocks, lane_roadblocks, goal),
+        nuplan=NuplanFacts(scenario_type, time_us[cut.frames]),
     )
 
 

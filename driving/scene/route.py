@@ -32,6 +32,9 @@ class Route:
     z: Array = AUTO  # (N,) height of the road (m)
     follows_lanes: bool = True  # False: no lanes fit the logged drive, so the centerline is that drive itself
     goal: float | None = None  # m along the centerline. The scene ends when the ego's centre is past it.
+    # What a nuPlan scenario tells its planner:
+    roadblocks: Array | None = None  # (n,) one lane of each of the log's roadblocks, in the log's order
+    mission_goal: Array | None = None  # (3,) a world pose of the rear axle
 
     def __post_init__(self) -> None:
         centerline = settle(self, "centerline", float, (None, 3))
@@ -41,6 +44,10 @@ class Route:
         self.__dict__["goal"] = None if self.goal is None else float(checked("Route.goal", self.goal, float, ()))
         require_route_length(abs(self.goal or 0.0), "the way to Route.goal")
         settle(self, "lanes", np.int64, (None,))
+        if self.roadblocks is not None and not np.isin(settle(self, "roadblocks", np.int64, (None,)), self.lanes).all():
+            raise InputError("Route.roadblocks must be among Route.lanes")
+        if self.mission_goal is not None:
+            settle(self, "mission_goal", float, (3,))
         settle(self, "z", float, (len(centerline),), 0.0)
         if (settle(self, "speed_limit", float, (len(centerline),), np.nan, allow_nan=True) <= 0).any():
             raise InputError("Route.speed_limit must be positive, or NaN where it is unknown")

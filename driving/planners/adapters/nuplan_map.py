@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from driving.support.arrays import Array
 
 _SPACING = 0.25  # m between the points of nuPlan's lines, which planners rely on
+_WIDEST_SPACING = 1.0  # m; a line whose points are this close is left as it is
 _STOP_DEPTH = 0.5  # m either side of a stop line
 _AREAS = (Layer.DRIVABLE_AREA, Layer.INTERSECTION, Layer.CARPARK_AREA, Layer.CROSSWALK)  # by AreaKind
 
@@ -68,7 +69,9 @@ class _Lane(_Area):
 
     def _line(self, name: str) -> Any:
         if name not in self._lines:
-            line = shapely.segmentize(shapely.LineString(self._points[name][:, :2]), _SPACING)
+            points = self._points[name][:, :2]
+            is_dense = np.hypot(*np.diff(points, axis=0).T).max() <= _WIDEST_SPACING
+            line = shapely.LineString(points) if is_dense else shapely.segmentize(shapely.LineString(points), _SPACING)
             self._lines[name] = NuPlanPolylineMapObject(pandas.Series({"fid": self.id, "geometry": line}))
         return self._lines[name]
 
@@ -179,7 +182,9 @@ def _side_by_side(neighbours: Array) -> list[list[int]]:
 
 
 def _route_blocks(observation: Observation, lanes: list[_Lane]) -> list[str]:
-    """In the order of travel, from the one that the ego is in."""
+    """A nuPlan scenario's own. Any other's are in the order of travel, from the one that the ego is in."""
+    if observation.route.roadblocks is not None:
+        return [lanes[lane].parent.id for lane in observation.route.roadblocks.tolist()]
     spans: dict[str, Array] = {}
     for lane in observation.route.lanes.tolist():
         ends = observation.route.progress(observation.road_map.lanes.centre[lane][[0, -1], :2])

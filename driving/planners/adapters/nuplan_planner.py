@@ -74,6 +74,7 @@ class NuplanPlanner:
             size.width, size.front, size.rear, 0.54 * size.wheelbase, size.wheelbase, "ego", "driving", size.height
         )
         goal = route.centerline[-1] if route.goal is None else route.poses_at(np.array([route.goal]))[0]
+        goal = goal if route.mission_goal is None else route.mission_goal
         self._planner = self._unused.pop() if self._unused else self._make()
         self._planner.initialize(PlannerInitialization(road.route_roadblock_ids, StateSE2(*goal), road))
         known = len(observation.ego_history)
