@@ -78,7 +78,7 @@ def write_tagged_log(folder, log=0, tags=None, city=CITY, seconds=130, goalless=
             "token BLOB PRIMARY KEY, ego_pose_token, lidar_token, scene_token, timestamp, next_token, prev_token, "
             "filename",
             [
-                (token("frame", k), token("pose", k), token("lidar"), scenes[k // 400][0], stamps[k], None, None, "")
+                (token("frame", k), token("pose", k), token("lidar"), scenes[k // 400][0], stamps[k], b"", b"", "")
                 for k in reversed(frames)
             ],
         ),

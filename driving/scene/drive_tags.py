@@ -19,6 +19,7 @@ TAGS = (
 _STRIDE = 5  # steps between the samples, which are 0.5 s apart
 _TURN = math.radians(45)
 _STANDING, _CRAWLING, _UNDER_WAY, _FAST = 0.5, 2.0, 3.0, 50 / 3.6  # m/s
+_RIDING = 1.0  # m/s
 _NEAR = 8.0  # m between centres
 _HALF_LANE = 1.5  # m
 _QUEUE_GAP, _HEADWAY = 10.0, 3.0  # m and s, from the ego's nose to the tail ahead
@@ -56,6 +57,7 @@ def _surroundings(scene: Scene, ego: Array) -> tuple[Array, set[int]]:
     cos, sin = np.cos(ego[:, HEADING])[sample], np.sin(ego[:, HEADING])[sample]
     ahead, left = x * cos + y * sin, y * cos - x * sin
     near = (ahead - vehicle.centre_offset) ** 2 + left**2 < _NEAR**2
+    near &= (kind != AgentKind.BICYCLE.value) | (np.hypot(boxes[:, 3], boxes[:, 4]) > _RIDING)  # many are parked
     leads = np.flatnonzero((kind == AgentKind.VEHICLE.value) & (ahead > vehicle.front) & (np.abs(left) < _HALF_LANE))
     leads = leads[np.cos(boxes[leads, 2] - ego[sample[leads], HEADING]) > math.cos(_TURN)]
     gap = np.full(len(ego), np.inf)
