@@ -84,7 +84,7 @@ def _is_store_of(source: Source, wanted: ScenarioFilter) -> bool:
 def _distinct_logs(sources: Sequence[Source]) -> tuple[dict[str, Path], list[Problem]]:
     """By name. nuPlan's mini split repeats logs of the others, and a repeat would change what thinning keeps."""
     logs: dict[str, Path] = {}
-    repeats = []
+    repeats: list[Problem] = []
     for kind, path in sources:
         if kind == "nuplan" and (first := logs.setdefault(log_id(path), path)) != path:
             repeats.append(Problem(f"{log_id(path)} (repeat {len(repeats) + 1})", "skipped", f"{path} repeats {first}"))
