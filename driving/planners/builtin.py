@@ -15,6 +15,7 @@ from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED, Forecast
 from driving.metrics.pdm.prepare import human_plan
 from driving.planners.expert.planner import Expert
 from driving.planners.learned import Learned
+from driving.planners.pdm_nuplan import closed_loop_plan
 from driving.planners.selfplay import SelfPlay
 from driving.scenarios.hazards.site import DEFAULT_SPEED
 from driving.scene.actions import NAVSIM_TIMES, Plan, as_plans
@@ -72,15 +73,20 @@ class Idm:
 
 
 class PdmClosed:
-    """NAVSIM's PDM-Closed. It picks by PDMS (`version` 1) or EPDMS (2), and assumes `speed` where there is no limit."""
+    """PDM-Closed as in NAVSIM `version` 1 or 2, or as its paper drives it in closed loop (`version` "nuplan").
 
-    def __init__(self, speed: float = FALLBACK_SPEED, version: int = 1) -> None:
-        if version not in (1, 2):
-            raise InputError(f"version must be 1 or 2, not {version!r}")
-        self._speed, self._version = _speed("speed", speed), V1 if version == 1 else V2
+    It assumes `speed` where there is no limit.
+    """
+
+    def __init__(self, speed: float = FALLBACK_SPEED, version: int | str = 1) -> None:
+        if version not in (1, 2, "nuplan"):
+            raise InputError(f"version must be 1, 2 or nuplan, not {version!r}")
+        self._speed, self._version = _speed("speed", speed), version
 
     def plan(self, observation: Observation) -> Plan:
-        return Plan(_forecast(observation).best(self._version, self._speed), DENSE_TIMES)
+        if self._version == "nuplan":
+            return closed_loop_plan(observation, self._speed)
+        return Plan(_forecast(observation).best(V1 if self._version == 1 else V2, self._speed), DENSE_TIMES)
 
 
 class LogReplay:

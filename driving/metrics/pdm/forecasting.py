@@ -14,7 +14,6 @@ from driving.support.arrays import Array
 
 _MOST_OF_KIND = (50, 25, 10, 50)  # vehicles, pedestrians, bicycles, static objects
 MOST_AGENTS, _MOST_OF_ONE_KIND = sum(_MOST_OF_KIND), max(_MOST_OF_KIND)
-_RADIUS = 100.0  # m
 
 
 @helper
@@ -29,6 +28,7 @@ def _point_at(path: PathIndex, x: float, y: float) -> int:
 def choose_agents(
     ego: Array,
     centre_offset: float,
+    radius: float,
     path: PathIndex,
     heights: tuple[float, float],
     now: Array,
@@ -48,7 +48,7 @@ def choose_agents(
             if min(kind[i], FIRST_STATIC_KIND) != group or not now[i, 6]:
                 continue
             gap, z = math.hypot(now[i, 0] - x, now[i, 1] - y), now[i, 5]
-            if gap > _RADIUS or (count == most and gap >= gaps[most - 1]):
+            if gap > radius or (count == most and gap >= gaps[most - 1]):
                 continue
             unsure = z - heights[0] > LEVEL_GAP or heights[1] - z > LEVEL_GAP
             if unsure and abs(z - path.z[_point_at(path, now[i, 0], now[i, 1])]) > LEVEL_GAP:

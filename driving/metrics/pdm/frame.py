@@ -30,7 +30,7 @@ V1, V2 = 0, 1  # NAVSIM 1.1 and 2.2
 
 # An agent's flags.
 STATIC, STOPPED, OVERLAPS_AT_START = 1, 2, 4
-_ABSENT = 1e30
+ABSENT = 1e30
 
 
 class Frame(Pack):
@@ -116,8 +116,8 @@ def place_agent(frame: Frame, agent: int, states: Array, valid: Array) -> None:
     heading, cos, sin = 0.0, 1.0, 0.0
     for k in range(AGENT_STEPS):
         if not valid[k]:
-            boxes[agent, k, 0], boxes[agent, k, 2] = _ABSENT, 1.0
-            extents[0, k] = extents[1, k] = extents[2, k] = extents[3, k] = _ABSENT
+            boxes[agent, k, 0], boxes[agent, k, 2] = ABSENT, 1.0
+            extents[0, k] = extents[1, k] = extents[2, k] = extents[3, k] = ABSENT
             continue
         x, y = states[k, 0], states[k, 1]
         if states[k, 2] != heading:
@@ -138,7 +138,7 @@ def place_agent(frame: Frame, agent: int, states: Array, valid: Array) -> None:
         extents[0, k], extents[1, k] = ahead - reach_x, -(ahead + reach_x)
         extents[2, k], extents[3, k] = left - reach_y, -(left + reach_y)
     for block in range(BLOCKS):
-        low_x = high_x = low_y = high_y = _ABSENT
+        low_x = high_x = low_y = high_y = ABSENT
         for k in range(block * BLOCK, min(block * BLOCK + BLOCK + TTC_LOOK_AHEAD, AGENT_STEPS)):
             low_x, high_x = min(low_x, extents[0, k]), min(high_x, extents[1, k])
             low_y, high_y = min(low_y, extents[2, k]), min(high_y, extents[3, k])

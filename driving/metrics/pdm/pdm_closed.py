@@ -14,7 +14,7 @@ from driving.geometry.path import PathIndex, make_path
 from driving.geometry.poses import DT, seen_from, shifted
 from driving.geometry.vehicle import Vehicle
 from driving.metrics.pdm.forecasting import MOST_AGENTS, choose_agents, extrapolate
-from driving.metrics.pdm.frame import STATES, empty_frame
+from driving.metrics.pdm.frame import ABSENT, STATES, Frame, empty_frame
 from driving.metrics.pdm.proposals import MAX_OBSTACLES, propose
 from driving.metrics.pdm.scoring import JOINT, TOTAL, Prepared, score
 from driving.scene.road_map import RoadMap
@@ -62,11 +62,18 @@ def _to_ego_frame(poses: Array, ego: Array) -> None:
 class Forecast:
     """The next 5 s as PDM-Closed expects them: all keep their speed and heading, and red stays red.
 
-    `agents` and `signals` are read at their last step, which is now.
+    `agents` and `signals` are read at their last step, which is now. Agents beyond `radius` metres are left out.
     """
 
     def __init__(
-        self, ego: Array, vehicle: Vehicle, agents: Tracks, signals: Signals, road_map: RoadMap, route: Route
+        self,
+        ego: Array,
+        vehicle: Vehicle,
+        agents: Tracks,
+        signals: Signals,
+        road_map: RoadMap,
+        route: Route,
+        radius: float = 100.0,
     ) -> None:
         self._ego, self._route, self._grid = for_kernel(ego), route, road_map.grid
         now, chosen, kind = (
@@ -76,7 +83,7 @@ class Forecast:
         )
         now[:, :5], now[:, 5], now[:, 6] = agents.states[:, -1], agents.z[:, -1], agents.valid[:, -1]
         route_parts = route.path_index, route.height_range
-        count, self._point = choose_agents(self._ego, vehicle.centre_offset, *route_parts, now, kind, chosen)
+        count, self._point = choose_agents(self._ego, vehicle.centre_offset, radius, *route_parts, now, kind, chosen)
 
         roles, centroids = _along_route(road_map, route)
         states = signals.states[:, -1].tolist() if len(signals.lane) else ()
@@ -107,21 +114,29 @@ class Forecast:
         )
         return poses[0]
 
-    def proposals(self, speed_limit: float) -> Array:
-        """World poses (15, 41, 3): five speeds on the centerline, then 1 m to its right, then to its left."""
+    def proposals(self, speed_limit: float, states: int = STATES) -> Array:
+        """World poses (15, states, 3): five speeds on the centerline, then 1 m to its right, then to its left."""
         route = self._route
         if route not in _side_paths:
             _side_paths[route] = [make_path(shifted(route.centerline, 0.0, left)) for left in _OFFSETS]
-        poses = np.empty((3, len(_SPEED_SHARES), STATES, 3))
+        poses = np.empty((3, len(_SPEED_SHARES), states, 3))
         speeds = _SPEED_SHARES * speed_limit
         for path, out in zip([route.path_index, *_side_paths[route]], poses):
             propose(self._frame, self._grid, path, self._leads, speeds, True, out)
-        return poses.reshape(-1, STATES, 3)
+        return poses.reshape(-1, states, 3)
 
     def scores(self, local_proposals: Array, version: int) -> Array:
         """(15,) of proposals in the ego frame, with progress measured against the best of them."""
-        prepared = Prepared(self._frame, self._grid, self._route.path_index)
-        return score([prepared], local_proposals[None], DENSE_TIMES, version, JOINT)[TOTAL, 0]
+        return self.score_rows(local_proposals, version)[TOTAL]
+
+    def score_rows(self, local_proposals: Array, version: int, last_step: int | None = None) -> Array:
+        """(SCORE_ROWS, G). After `last_step`, the agents are gone."""
+        frame = self._frame
+        if last_step is not None:
+            frame = Frame(frame.buffer.copy())
+            frame.boxes[:, last_step + 1 :, :2] = ABSENT
+        prepared = Prepared(frame, self._grid, self._route.path_index)
+        return score([prepared], local_proposals[None], DENSE_TIMES, version, JOINT)[:, 0]
 
     def best(self, version: int, fallback_speed: float = FALLBACK_SPEED) -> Array:
         """PDM-Closed's plan: poses (41, 3) in the ego frame, at DENSE_TIMES."""

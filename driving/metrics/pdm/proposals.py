@@ -28,7 +28,7 @@ from driving.geometry.path import (
     walk_to,
 )
 from driving.geometry.poses import DT, cos_sin
-from driving.metrics.pdm.frame import OVERLAPS_AT_START, STATES, Frame, agent_box
+from driving.metrics.pdm.frame import AGENT_STEPS, OVERLAPS_AT_START, STATES, Frame, agent_box
 from driving.support.arrays import Array
 from driving.traffic.idm import idm_acceleration
 
@@ -46,14 +46,15 @@ _Corridor = tuple[int, int, Box, Box]
 def propose(
     frame: Frame, grid: PolygonGrid, path: PathIndex, leads: Array, targets: Array, quirks: bool, out: Array
 ) -> None:
-    """World poses `out` (len(targets), STATES, 3), against a frame that holds a forecast.
+    """World poses `out` (len(targets), STATES or more, 3), against a frame that holds a forecast.
 
     `leads` (A + R, 2) has each agent's velocity along its own heading, then each red polygon's centroid.
     With `quirks` it is NAVSIM's: a first step that brakes, speeds below zero, and values that carry over.
     """
     agents, count = len(frame.flags), min(len(leads), MAX_OBSTACLES)
     start = project(path, frame.ego[vehicle.X], frame.ego[vehicle.Y])[0]
-    corridor = _corridor(path, start, start + _CORRIDOR_SECONDS * targets[len(targets) - 1], frame.half_width)
+    seconds = max(_CORRIDOR_SECONDS, DT * (out.shape[1] - 1))
+    corridor = _corridor(path, start, start + seconds * targets[len(targets) - 1], frame.half_width)
     blocks_at = scratch(0.0, MAX_OBSTACLES)  # arc length of each obstacle in the corridor
     arc, speed, segment = scratch(0.0, MAX_SPEEDS), scratch(0.0, MAX_SPEEDS), scratch(0, MAX_SPEEDS)
     leader = scratch_table(0.0, MAX_SPEEDS, 3)  # arc length, speed, rear length
@@ -67,11 +68,11 @@ def propose(
     for p in range(len(targets)):
         arc[p], speed[p], segment[p] = start, frame.ego[vehicle.VX], segment_at(path, start)
         leader[p, 0] = leader[p, 1] = leader[p, 2] = 0.0
-    for k in range(STATES):
+    for k in range(out.shape[1]):
         if k > 0 and (k % 2 == 0 or (k == 1 and not quirks)):
             for i in range(agents):
                 if k >= due[i]:
-                    box, pace = agent_box(frame, i, k), DT * (abs(leads[i, 0]) + abs(leads[i, 1]))
+                    box, pace = _forecast_box(frame, i, k), DT * (abs(leads[i, 0]) + abs(leads[i, 1]))
                     room = _room(path, corridor, box)
                     # One that stands stays as it is, and one that is far off need not be looked at for some steps.
                     due[i] = k + max(room, 0.0) / pace - 1.0 if pace > 0.0 else math.inf
@@ -81,7 +82,7 @@ def propose(
                     blocks_at[i] = project(path, box[0], box[1])[0] if blocking else _FREE
             lead_speed = lead_rear = 0.0
             for p in range(len(targets)):
-                if not quirks:
+                if not quirks or k >= STATES:
                     lead_speed = lead_rear = 0.0
                 cos, sin = cos_sin(out[p, k - 1, 2])
                 x, y = out[p, k - 1, 0] + frame.centre_offset * cos, out[p, k - 1, 1] + frame.centre_offset * sin
@@ -90,7 +91,7 @@ def propose(
                 for i in range(count):
                     if blocks_at[i] > arc[p]:
                         if i < agents:
-                            its_gap = distance(ego, agent_box(frame, i, k))
+                            its_gap = distance(ego, _forecast_box(frame, i, k))
                         else:
                             its_gap = _polygon_distance(grid, frame.red_polygons[i - agents], ego)
                         if its_gap < gap:
@@ -114,6 +115,16 @@ def propose(
             clipped = min(max(arc[p], 1e-5), path_length(path))
             segment[p] = walk_to(path, segment[p], clipped)
             out[p, k, 0], out[p, k, 1], out[p, k, 2] = pose_on(path, segment[p], clipped)
+
+
+@inline
+def _forecast_box(frame: Frame, agent: int, k: int) -> Box:
+    """Beyond the frame's last step, the forecast goes on as it began."""
+    if k < AGENT_STEPS:
+        return agent_box(frame, agent, k)
+    first, next_, pairs = agent_box(frame, agent, 0), agent_box(frame, agent, 2), k // 2
+    x, y = first[0] + pairs * (next_[0] - first[0]), first[1] + pairs * (next_[1] - first[1])
+    return x, y, first[2], first[3], first[4], first[5]
 
 
 @helper
