@@ -29,14 +29,15 @@ def bench(
     mode: Annotated[
         str,
         Option(
-            help="CLS and Driving Score; PDMS and EPDMS; or EPDMS in two stages.", metavar="closed-loop|one-shot|pseudo"
+            help="CLS and Driving Score; PDMS and EPDMS; EPDMS in two stages; or CLS in a few stages.",
+            metavar="closed-loop|one-shot|pseudo|chained",
         ),
     ] = "closed-loop",
     traffic: Annotated[
         Optional[str],
         Option(
             help="Whether other vehicles react.",
-            show_default="replay; idm in pseudo",
+            show_default="replay; idm in pseudo and chained",
             metavar="replay|idm|nuplan-idm|selfplay|RUN",
         ),
     ] = None,

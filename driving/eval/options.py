@@ -15,7 +15,7 @@ _LONGEST_SERVER_TIMEOUT = 86_400  # s
 
 
 def usual_traffic(mode: str) -> str:
-    return "idm" if mode == "pseudo" else "replay"
+    return "idm" if mode in ("pseudo", "chained") else "replay"
 
 
 def check_options(mode: str, traffic: str, max_agents: int | None, batch_size: int, plan_timeout: float) -> None:

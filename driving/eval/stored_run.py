@@ -23,7 +23,7 @@ from driving.metrics.pdm.motion import box_poses, driven_states
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
 from driving.metrics.pdm.prepare import agents_in_play, lay_out
 from driving.runs.folder import read_results
-from driving.runs.rollouts import load_plan, load_plan_arrays, read_rollout
+from driving.runs.rollouts import DRIVEN_MODES, load_plan, load_plan_arrays, read_rollout
 from driving.runs.statistics import Entry
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
@@ -81,7 +81,7 @@ def is_two_stage(config: Config, scene: Scene) -> bool:
 
 
 def stored_rollout(folder: Path, config: Config, scene: Scene) -> Rollout:
-    if config["mode"] == "closed-loop":
+    if config["mode"] in DRIVEN_MODES:
         return read_rollout(folder, scene)
     plan = load_plan(folder, scene.id)
     if plan is None:

@@ -43,6 +43,8 @@ def board_settings(
     # Only the shipped policy: every installation has it, and a request must not name a file of the server.
     if traffic not in RULES and traffic.partition(":")[0] != SELFPLAY:
         raise InputError(f"unknown traffic {traffic!r}. A board has replay, idm or selfplay; bench takes your own.")
+    if mode == "chained":
+        raise InputError("a board has no --mode chained. Use closed-loop, one-shot or pseudo.")
     check_options(mode, traffic, max_agents=None, batch_size=1, plan_timeout=1.0)
     if images not in IMAGES:
         raise InputError(f"unknown --images {images!r}. A board has {' or '.join(IMAGES)}.")

@@ -8,7 +8,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-PREFIXES = {"cls": "cls_", "driving_score": "ds_", "pdms": "pdms_", "epdms": "epdms_", "pseudo_epdms": "pseudo_epdms_"}
+PREFIXES = {
+    "cls": "cls_",
+    "driving_score": "ds_",
+    "pdms": "pdms_",
+    "epdms": "epdms_",
+    "pseudo_epdms": "pseudo_epdms_",
+    "chained_cls": "chained_cls_",
+}
 
 _PDM_PARTS = {
     "nc": "No at-fault collision",
@@ -56,7 +63,9 @@ LABELS = {
     "pseudo_epdms_stage_two": "Stage 2, weighted",
     **{f"{metric}_{part}": label for metric in ("pdms", "epdms", "pseudo_epdms") for part, label in _PDM_PARTS.items()},
     "pdms_ddc": "Direction (weight 0)",
+    "chained_cls": "Chained CLS",
 }
+LABELS.update({f"chained_{key}": label for key, label in LABELS.items() if key.startswith(PREFIXES["cls"])})
 # The leaderboard's names for its infractions, in plain words.
 CAUSES = {
     "collisions_pedestrian": "contact with a pedestrian",

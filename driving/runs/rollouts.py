@@ -19,6 +19,7 @@ from driving.support.arrays import Array, unchecked
 from driving.support.files import read_npz, write_npz
 
 FORMAT = 1
+DRIVEN_MODES = ("closed-loop", "chained")  # whose runs store a drive; the others store plans
 _ALL_PLANS = "plans.npz"
 _AGENT_PARTS = ("states", "z", "valid")
 _MOST_UNCOMPRESSED = 32_000  # bytes of agents and signals

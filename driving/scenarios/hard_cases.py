@@ -11,7 +11,8 @@ from driving.support.errors import InputError
 
 SIZE = 400  # unless --limit says otherwise
 _NAME = re.compile(r"hard(\d{1,9})?:(.+)", re.IGNORECASE | re.DOTALL)
-_FULL = {"driving_score": 100.0, "pseudo_epdms": 1.0, "pdms": 1.0, "epdms": 1.0}  # the first that a scene has counts
+# The first that a scene has counts.
+_FULL = {"driving_score": 100.0, "pseudo_epdms": 1.0, "chained_cls": 1.0, "pdms": 1.0, "epdms": 1.0}
 _GOOD_ENOUGH, _WORST_SHARE = 0.9, 0.25
 
 

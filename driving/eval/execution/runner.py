@@ -25,6 +25,7 @@ from driving.eval.execution.warm_up import kernels_needed
 from driving.eval.modes.carla_loop import CarlaLoop
 from driving.eval.modes.closed_loop import ClosedLoop
 from driving.eval.modes.one_shot import OneShot
+from driving.eval.modes.pseudo.chained import Chained
 from driving.eval.modes.pseudo.mode import Pseudo
 from driving.eval.modes.real_images import RealImages
 from driving.eval.modes.tokens.inputs import History, logged_images
@@ -38,7 +39,7 @@ from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.planners.tracked import TrackedPlanner
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.rasterizer.splats.splat import load_splat
-from driving.runs.rollouts import rollout_path
+from driving.runs.rollouts import DRIVEN_MODES, rollout_path
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import Problem, SceneRef
 from driving.scenarios.selection import type_fields
@@ -50,7 +51,7 @@ from driving.simulators.vector.simulator import scene_seed
 from driving.support.errors import InputError, UnscorableError
 from driving.support.worker import Link
 
-MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot, "pseudo": Pseudo}
+MODES: dict[str, Any] = {"closed-loop": ClosedLoop, "one-shot": OneShot, "pseudo": Pseudo, "chained": Chained}
 _WITHOUT_HUMAN = ("driving_score",)  # the other scores measure progress against the logged drive
 _Loaded = tuple[Job, Scene, dict[str, Any]]
 _HUMANS_TOGETHER = 16
@@ -83,7 +84,7 @@ def guarded(
     link: Link, config: Mapping[str, Any], planner: Any, arguments: Mapping[str, Any], timeout: float
 ) -> TrackedPlanner:
     def adapt(loaded: Any) -> Any:
-        return HumanPlan() if config["mode"] != "closed-loop" and isinstance(loaded, LogReplay) else loaded
+        return HumanPlan() if config["mode"] not in DRIVEN_MODES and isinstance(loaded, LogReplay) else loaded
 
     if isinstance(planner, str) and config.get("scenes"):
         export(ROUTES, config["scenes"][0])  # a leaderboard agent may read it as it is imported
@@ -122,6 +123,8 @@ class Runner:
         if config["mode"] == "closed-loop":
             after = (Path(config["from_run"]), config["from_step"]) if config.get("from_step") else None
             mode = functools.partial(ClosedLoop, version=version, perturb=config.get("perturb", 0.0), after=after)
+        if token_kinds and config["mode"] == "chained":
+            raise InputError("NAVSIM's tokens are single frames, and cannot be driven in stages. Use --mode one-shot.")
         if token_kinds:
             mode = functools.partial(TokenShot, maps=config["maps"] and Path(config["maps"]))
         self._has_lens = any(isinstance(view, Camera) for view in self._planner.cameras)

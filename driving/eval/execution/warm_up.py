@@ -14,6 +14,7 @@ from driving.metrics.pdm.frame import STATES, V1, V2
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES, FALLBACK_SPEED
 from driving.metrics.pdm.prepare import forecast
 from driving.metrics.pdm.scoring import score
+from driving.runs.rollouts import DRIVEN_MODES
 from driving.scene.rollout import Rollout
 from driving.scene.scene import replayed_tracks
 from driving.scene.tracks import Signals
@@ -21,7 +22,7 @@ from driving.scene.tracks import Signals
 
 def kernels_needed(config: Mapping[str, Any]) -> list[Callable[[], object]]:
     """The slowest to compile first. The worker that does not wait compiles the simulator's."""
-    if config["mode"] != "closed-loop":
+    if config["mode"] not in DRIVEN_MODES:
         return [partial(_scorer, V1), partial(_scorer, V2), _proposals]
     return [partial(_scorer, V1), _proposals, _scores] if config.get("planner") == "pdm-closed" else [_scores]
 

@@ -21,7 +21,7 @@ from driving.planners.expert.planner import Expert
 from driving.rasterizer.rasterizer import Rasterizer
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.runs.folder import MARKER, read_results
-from driving.runs.rollouts import load_plan, read_rollout, rollout_path
+from driving.runs.rollouts import DRIVEN_MODES, load_plan, read_rollout, rollout_path
 from driving.scenarios.listing import list_scenes, nothing_to_run
 from driving.scenarios.loader import Loader
 from driving.scenarios.names import Sources, source_names
@@ -54,6 +54,8 @@ class _Drive(NamedTuple):
         ego, plans = self.rollout.ego[:, :3], self.rollout.plans
         if self.is_one_shot:
             return ego[step:]
+        while 0 < step < len(plans) and plans[step] is None:  # within a stage of chained pseudo-simulation
+            step -= 1
         plan = plans[step] if step < len(plans) else None
         if not isinstance(plan, Plan):
             return None
@@ -190,7 +192,7 @@ def _drive_in_run(run: Path, config: dict[str, Any], ref: SceneRef, scene: Scene
             f"the run {run} has no drive of {ref.id}, since its planner failed there. Pick one with --only."
         )
     scene = scene if config.get("max_agents") is None else nearest_agents_only(scene, config["max_agents"])
-    plan = None if config["mode"] == "closed-loop" else load_plan(run, ref.id)
+    plan = None if config["mode"] in DRIVEN_MODES else load_plan(run, ref.id)
     if plan is None:
         return _Drive(scene, read_rollout(run, scene), config["planner"])
     ego = to_world(at_every_step(plan).poses, scene.ego[scene.start])

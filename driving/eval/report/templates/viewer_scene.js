@@ -182,6 +182,7 @@ class ScenePane {
     const start = Math.round(10 * run.data.from);
     const askedAt = (step) => {
       if (this.content.mode === "closed-loop") return Math.min(step, run.lastStep);
+      if (this.content.mode === "chained") return run.data.plans.findLastIndex((plan, at) => plan && at <= step);
       return step >= start + run.data.jump ? start + run.data.jump : start;
     };
     this.followers.push((step) => {

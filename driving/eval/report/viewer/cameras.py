@@ -15,7 +15,7 @@ from driving.eval.modes.tokens.inputs import History, logged_images
 from driving.eval.report.video import tiled
 from driving.logs.navsim.openscene import logged_camera
 from driving.rasterizer.rasterizer import Rasterizer
-from driving.runs.rollouts import FORMAT, rollout_path
+from driving.runs.rollouts import DRIVEN_MODES, FORMAT, rollout_path
 from driving.runs.statistics import Entry
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
@@ -47,7 +47,7 @@ class PlannerCameras:
         self._source, self._splat, self._ref = entry.get("images"), config.get("splat"), SceneRef(**entry["source"])
         self._rasterizers: dict[int, Rasterizer] = {}
         self._frames: tuple[LogFrame, ...] = ()
-        path, kind = rollout_path(folder, scene.id), "rollout" if config["mode"] == "closed-loop" else "plan"
+        path, kind = rollout_path(folder, scene.id), "rollout" if config["mode"] in DRIVEN_MODES else "plan"
         header = read_npz(path, kind, FORMAT)[0] if self._source and path.exists() else {}
         self._palette = header.get("palette", "rap")
         self.views: list[View] = [view_from_json(view) for view in header.get("cameras", ())]

@@ -14,6 +14,7 @@ from driving.eval.report.viewer.cameras import PlannerCameras
 from driving.eval.report.viewer.scene_list import Row, Run, are_unlike
 from driving.eval.stored_run import TwoStageDrive, is_two_stage, stored_rollout, stored_scene, two_stage_drive
 from driving.runs.labels import LABELS, PREFIXES, event_summary, number, plain_events, what_happened
+from driving.runs.rollouts import DRIVEN_MODES
 from driving.runs.statistics import Entry
 from driving.scenarios.loader import Loader
 from driving.scene.rollout import Rollout
@@ -67,7 +68,7 @@ class SceneReader:
         drive = self._drive(row, column)
         if drive.stages is not None:
             return drive.cameras.png(camera, drive.stages.frame_at(step))
-        if self._runs[column].results["config"]["mode"] != "closed-loop":
+        if self._runs[column].results["config"]["mode"] not in DRIVEN_MODES:
             return drive.cameras.png(camera, drive.scene)
         return drive.cameras.png(camera, drive.scene, drive.rollout, min(max(step, 0), drive.rollout.step))
 
