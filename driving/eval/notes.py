@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from driving.eval.modes.pseudo.chained import HORIZON, STAGE_STEPS
 from driving.metrics.rules import RULES, SUITE_RULES
 from driving.models.traffic_files import is_selfplay
 from driving.planners.conventions import hint_notes
@@ -39,6 +40,11 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
         )
     elif config["mode"] == "pseudo":
         notes.append("NAVSIM's two stages with our own start states and traffic: not comparable with navhard scores.")
+    elif config["mode"] == "chained":
+        notes.append(
+            f"nuPlan's formula over the first {HORIZON / 10:g} s, with a new plan only every {STAGE_STEPS / 10:g} s: "
+            "an estimate of closed-loop CLS, not comparable with Val14 scores."
+        )
     else:
         if logged:
             notes.append(

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from driving.eval.execution.runner import MODES
+from driving.eval.modes.pseudo.traffic import check_traffic
 from driving.models.traffic_files import load_traffic
 from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, Server
 from driving.support.errors import InputError
@@ -22,6 +23,8 @@ def check_options(mode: str, traffic: str, max_agents: int | None, batch_size: i
     if mode not in MODES:
         raise InputError(f"unknown --mode {mode!r}. Use {' or '.join(MODES)}.")
     load_traffic(traffic)
+    if mode == "pseudo":
+        check_traffic(traffic)
     if max_agents is not None and max_agents < 0:
         raise InputError(f"--max-agents must be 0 or more, not {max_agents}")
     if batch_size < 1:

@@ -1,1 +1,1 @@
-"""Pseudo-simulation: one plan from the logged state, and one from each of a dozen states 4 s later."""
+"""Pseudo-simulation: a few plans a scene, from fixed start states 4 s later or from where the plan before ends."""

@@ -17,6 +17,7 @@ from driving.simulators.vector.courses import logged_courses
 from driving.simulators.vector.learned_traffic import EVERY, RECORD_SIZE, cast_of, take_turns
 from driving.simulators.vector.multi_agent.as_traffic import roadside_of, steer_traffic
 from driving.support.arrays import Array
+from driving.support.errors import InputError
 from driving.traffic.rules import Ego
 from driving.traffic.step import advance_traffic
 from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, PRESENT, Traffic, make_traffic
@@ -24,10 +25,19 @@ from driving.traffic.tables import AGENT_COLUMNS, DRIVER_COLUMNS, PRESENT, Traff
 _COURSE_STEPS = 2 * STEPS  # so that a vehicle that outruns its log still has a path
 
 
+def check_traffic(traffic: str) -> None:
+    """Of the traffic that follows rules, a frame has only that which keeps to the logged paths."""
+    if load_traffic(traffic) is None and traffic not in ("replay", "idm"):
+        raise InputError(
+            f"two-stage pseudo-simulation has no --traffic {traffic}. Use idm, replay, selfplay or a trained traffic."
+        )
+
+
 class FrameTraffic:
     """A `React` for every frame at this scene's start, wherever its ego is."""
 
     def __init__(self, scene: Scene, traffic: str) -> None:
+        check_traffic(traffic)
         self._route, self._halves = scene.route, (scene.vehicle.length / 2, scene.vehicle.width / 2)
         logged = min(scene.tracks.valid.shape[1] - scene.start, _COURSE_STEPS)
         tracks = self.tracks = agents_in_play(scene, max(logged, STATES))
