@@ -151,6 +151,12 @@ def test_ctrl_c_leaves_nothing_and_one_shot_resumes_within_a_scene(cluster, mark
     assert content("ray", "plan") == content("here", "plan")
 
 
+def test_chained_pseudo_simulation_has_the_same_drives(cluster):
+    bench("demo", "idm", limit=2, mode="chained", ray=cluster.address, out="ray")
+    bench("demo", "idm", limit=2, mode="chained", workers=1, out="here")
+    assert content("ray", "rollout") == content("here", "rollout")
+
+
 def test_a_dataset_has_the_same_bytes(cluster, marks):
     settings = {"limit": 2, "density": 4, "progress": False}
     arguments = {"marks": str(marks), "mishaps": {"demo-0-001": "worker"}}
