@@ -8,12 +8,13 @@ from typing import Any
 
 from driving.eval.modes.pseudo.chained import HORIZON, STAGE_STEPS
 from driving.metrics.rules import RULES, SUITE_RULES
-from driving.models.traffic_files import is_selfplay
+from driving.models.traffic_files import NUPLAN_IDM, is_selfplay
 from driving.planners.conventions import hint_notes
 from driving.runs.labels import driver_of
 from driving.runs.statistics import Entry, is_unofficial
 from driving.scene.versions import SUITE_VERSION
 
+_SPLIT_NOTE = "Scenarios are selected, cut and aggregated as in nuplan-devkit. That was checked on synthetic maps only."
 _IMAGES = {
     "splat": "a Gaussian splat",
     "real": "the log's real images",
@@ -46,7 +47,9 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
             "an estimate of closed-loop CLS, not comparable with Val14 scores."
         )
     else:
-        if logged:
+        if any("scenario_type" in entry for entry in entries):
+            notes.append(_SPLIT_NOTE)
+        elif logged:
             notes.append(
                 "nuPlan's and Bench2Drive's formulas on these scenes: not comparable with Val14 or CARLA scores."
             )
@@ -56,6 +59,8 @@ def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bo
     if config["traffic"] == "idm" and logged and not of_tokens:
         unlike = "NAVSIM's reactive traffic" if config["mode"] == "pseudo" else "nuPlan's CLS-R"
         notes.append(f"Traffic follows its logged paths by IDM. That is not {unlike}.")
+    if config["traffic"] == NUPLAN_IDM:
+        notes.append("As in nuPlan's CLS-R, the vehicles that start in a lane follow it by IDM, and no others appear.")
     if is_selfplay(config["traffic"]):
         notes.append("A self-play policy steers the moving vehicles. Hazards keep their scripts.")
     elif "traffic_hash" in config:
