@@ -1,10 +1,11 @@
 """Compare us with nuplan-devkit's own simulation, on the synthetic log and map of our tests.
 
-    python benchmarks/nuplan_stack.py FOLDER [--driving COMMAND] [--jitter MICROSECONDS]
+    python benchmarks/nuplan_stack.py FOLDER [--driving COMMAND] [--jitter MICROSECONDS] [--planners NAME...]
 
-Run it from the repository's root, in an environment where nuplan-devkit 1.2.2 and `driving` are importable. The devkit's
-`run_simulation.py` drives two of its planners among replayed and reactive traffic. COMMAND then drives the same planners
-through --planner-python. The devkit's runs are kept in FOLDER, and not made again.
+Run it from the repository's root, in an environment where nuplan-devkit 1.2.2 and `driving` are importable. The
+devkit's `run_simulation.py` drives two of its planners among replayed and reactive traffic. COMMAND then drives the
+same planners through --planner-python. The devkit's runs are kept in FOLDER, and not made again. The NAME
+`pdm_closed_planner` compares tuplan_garage's planner, which must be importable then, with our own `pdm-closed`.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nuplan
 import numpy as np
+import nuplan
 import pandas
 from nuplan.database.maps_db.gpkg_mapsdb import MAP_LOCATIONS
 from nuplan.planning.simulation.callback.multi_callback import MultiCallback
@@ -31,7 +32,9 @@ import driving
 
 SCRIPTS = Path(nuplan.__path__[0], "planning", "script")
 CHALLENGES = {"replay": "closed_loop_nonreactive_agents", "nuplan-idm": "closed_loop_reactive_agents"}
-PLANNERS = ("simple_planner", "idm_planner")
+PLANNERS, PDM_CLOSED = ("simple_planner", "idm_planner"), "pdm_closed_planner"
+PDM_CONFIGS = [f"pkg://nuplan.planning.script.{name}" for name in ("config.common", "experiments")]
+PDM_CONFIGS.append("pkg://tuplan_garage.planning.script.config.simulation")
 
 
 class Trace(MultiCallback):
@@ -73,6 +76,7 @@ def official(root: Path, out: Path, traffic: str, planner: str) -> pandas.DataFr
             *("callback=[]", "+callback.trace._target_=nuplan_stack.Trace", f"+callback.trace.folder={out}"),
             *("main_callback=[metric_file_callback,metric_aggregator_callback]", "exit_on_failure=true"),
         ]
+        overrides += [f"hydra.searchpath=[{','.join(PDM_CONFIGS)}]"] * (planner == PDM_CLOSED)
         command = [sys.executable, SCRIPTS / "run_simulation.py", "--config-dir", root / "config", *overrides]
         subprocess.run(command, check=True, stdout=sys.stderr)
     return pandas.read_parquet(next(out.glob("aggregator_metric/*.parquet"))).set_index("scenario")
@@ -94,6 +98,12 @@ def position_gaps(theirs: Path, ours: Path, token: str) -> tuple[float, float, i
     return float(np.hypot(*(rollout.ego[:, :2] - ego).T).max()), float(gap), vehicles
 
 
+def ends(theirs: Path, token: str) -> list[float]:
+    """Where the devkit's ego ended, and the sum of its objects' last places."""
+    ego, objects = json.loads((theirs / f"{token}.json").read_text())
+    return [*ego[-1], *np.sum(list(objects[-1].values()), axis=0)]
+
+
 def compare(table: pandas.DataFrame, theirs: Path, ours: Path) -> dict:
     results, rows = json.loads((ours / "results.json").read_text()), table[table.num_scenarios.isna()]
     scenes = {scene["id"]: scene["scores"] for scene in results["scenes"]}
@@ -109,7 +119,8 @@ def compare(table: pandas.DataFrame, theirs: Path, ours: Path) -> dict:
         "ego_metres": ego.max(),
         "object_metres": objects.max(),
         "vehicles": [int(vehicles.min()), int(vehicles.max())],
-        "scores": {token: rows.loc[token, list(columns.values())].tolist() for token in scenes},
+        # What tests/nuplan_town_scores.json keeps.
+        "scores": {token: rows.loc[token, list(columns.values())].tolist() + ends(theirs, token) for token in scenes},
     }
 
 
@@ -135,9 +146,13 @@ def main() -> None:
             f"--traffic={traffic}",
             f"--out={ours}",
         ]
-        flags += [f"--planner={SCRIPTS / 'config' / 'simulation' / 'planner' / planner}.yaml", "--workers=1"]
+        if planner == PDM_CLOSED:
+            flags += ["--planner=pdm-closed", "--planner-arg=version=nuplan"]
+        else:
+            config = SCRIPTS / "config" / "simulation" / "planner" / f"{planner}.yaml"
+            flags += [f"--planner={config}", f"--planner-python={sys.executable}"]
         shutil.rmtree(ours, ignore_errors=True)
-        command = [*shlex.split(args.driving), "bench", root / "logs", *flags, f"--planner-python={sys.executable}"]
+        command = [*shlex.split(args.driving), "bench", root / "logs", *flags, "--workers=1"]
         subprocess.run(command, check=True, stdout=sys.stderr)
         found[name] = compare(table, theirs, ours)
         print(name, {key: value for key, value in found[name].items() if key != "scores"}, flush=True)

@@ -1,8 +1,8 @@
 """A busy nuPlan log and its map, which nuplan-devkit simulates too.
 
 A main road with two lanes each way runs along x, through three crossings. The first two have lights. Places are given
-on that straight plan, which `_bent` then turns into curves. The ego drives east, waits at the first crossing, and
-turns left at the second.
+on that straight plan, which `_bent` then turns into curves from x = 70 on. The ego drives east, waits at the first
+crossing, and turns left at the second.
 """
 
 import itertools
@@ -20,7 +20,7 @@ SECONDS, SCENE_SECONDS = 100, 10
 CROSSINGS, HALF, ENDS, ARM = (100.0, 230.0, 360.0), 14.0, (-320.0, 620.0), 420.0
 CYCLE = 32.0  # s
 TAGS = {  # by the second
-    21: "following_lane_with_lead",
+    20: "following_lane_with_lead",
     26: "high_magnitude_speed",
     31: "stopping_at_traffic_light_with_lead",
     37: "stationary_in_traffic",
@@ -50,7 +50,7 @@ _CATEGORIES = ("vehicle", "pedestrian", "bicycle", "traffic_cone")
 
 def _bent(points):
     x, y = points.T
-    return np.column_stack([x + 5 * np.sin(y / 70), y + 14 * np.sin(x / 80)])
+    return np.column_stack([x + 5 * np.sin(y / 70), y + 14 * (1 - np.cos(np.maximum(x - 70, 0) / 70))])
 
 
 def _line(points):
@@ -220,8 +220,8 @@ def _agents(centres, times, rng):
     for lane, (_, _, start, _, _) in LANES.items():
         if abs(start[1]) == ARM or start[0] in ENDS:
             on_main, speed = start[0] in ENDS, rng.uniform(6.5, 8.5)
-            for arc in np.arange(-700.0, 800.0, 42.0 if on_main else 75.0):
-                arcs = arc + rng.uniform(-9, 9) + speed * times
+            for arc in np.arange(-700.0, 800.0, 34.0 if on_main else 48.0):
+                arcs = arc + rng.uniform(-8, 8) + speed * times
                 # The ego's own lane keeps only those that never meet it.
                 if lane != 1 or not -140 < arc < 250:
                     size = (rng.uniform(4.2, 5.2), rng.uniform(1.8, 2.1)) if rng.random() > 0.1 else (9.5, 2.5)
@@ -300,8 +300,8 @@ def write_town(root, jitter_us=0):
             [
                 (
                     token(k),
-                    None,
-                    None,
+                    token(k + 1),
+                    token(max(k - 1, 0)),
                     token(1_000_000 + k),
                     token(8),
                     scenes[k // 20 // SCENE_SECONDS][0],

@@ -20,12 +20,13 @@ _BY_NC_SA = "[CC BY-NC-SA 4.0](https://creativecommons.org/licenses/by-nc-sa/4.0
 _INHERITED = "This dataset is made from it, so it is for non-commercial use, with this credit and under the same terms."
 _MOTIONAL = f"{_BY_NC_SA} and [Motional's terms](https://www.nuscenes.org/terms-of-use)"
 _ARGOVERSE = f"Argoverse 2 (Wilson et al., 2021) is © 2022 Argo AI, LLC, under {_BY_NC_SA}. {_INHERITED}"
+_NUPLAN = f"nuPlan (Caesar et al., 2021) is © Motional, under {_MOTIONAL}. {_INHERITED}"
 _GENERATED = "Generated scenes are made by `driving` itself, and hold nobody else's data."
 _TERMS = {
     "kitti": f"KITTI (Geiger et al., 2013) is under CC BY-NC-SA 3.0. {_INHERITED} Its map here is synthetic.",
     **dict.fromkeys((*SIZES, "scenario"), _GENERATED),
     **dict.fromkeys(("av2-forecasting", "av2-sensor"), _ARGOVERSE),
-    "nuplan": f"nuPlan (Caesar et al., 2021) is © Motional, under {_MOTIONAL}. {_INHERITED}",
+    **dict.fromkeys(("nuplan", "nuplan-scenario"), _NUPLAN),
     "scenarionet": "ScenarioNet files keep the licence of the dataset that they were converted from, and so does this "
     f"one. nuScenes (Caesar et al., 2020) and nuPlan are © Motional, under {_MOTIONAL}; Argoverse 2 is © 2022 Argo AI, "
     f"LLC, under {_BY_NC_SA}. All three are for non-commercial use.",

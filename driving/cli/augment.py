@@ -60,7 +60,7 @@ def augment(
         str,
         Option(
             help="Whether logged vehicles react, where a planner or the expert drives.",
-            metavar="replay|idm|selfplay|RUN",
+            metavar="replay|idm|nuplan-idm|selfplay|RUN",
         ),
     ] = "replay",
     splat: options.Splat = None,

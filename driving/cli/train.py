@@ -86,7 +86,7 @@ def train(
         ),
     ] = None,
     traffic: Annotated[
-        str, Option(help="Whether logged vehicles react.", metavar="replay|idm|selfplay|RUN")
+        str, Option(help="Whether logged vehicles react.", metavar="replay|idm|nuplan-idm|selfplay|RUN")
     ] = "replay",
     perturb: options.Perturb = 0.0,
     splat: options.Splat = None,

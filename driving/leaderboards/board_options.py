@@ -42,7 +42,9 @@ def board_settings(
     traffic = traffic or usual_traffic(mode)
     # Only the shipped policy: every installation has it, and a request must not name a file of the server.
     if traffic not in RULES and traffic.partition(":")[0] != SELFPLAY:
-        raise InputError(f"unknown traffic {traffic!r}. A board has replay, idm or selfplay; bench takes your own.")
+        raise InputError(
+            f"unknown traffic {traffic!r}. A board has replay, idm, nuplan-idm or selfplay; bench takes your own."
+        )
     if mode == "chained":
         raise InputError("a board has no --mode chained. Use closed-loop, one-shot or pseudo.")
     check_options(mode, traffic, max_agents=None, batch_size=1, plan_timeout=1.0)

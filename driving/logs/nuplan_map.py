@@ -16,10 +16,10 @@ from driving.geometry.polylines import Polylines, arc_lengths, line_poses
 from driving.geometry.poses import shifted
 from driving.logs.databases import open_database
 from driving.logs.geopackage import Layer, read_layer
-from driving.logs.outlines import area_fields, polygons_in, surroundings
+from driving.logs.outlines import area_fields, plain_rings, polygons_in, surroundings
 from driving.logs.utm import is_utm
 from driving.scene.lane_index import lane_index
-from driving.scene.road_map import DEFAULT_LANE_WIDTH, AreaKind, LaneKind, LaneMark, Lanes, RoadMap
+from driving.scene.road_map import DEFAULT_LANE_WIDTH, AreaKind, LaneAreas, LaneKind, LaneMark, Lanes, RoadMap
 from driving.support.arrays import LARGEST_VALUE, Array
 from driving.support.errors import InputError
 
@@ -37,6 +37,7 @@ _COLUMNS = {
     "lane_connectors": ("lane_group_connector_fid", "exit_lane_fid", "entry_lane_fid", "speed_limit_mps", _LIGHTS),
     _CONNECTOR_SHAPES: ("lane_connector_fid", *_SIDES),
     "baseline_paths": ("lane_fid", "lane_connector_fid"),
+    "lane_group_connectors": (),
     "boundaries": ("boundary_type_fid",),
     "stop_polygons": ("stop_polygon_type_fid", "lane_fids"),
     **{layer: () for layers in _AREAS.values() for layer in layers},
@@ -80,6 +81,7 @@ class CityMap:
             layers = {name: read_layer(database, name, columns, epsg) for name, columns in _COLUMNS.items()}
             self._lanes, self._stops = _lanes(layers), _stops(layers["stop_polygons"])
             self._stop_areas = {fid: row["shape"] for fid, row in layers["stop_polygons"].items()}
+            self._roadblock_areas = layers["lane_groups_polygons"], layers["lane_group_connectors"]
             if not self._lanes:
                 raise InputError("it has no lanes_polygons with baseline_paths")
             self._lane_tree = shapely.STRtree([shapely.LineString(lane.centre) for lane in self._lanes])
@@ -122,18 +124,20 @@ class CityMap:
         return self._cropped(region, self._lanes_in(region))
 
     def for_scenario(self, drive: Array, route: list[int]) -> tuple[RoadMap, dict[int, int], list[int]]:
-        """As `around`, with all the lanes of the route's roadblocks and the lights' stop areas. Then the id of each
-        lane's roadblock, or -1."""
+        """As `around`, with all the lanes of the route's roadblocks, and with its `LaneAreas`.
+
+        The third part has the id of each lane's roadblock, or -1.
+        """
         region = surroundings(drive)
         near = self._lane_tree.query(region, predicate="intersects")
         far = [i for block in route for i in self._roadblocks.get(block, ())] if len(near) else []
         chosen = [self._lanes[i] for i in sorted({*near.tolist(), *far})]
         road_map, connectors = self._cropped(region, chosen)
-        pairs = [(i, area) for i, lane in enumerate(chosen) for area in _light_areas(lane, self._stop_areas)]
-        rings = [shapely.get_coordinates(area.exterior)[:-1] for _, area in pairs]
-        links = np.reshape([(lane, n) for n, (lane, _) in enumerate(pairs)], (-1, 2)).astype(np.int64)
+        lights = _lane_areas([_light_areas(lane, self._stop_areas) for lane in chosen])
+        shapes = [self._roadblock_areas[lane.key[0]].get(lane.roadblock, {}).get("shape") for lane in chosen]
+        areas = _lane_areas([[shape or shapely.Polygon(lane.outline)] for shape, lane in zip(shapes, chosen)])
         blocks = [-1 if lane.roadblock is None else lane.roadblock for lane in chosen]
-        return replace(road_map, light_areas=Polylines.of(rings, 2), light_links=links), connectors, blocks
+        return replace(road_map, light_areas=lights, roadblock_areas=areas), connectors, blocks
 
     @functools.cached_property
     def _roadblocks(self) -> dict[Any, list[int]]:
@@ -265,11 +269,25 @@ def _stops(layer: Layer) -> list[_Stop]:
     ]
 
 
+def _lane_areas(shapes_by_lane: list[list[Any]]) -> LaneAreas:
+    """Lanes that share a shape share its rings."""
+    rings: list[Array] = []
+    links, places = [], {}
+    for lane, shapes in enumerate(shapes_by_lane):
+        for shape in shapes:
+            if id(shape) not in places:
+                first = len(rings)
+                rings += plain_rings(shape)
+                places[id(shape)] = range(first, len(rings))
+            links += [(lane, ring) for ring in places[id(shape)]]
+    return LaneAreas(Polylines.of(rings, 2), np.array(links, np.int64).reshape(-1, 2))
+
+
 def _light_areas(lane: _Lane, shapes: dict[Any, Any]) -> list[Any]:
     """Of a connector's stop polygons, those that its centre line touches, or else the one nearest its start."""
     if not any(fid in shapes for fid in lane.light_stops):
         return []
-    areas = polygons_in(np.array([shapes[fid] for fid in lane.light_stops if fid in shapes], object))
+    areas = np.array([shapes[fid] for fid in lane.light_stops if fid in shapes], object)
     nearest = areas[np.argsort(shapely.distance(areas, shapely.Point(lane.centre[0])), kind="stable")[:1]]
     return list(areas[shapely.intersects(areas, shapely.LineString(lane.centre))]) or list(nearest)
 

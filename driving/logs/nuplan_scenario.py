@@ -11,7 +11,7 @@ import numpy as np
 
 from driving.geometry.path import project_points
 from driving.geometry.vehicle import STATE_SIZE
-from driving.logs.navsim.rebuilding import _route
+from driving.logs.navsim.rebuilding import route_on_lanes
 from driving.logs.nuplan_cuts import cut_scenario
 from driving.logs.nuplan_log import KINDS, PACIFICA, log_id, map_name_in, open_log, read_signals
 from driving.logs.nuplan_map import as_id, load_city
@@ -112,7 +112,7 @@ def _mission(database: sqlite3.Connection, scene: bytes) -> tuple[Array, Array |
 
 def _logged_route(road_map: RoadMap, on_route: Array, drive: Array) -> Route:
     """Along the lanes `on_route` (n,). If no chain of them goes with the drive (T, 11), that gives the centerline."""
-    route = _route(road_map, on_route.tolist(), drive[0])
+    route = route_on_lanes(road_map, on_route.tolist(), drive[0])
     if route is not None and project_points(route.path_index, drive)[1].max() <= _MOST_OFF_CENTERLINE:
         return route
     derived = derive_route(road_map, drive)

@@ -98,7 +98,8 @@ def _first_contacts(grid: PolygonGrid, flags: Array, ego: Array, speeds: Array, 
 def _progress(scene: Scene, centres: Array) -> float:
     road_map = scene.road_map
     if scene not in _references:
-        human = scene.vehicle.centres(scene.human)
+        # The devkit's expert has a scenario's last frame too, which its simulation never records.
+        human = scene.vehicle.centres(scene.ego[scene.start :][: scene.steps + 1 + (scene.nuplan is not None)])
         chain = reference_lanes(road_map.lanes, driven_lanes(road_map, human))
         _references[scene] = chain, progress_along(road_map, chain, human) if len(chain) else 0.0
     chain, theirs = _references[scene]

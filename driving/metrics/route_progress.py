@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import shapely
 
 from driving.compiled.jit import helper, kernel
 from driving.compiled.wide import scratch
@@ -32,14 +33,22 @@ def _joint(lines: LaneLines, lane: int, other: int, at_end: int) -> float:
 
 
 @kernel
-def _progress(grid: PolygonGrid, lines: LaneLines, blocks: Array, chain: Array, centres: Array) -> float:
+def _mark_blocks(grid: PolygonGrid, blocks: Array, chain: Array, centres: Array, inside: Array) -> None:
     room = scratch(0, LIST_SIZE)
+    for k in range(len(centres)):
+        for lane in lanes_at(grid, centres[k, 0], centres[k, 1], room):
+            for n in range(len(chain)):
+                inside[n, k] |= blocks[chain[n]] == blocks[lane]
+
+
+@kernel
+def _progress(lines: LaneLines, chain: Array, centres: Array, inside: Array) -> float:
+    """`inside` (len(chain), n) says which of the chain's roadblocks hold each centre."""
     total, current, last_arc = 0.0, 0, arc_on(lines, chain[0], centres[0, 0], centres[0, 1])
     for k in range(1, len(centres)):
-        reached = len(chain)
-        for lane in lanes_at(grid, centres[k, 0], centres[k, 1], room):
-            for n in range(reached - 1, current - 1, -1):
-                reached = n if blocks[chain[n]] == blocks[lane] else reached
+        reached = current
+        while reached < len(chain) and not inside[reached, k]:
+            reached += 1
         if reached == len(chain):
             continue
         if reached > current:
@@ -55,4 +64,11 @@ def _progress(grid: PolygonGrid, lines: LaneLines, blocks: Array, chain: Array, 
 
 def progress_along(road_map: RoadMap, chain: Array, centres: Array) -> float:
     """Of a drive through world poses (n, 3), along one or more lanes."""
-    return _progress(road_map.grid, lane_lines(road_map.lanes), road_map.lanes.blocks, chain, centres)
+    inside, areas = np.zeros((len(chain), len(centres)), bool), road_map.roadblock_areas
+    if areas is None:
+        _mark_blocks(road_map.grid, road_map.lanes.blocks, chain, centres, inside)
+    else:
+        for row, lane in zip(inside, chain):
+            for ring in areas.of(lane):
+                row |= shapely.contains_xy(shapely.polygons(ring.copy()), centres[:, 0], centres[:, 1])
+    return _progress(lane_lines(road_map.lanes), chain, centres, inside)

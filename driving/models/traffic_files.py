@@ -64,8 +64,8 @@ def traffic_file(traffic: str) -> Path:
     path = path / TRAFFIC if path.is_dir() else path
     if not path.is_file():
         raise InputError(
-            f"unknown traffic {traffic!r}. Use replay, idm, selfplay, or the folder of `driving train traffic` or of "
-            "`driving train selfplay`."
+            f"unknown traffic {traffic!r}. Use replay, idm, nuplan-idm, selfplay, or the folder of "
+            "`driving train traffic` or of `driving train selfplay`."
         )
     return path.absolute()
 

@@ -18,7 +18,7 @@ from driving.scene.carla_route import CarlaRoute
 from driving.scene.lane_index import lane_index
 from driving.scene.navsim_token import Token
 from driving.scene.nuplan_facts import NuplanFacts
-from driving.scene.road_map import Lanes, RoadMap
+from driving.scene.road_map import LaneAreas, Lanes, RoadMap
 from driving.scene.route import Route
 from driving.scene.scene import NavsimInputs, Scene
 from driving.scene.script import Script
@@ -34,7 +34,8 @@ _PARTS: dict[str, type] = {
     "road_map": RoadMap,
     "road_map.lanes": Lanes,
     "road_map.areas": Polylines,
-    "road_map.light_areas": Polylines,
+    **{f"road_map.{name}_areas": LaneAreas for name in ("light", "roadblock")},
+    **{f"road_map.{name}_areas.rings": Polylines for name in ("light", "roadblock")},
     **{f"road_map.lanes.{name}": Polylines for name in ("centre", "left", "right", "outline")},
     "route": Route,
     "tracks": Tracks,

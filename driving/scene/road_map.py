@@ -109,26 +109,38 @@ class Lanes:
 
 
 @dataclass(frozen=True, eq=False)
+class LaneAreas:
+    """Polygons that belong to lanes."""
+
+    rings: Polylines  # x, y; open
+    links: Array  # (n, 2) a lane and one of its rings
+
+    def __post_init__(self) -> None:
+        rings = self.__dict__["rings"] = _rings(self.rings, "LaneAreas.rings")
+        require_range("LaneAreas.links", settle(self, "links", np.int64, (None, 2))[:, 1], 0, len(rings))
+
+    def of(self, lane: int) -> list[Array]:
+        return [self.rings[ring] for ring in self.links[self.links[:, 0] == lane, 1]]
+
+
+@dataclass(frozen=True, eq=False)
 class RoadMap:
     lanes: Lanes
     areas: Polylines = AUTO  # x, y; open rings that may be concave and overlap; the lanes' outlines by default
     area_kind: Array = AUTO  # (M,) AreaKind; road by default
     stop_lines: Array = AUTO  # (N, 2, 3) each line's left and right end, as a driver sees them
     stop_sign: Array = AUTO  # (N,) the line belongs to a stop sign
-    # nuPlan's stop polygons of lights, as open rings, and (n, 2) a lane with one of its areas. Both, or neither.
-    light_areas: Polylines | None = None
-    light_links: Array | None = None
+    # Only a nuPlan scenario has these:
+    light_areas: LaneAreas | None = None  # the stop polygons of each connector that has a light
+    roadblock_areas: LaneAreas | None = None  # the polygon of each lane's roadblock
 
     def __post_init__(self) -> None:
         self.__dict__["areas"] = self.lanes.outline if self.areas is None else _rings(self.areas, "RoadMap.areas")
         kinds = settle(self, "area_kind", np.int64, (len(self.areas),), 0)
         require_range("RoadMap.area_kind", kinds, 0, len(AreaKind))
         settle(self, "stop_sign", bool, (len(settle(self, "stop_lines", float, (None, 2, 3), 0.0)),), False)
-        if self.light_areas is not None or self.light_links is not None:
-            rings = self.__dict__["light_areas"] = _rings(self.light_areas or [], "RoadMap.light_areas")
-            links = settle(self, "light_links", np.int64, (None, 2), 0)
-            require_range("RoadMap.light_links", links[:, 0], 0, len(self.lanes))
-            require_range("RoadMap.light_links", links[:, 1], 0, len(rings))
+        for areas in filter(None, (self.light_areas, self.roadblock_areas)):
+            require_range("LaneAreas.links", areas.links[:, 0], 0, len(self.lanes))
 
     @cached_property
     def _line_length(self) -> float:

@@ -26,3 +26,17 @@ def test_constant_velocity():
 def test_blind_keeps_its_speed_through_a_standing_car(speed, reached):
     rollout = drive(straight_scene([mover(52)], road_map=straight_road(speed_limit=13.0)), Blind(speed).plan)
     assert rollout.ego[-1, 3] == pytest.approx(reached, abs=0.3) and rollout.ego[-1, 0] > 70
+
+
+def test_the_closed_loop_form_plans_8_s_and_stops_behind_a_car():
+    planner, scene = PdmClosed(version="nuplan"), straight_scene([mover(50)])
+    plan = planner.plan(driving.VectorSimulator([scene]).observe())
+    assert plan.times[-1] == pytest.approx(8.0) and 35 < plan.poses[-1, 0] + 4.049 < 48
+    assert 40 < drive(scene, planner.plan).ego[-1, 0] + 4.049 < 48
+
+
+@pytest.mark.parametrize(("speed", "ahead", "brakes"), [(4.0, 8.0, True), (6.0, 8.0, False), (4.0, 40.0, False)])
+def test_the_emergency_brake_needs_a_low_speed_and_a_collision_within_2_s(speed, ahead, brakes):
+    seen = driving.VectorSimulator([straight_scene([mover(ahead)], speed=speed)]).observe()
+    ends = PdmClosed(version="nuplan").plan(seen).poses[-1]
+    assert (ends.tolist() == pytest.approx([8 * 1.1 * (speed - 4.05), 0, 0])) == brakes

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from driving.runs.breakdowns import type_names
 from driving.runs.statistics import Entry, interval, log_of, mean
 from driving.scenarios.selection import types_in
 
@@ -24,7 +25,8 @@ class ScenePair(NamedTuple):
     @property
     def types(self) -> list[str]:
         """A scene that failed early, or a one-shot moment, lists no hazards, but its log's id may name one."""
-        return self.first.get("hazards") or self.second.get("hazards") or types_in(log_of(self.first)) or [NO_TYPE]
+        hazards = self.first.get("hazards") or self.second.get("hazards") or types_in(log_of(self.first))
+        return hazards or type_names(self.first) or [NO_TYPE]
 
     def difference(self, key: str) -> float:
         change = float(self.second["scores"][key] - self.first["scores"][key])

@@ -26,7 +26,9 @@ class BoardRequest(Body):
 
     suite: Literal["demo", "hazards", "val", "train", "city", "city-val", "city-train"] = "demo"
     mode: Literal["closed-loop", "one-shot", "pseudo"] = "closed-loop"
-    traffic: Optional[Annotated[str, Field(pattern=r"^(replay|idm|selfplay(:[A-Za-z0-9_=.,+ -]{1,200})?)$")]] = None
+    traffic: Optional[
+        Annotated[str, Field(pattern=r"^(replay|idm|nuplan-idm|selfplay(:[A-Za-z0-9_=.,+ -]{1,200})?)$")]
+    ] = None
     images: Literal["boxes"] = "boxes"
     seed: Annotated[int, Field(ge=0, le=2**128)] = 0
     limit: Optional[Count] = None

@@ -72,7 +72,7 @@ def rebuild(path: Path, recording: Recording, token: str, maps: Path | None) -> 
         token,
         ego,
         road_map,
-        _route(road_map, on_route, ego[_START]) or derive_route(road_map, ego[_START:]),
+        route_on_lanes(road_map, on_route, ego[_START]) or derive_route(road_map, ego[_START:]),
         tracks,
         _signals(lights, connectors, len(labels)),
         start=_START,
@@ -112,7 +112,7 @@ def _unlabelled(path: Path, recording: Recording, now: int, maps: Path | None) -
             wanted = {as_id(fid) for fid in frame.roadblocks}
         road_map, connectors = city.around(ego)
         on_route = [lane for lane, block in enumerate(city.roadblocks_around(ego)) if block in wanted]
-        route, signals = _route(road_map, on_route, ego[_START]), _signals(lights, connectors, len(frames))
+        route, signals = route_on_lanes(road_map, on_route, ego[_START]), _signals(lights, connectors, len(frames))
     route = route or Route(shifted(ego[[_START] * 2], np.array([0.0, _STRAIGHT_ON])), np.zeros(0, np.int64))
     token = Token(UNLABELLED, frame.time_us, False, recording.is_second_stage(frame.token), map_name, map_root)
     return Scene(
@@ -180,7 +180,7 @@ def _signals(lights: Sequence[_Lights], connectors: dict[int, int], frames: int)
     return Signals(np.array(list(states), np.int64), np.reshape(list(states.values()), (-1, STRIDE * frames)))
 
 
-def _route(road_map: RoadMap, on_route: list[int], ego: Array) -> Route | None:
+def route_on_lanes(road_map: RoadMap, on_route: list[int], ego: Array) -> Route | None:
     """From the nearest lane of the logged route, by the chain of successors that stays on it longest."""
     if not on_route:
         return None

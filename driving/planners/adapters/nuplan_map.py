@@ -127,6 +127,11 @@ class SceneMap:
         for members in _side_by_side(road.lanes.neighbours):
             layer = Layer.ROADBLOCK_CONNECTOR if connects[members[0]] else Layer.ROADBLOCK
             block = self._add(layer, _Block, [lanes[i] for i in members])
+            if road.roadblock_areas is not None:
+                rings, links = road.roadblock_areas.rings, road.roadblock_areas.links
+                block.polygon = shapely.union_all(
+                    [shapely.Polygon(rings[n]) for n in links[links[:, 0] == members[0], 1]]
+                )
             for i in members:
                 lanes[i].parent = block
         self.route_roadblock_ids = _route_blocks(observation, lanes)

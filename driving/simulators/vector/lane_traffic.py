@@ -8,11 +8,12 @@ import numpy as np
 import shapely
 
 from driving.compiled.jit import kernel
+from driving.geometry.boxes import corners
 from driving.geometry.polylines import Polylines, with_spacing
 from driving.geometry.poses import LEVEL_GAP
 from driving.geometry.vehicle import VX, VY
 from driving.scene.lane_index import lane_index
-from driving.scene.road_map import AreaKind, RoadMap
+from driving.scene.road_map import AreaKind, LaneAreas, Lanes, RoadMap
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind
 from driving.simulators.vector.state import STAGE, TRAFFIC, State, stage_at
@@ -66,16 +67,19 @@ def _junctions(scene: Scene) -> Junctions:
     road_map, count = scene.road_map, len(scene.road_map.lanes)
     signal = np.full(count, -1)
     signal[scene.signals.lane] = np.arange(len(scene.signals.lane))
-    areas, links = road_map.light_areas, road_map.light_links
-    if areas is None or links is None:  # a strip across the start of each lane that has a signal
-        lit = scene.signals.lane[lane_index(road_map.lanes).lengths[scene.signals.lane] > 0]
-        index, links = lane_index(road_map.lanes), np.column_stack([lit, np.arange(len(lit))])
-        starts = road_map.lanes.centre.points[road_map.lanes.centre.offsets[lit], :2]
-        strips = boxes_of(
-            np.column_stack([starts, index.onto(starts, lit).heading]), np.array([_STOP_DEPTH, _STOP_WIDTH])
-        )
-        areas = Polylines.of([shapely.get_coordinates(strip)[:-1] for strip in strips], 2)
-    return Junctions(road_map.lanes.links, signal, np.isin(np.arange(count), links[:, 0]), areas, links)
+    areas = road_map.light_areas or _stop_strips(road_map.lanes, scene.signals.lane)
+    return Junctions(
+        road_map.lanes.links, signal, np.isin(np.arange(count), areas.links[:, 0]), areas.rings, areas.links
+    )
+
+
+def _stop_strips(lanes: Lanes, signalled: Array) -> LaneAreas:
+    """For a map without stop polygons: a strip across the start of each lane that has a signal."""
+    lit = signalled[lane_index(lanes).lengths[signalled] > 0]
+    starts = lanes.centre.points[lanes.centre.offsets[lit], :2]
+    poses = np.column_stack([starts, lane_index(lanes).onto(starts, lit).heading])
+    rings = Polylines.of(list(corners(poses, _STOP_DEPTH, _STOP_WIDTH)), 2)
+    return LaneAreas(rings, np.column_stack([lit, np.arange(len(lit))]))
 
 
 @kernel

@@ -47,7 +47,7 @@ def token_kinds(listing: Listing, config: Mapping[str, Any], split: Split | None
             raise InputError("a second stage of NAVSIM's tokens comes with its split. Add --split navhard_two_stage.")
         if config["max_agents"] is not None:
             raise InputError("--max-agents would change NAVSIM's scores of its tokens. Leave it out.")
-        if "traffic_hash" in config:
+        if config["traffic"] not in ("replay", "idm"):
             raise InputError("NAVSIM's tokens have its own traffic. Use --traffic replay or idm.")
         return frozenset(ref.kind for ref in found)
     if len(found) == len(listing.refs):

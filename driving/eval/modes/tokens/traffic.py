@@ -65,7 +65,7 @@ class ReactiveTraffic:
         speeds[0] = math.hypot(self._ego[VX], self._ego[VY])
         ego = np.column_stack([axles[:-1], speeds])
         live = self._traffic.log[0].copy(), np.empty((len(self._driven), VEHICLE_COLUMNS))
-        _react(self._lanes, self._traffic, ego, *self._ego_size / 2, self._parked, *live, states, valid)
+        _react(self._lanes, self._traffic, ego, self._ego_size / 2, self._parked, *live, states, valid)
         return states, valid
 
 
@@ -74,19 +74,18 @@ def _react(
     lanes: LaneTraffic,
     traffic: Traffic,
     ego: Array,
-    half_length: float,
-    half_width: float,
+    halves: Array,
     parked: Array,
     agents: Array,
     vehicles: Array,
     states: Array,
     valid: Array,
 ) -> None:
-    """From the ego's poses and speeds (40, 4). A parked vehicle is hidden while another overlaps it."""
+    """From the ego's poses and speeds (40, 4), and its half length and width."""
     start_vehicles(lanes, traffic, agents, vehicles)
     for k in range(1, len(ego) + 1):
         x, y, heading, speed = ego[k - 1]
-        box = x, y, math.cos(heading), math.sin(heading), half_length, half_width
+        box = x, y, math.cos(heading), math.sin(heading), halves[0], halves[1]
         for i in parked:
             agents[i, PRESENT] = 0.0
         advance_vehicles(lanes, traffic, k, agents, vehicles, (box, speed, 0.0, 0.0, 0))
@@ -99,7 +98,7 @@ def _react(
                     True,
                 )
         for i in parked:
-            hidden = False
+            hidden = False  # while another vehicle overlaps it
             for j in range(len(agents)):
                 if agents[j, PRESENT] and overlap(agent_box(traffic, agents, i), agent_box(traffic, agents, j)):
                     hidden = True
