@@ -45,7 +45,7 @@ def _lanes(segments: list[dict[str, Any]]) -> Lanes:
     left = [_points(segment["left_lane_boundary"]) for segment in segments]
     right = [_points(segment["right_lane_boundary"]) for segment in segments]
     # Only forecasting maps have centre lines, and those have no heights.
-    centre = [_between(*sides) for sides in zip(left, right)]
+    centre = [centre_between(*sides) for sides in zip(left, right)]
     # Links that point outside the map's crop are dropped.
     links = {(index[s["id"]], index[other]) for s in segments for other in s["successors"] if other in index}
     links |= {(index[other], index[s["id"]]) for s in segments for other in s["predecessors"] if other in index}
@@ -67,7 +67,7 @@ def _lanes(segments: list[dict[str, Any]]) -> Lanes:
     return Lanes(**fields)
 
 
-def _between(left: Array, right: Array) -> Array:
+def centre_between(left: Array, right: Array) -> Array:
     length = max(arc_lengths(left)[-1], arc_lengths(right)[-1])
     if length > _MAX_LANE_LENGTH:
         raise ValueError(f"a lane is {length:.0f} m long")

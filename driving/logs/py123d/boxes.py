@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,17 @@ _BY_DEFAULT_LABEL = {
 _BY_OWN_LABEL = {**av2_sensor.KINDS, **dict.fromkeys(("RIDER", "PERSONAL_MOBILITY_DEVICE"), AgentKind.BICYCLE)}
 
 
+class _Boxes(NamedTuple):
+    """n boxes, by track and then by time, with at most one for each."""
+
+    names: Array  # (A,) of the tracks
+    track: Array  # (n,)
+    times: Array  # (n,) ns
+    places: Array  # (n, 6) world x, y, heading, z of the underside, vx and vy; the last two may be NaN
+    sizes: Array  # (n, 3)
+    labels: Array  # (n,) the dataset's codes
+
+
 def kind_of(label: Any) -> AgentKind:
     """Of one of py123d's `BoxDetectionLabel`."""
     return _BY_OWN_LABEL.get(label.name, _BY_DEFAULT_LABEL.get(label.to_default().name, AgentKind.OBJECT))
@@ -63,51 +74,63 @@ def _batches(boxes: Modality) -> list[slice]:
     return [slice(first, first + 1000) for first in range(0, len(boxes.table), 1000)]
 
 
-def read_tracks(drive: Drive, steps: Array) -> Tracks:
+def _read_boxes(modality: Modality, rows: slice) -> _Boxes:
+    row, shapes = modality.entries("bounding_box_se3", rows)
+    columns = [modality.entries(name, rows) for name in ("track_token", "label", "velocity_3d")]
+    if not all(np.array_equal(row, its_row) for its_row, _ in columns):
+        raise ValueError("its columns have different numbers of boxes")
+    (_, tokens), (_, labels), (_, velocities) = columns
+    shapes, stamps = vectors(shapes, 10), modality.stamps()[rows]
+    poses, sizes = matrices(shapes[:, :7]), checked("a box's size", shapes[:, 7:], float, (None, 3))
+    headings, bases = np.arctan2(poses[:, 1, 0], poses[:, 0, 0]), shapes[:, 2] - sizes[:, 2] / 2
+    places = np.column_stack([shapes[:, :2], headings, bases, vectors(velocities, 3)[:, :2]])
+    names, track = np.unique(np.array(tokens.to_pylist(), str), return_inverse=True)
+    order = np.unique(track * len(stamps) + np.searchsorted(stamps, stamps[row]), return_index=True)[1]
+    return _Boxes(names, track[order], stamps[row][order], places[order], sizes[order], labels.to_numpy()[order])
+
+
+def has_own_velocities(drive: Drive) -> bool:
+    """For a dataset without velocities, py123d writes nulls, zeros, or the unsmoothed differences between a box's
+    neighbours in time, and does not say which."""
+    with open_modality(drive.log, BOXES) as modality:
+        for rows in _batches(modality):
+            _, track, times, places, _, _ = _read_boxes(modality, rows)
+            inner = np.flatnonzero(track[2:] == track[:-2]) + 1
+            inner = inner[(np.abs(places[inner, 4:]) > 0).any(1)]
+            if len(inner):
+                moved, seconds = (
+                    places[inner + 1, :2] - places[inner - 1, :2],
+                    (times[inner + 1] - times[inner - 1]) / 1e9,
+                )
+                return bool(np.median(np.abs(moved / seconds[:, None] - places[inner, 4:]).max(1)) > 1e-3)
+    return False
+
+
+def read_tracks(drive: Drive, steps: Array, own_velocities: bool) -> Tracks:
     """Over consecutive steps. Frames beyond them are read too, so that two parts of a log agree where they overlap."""
     margin = _BRIDGED + _WINDOW
     frames = drive.frames[(drive.frame_steps >= steps[0] - margin) & (drive.frame_steps <= steps[-1] + margin)]
-    with open_modality(drive.log, BOXES) as boxes:
-        stamps, labels = boxes.stamps(), boxes.metadata().box_detection_label_class
-        rows = slice(*np.searchsorted(stamps, [frames[0], frames[-1] + 1]).tolist()) if len(frames) else slice(0)
-        row, shapes = boxes.entries("bounding_box_se3", rows)
-        columns = [boxes.entries(name, rows) for name in ("track_token", "label", "velocity_3d")]
-        if not all(np.array_equal(row, its_row) for its_row, _ in columns):
-            raise ValueError("its columns have different numbers of boxes")
-        (_, tokens), (_, codes), (_, velocities) = columns
-        shapes, times, codes = vectors(shapes, 10), stamps[rows][row], codes.to_numpy()
-        poses, sizes = matrices(shapes[:, :7]), checked("a box's size", shapes[:, 7:], float, (None, 3))
-        names, track = np.unique(np.array(tokens.to_pylist(), str), return_inverse=True)
-        if len(names) >= MAX_AGENTS:
-            raise InputError(f"{boxes.path} has {MAX_AGENTS} tracks or more in one scene, which is over the limit")
-        # By track and then by time, with one box for each.
-        order = np.unique(track * len(stamps) + np.searchsorted(stamps, times), return_index=True)[1]
-        headings, bases = np.arctan2(poses[:, 1, 0], poses[:, 0, 0]), shapes[:, 2] - sizes[:, 2] / 2
-        places = np.column_stack([shapes[:, :2], headings, bases, vectors(velocities, 3)[:, :2]])[order]
-        track, times, sizes, codes = track[order], times[order], sizes[order], codes[order]
-        if not _are_measured(places, track, times):
-            places[:, 4:] = np.nan
-        at = drive.frame_steps[np.searchsorted(drive.frames, times)]
-        edges = np.searchsorted(track, np.arange(len(names) + 1))
-        values = np.full((len(names), len(steps), 6), np.nan)
-        size, own_labels = np.zeros((len(names), 3)), [labels(int(code)) for code in codes[edges[:-1]]]
-        for number, (first, end) in enumerate(zip(edges, edges[1:])):
-            _resample(at[first:end] - steps[0], places[first:end], values[number])
-            size[number] = np.maximum(np.median(sizes[first:end], axis=0), 0.01)
-        kind = np.array([kind_of(label) for label in own_labels], np.int64)
+    with open_modality(drive.log, BOXES) as modality:
+        label_class = modality.metadata().box_detection_label_class
+        bounds = np.searchsorted(modality.stamps(), [frames[0], frames[-1] + 1]).tolist() if len(frames) else [0]
+        boxes = _read_boxes(modality, slice(*bounds))
+        count = len(boxes.names)
+        if count >= MAX_AGENTS:
+            raise InputError(f"{modality.path} has {MAX_AGENTS} tracks or more in one scene, which is over the limit")
+        if not own_velocities:
+            boxes.places[:, 4:] = np.nan
+        at = drive.frame_steps[np.searchsorted(drive.frames, boxes.times)] - steps[0]
+        edges = np.searchsorted(boxes.track, np.arange(count + 1))
+        values, size = np.full((count, len(steps), 6), np.nan), np.zeros((count, 3))
+        for track, (first, end) in enumerate(zip(edges, edges[1:])):
+            _resample(at[first:end], boxes.places[first:end], values[track])
+            size[track] = np.maximum(np.median(boxes.sizes[first:end], axis=0), 0.01)
+        labels = [label_class(int(code)) for code in boxes.labels[edges[:-1]]]
+        kind = np.array([kind_of(label) for label in labels], np.int64)
         values[kind >= FIRST_STATIC_KIND, :, 4:] = 0.0
         valid = np.isfinite(values[..., 0])
-        kept = valid.any(1) & np.array([label.to_default().name != "EGO" for label in own_labels], bool)
-        return Tracks(values[..., [0, 1, 2, 4, 5]], size, kind, valid, values[..., 3], names).select(kept)
-
-
-def _are_measured(places: Array, track: Array, times: Array) -> bool:
-    """Whether the velocities are the dataset's own. For one that has none, py123d writes nulls, zeros, or the
-    unsmoothed differences between a box's neighbours in time, and does not say which."""
-    inner = np.flatnonzero(track[2:] == track[:-2]) + 1
-    inner = inner[(np.abs(places[inner, 4:]) > 0).any(1)]
-    differences = (places[inner + 1, :2] - places[inner - 1, :2]) / (times[inner + 1] - times[inner - 1])[:, None] * 1e9
-    return len(inner) > 0 and bool(np.median(np.abs(differences - places[inner, 4:]).max(1)) > 1e-3)
+        kept = valid.any(1) & np.array([label.to_default().name != "EGO" for label in labels], bool)
+        return Tracks(values[..., [0, 1, 2, 4, 5]], size, kind, valid, values[..., 3], boxes.names).select(kept)
 
 
 def _resample(at: Array, places: Array, out: Array) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from driving.geometry.polylines import arc_lengths
 from driving.geometry.savgol import smooth
 from driving.logs.log import LONGEST_FUTURE, SHORTEST_FUTURE, Log, Recorder
-from driving.logs.py123d.boxes import count_tracks, read_tracks, require_boxes
+from driving.logs.py123d.boxes import count_tracks, has_own_velocities, read_tracks, require_boxes
 from driving.logs.py123d.drive import STEP, Drive
 from driving.logs.py123d.layout import BOXES, EGO, LIGHTS, SYNC, file_of, find_map, log_id
 from driving.logs.py123d.road_map import count_lanes, read_map
@@ -59,7 +60,9 @@ class Py123dRecording:
     def outline(self, part: int, other_egos: bool) -> Log:
         require_boxes(self._drive)
         steps, vehicle = self._steps_of(part), self._drive.vehicle()
-        others = read_tracks(self._drive, steps) if other_egos else no_tracks().padded(len(steps))
+        others = no_tracks().padded(len(steps))
+        if other_egos:
+            others = read_tracks(self._drive, steps, self._has_own_velocities)
         places = self._drive.places(steps)
         ego = np.column_stack([places[:, :3], smooth(places[:, :2] - places[0, :2], 9, 2, 1)])
         tracks = Tracks(
@@ -82,6 +85,10 @@ class Py123dRecording:
         if not road_map.lanes.centre.points[:, 2].any():  # on a map without heights, the tracks get none either
             log = replace(log, tracks=replace(log.tracks, z=np.zeros_like(log.tracks.z)))
         return replace(log, signals=self._signals(steps, lanes)), road_map
+
+    @functools.cached_property
+    def _has_own_velocities(self) -> bool:
+        return has_own_velocities(self._drive)
 
     def _steps_of(self, part: int) -> Array:
         if not 0 <= part < self.parts:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from driving.geometry.polylines import arc_lengths, line_poses
+from driving.geometry.polylines import arc_lengths, line_poses, resample
 from driving.geometry.poses import directions
-from driving.logs.av2_map import mark_named
+from driving.logs.av2_map import centre_between, mark_named
 from driving.logs.lane_graph import complete_links, find_junction_lanes, find_neighbours
 from driving.logs.outlines import area_fields, closed, junction_area, polygons_in, shapes_of, surroundings
 from driving.logs.py123d.tables import Modality, reading
@@ -23,6 +23,7 @@ from driving.support.errors import InputError, UnscorableError
 
 _LANE_KINDS = {"BUS_LANE": LaneKind.BUS, "BIKE_LANE": LaneKind.BICYCLE}
 _LAYERS = ("lane", "lane_group", "intersection", "generic_drivable", "carpark", "crosswalk", "stop_zone", "road_line")
+_DERIVED_SPACING, _DERIVED_ERROR = 0.11, 0.05  # m
 _MARK_REACH = 0.5  # m from a lane's side to its painted line
 
 
@@ -45,12 +46,13 @@ def read_map(path: Path, drive: Array) -> tuple[RoadMap, dict[int, int]]:
         if not records:
             raise InputError(f"{path} has no lane near the drive. Check that it is this log's map.")
         index = {lane.object_id: i for i, lane in enumerate(records)}
-        bare = Lanes(
-            [centres[name] for name in index],  # type: ignore[arg-type]
-            [_line(lane.left_boundary, has_heights) for lane in records],  # type: ignore[arg-type]
-            [_line(lane.right_boundary, has_heights) for lane in records],  # type: ignore[arg-type]
-            [shapely.get_coordinates(lane.shapely_polygon.exterior)[:-1] for lane in records],  # type: ignore[arg-type]
-        )
+        lines: dict[str, Any] = {
+            "left": [_line(lane.left_boundary, has_heights) for lane in records],
+            "right": [_line(lane.right_boundary, has_heights) for lane in records],
+            "outline": [shapely.get_coordinates(lane.shapely_polygon.exterior)[:-1] for lane in records],
+        }
+        lines["centre"] = [*map(_centre, (centres[name] for name in index), lines["left"], lines["right"])]
+        bare = Lanes(**lines)
         junction_groups = {group.object_id for group in near["lane_group"] if group.intersection_id is not None}
         if source.get_all_map_object_ids_in_layer("intersection"):
             in_junction = np.array([lane.lane_group_id in junction_groups for lane in records])
@@ -94,6 +96,16 @@ def _line(polyline: Any, has_heights: bool) -> Array:
     line = checked("a line", points if has_heights else points[:, :2], float, (None, None))
     line = line if has_heights else np.column_stack([line, np.zeros(len(line))])
     return line[np.diff(arc_lengths(line), prepend=-1.0) > 0]
+
+
+def _centre(stored: Array, left: Array, right: Array) -> Array:
+    """A dataset's own centre line is kept. Where it has none, py123d takes the middle of the sides every 0.1 m, which
+    makes each corner of a side a sharp bend that planners brake for. That one is derived again, at our spacing."""
+    count = len(stored)
+    if arc_lengths(stored)[-1] > _DERIVED_SPACING * count:
+        return stored
+    middle = (resample(left, count) + resample(right, count)) / 2
+    return centre_between(left, right) if np.abs(middle - stored)[:, :2].max() < _DERIVED_ERROR else stored
 
 
 def _links(lanes: Lanes, records: list[Any], index: dict[int, int]) -> Array:
