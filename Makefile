@@ -3,14 +3,14 @@ BIN := .venv/bin
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-system test-models test-gpu lint
+.PHONY: bench test test-system test-models test-py123d test-gpu lint
 
 # make bench ARGS="path/to/logs --planner idm"
 bench: .venv/core
 	$(BIN)/driving bench $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not system and not models and not gpu" $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not system and not models and not py123d and not gpu" $(ARGS)
 
 # The slow ones. Some need PostgreSQL, Chromium and docker-compose on the PATH, and skip without them.
 test-system: .venv/dev
@@ -19,6 +19,10 @@ test-system: .venv/dev
 # In an environment of its own, since open_clip brings torchvision and another build of torch: about 6 GB.
 test-models: .venv/models
 	.venv/vlm/bin/pytest -m models tests/semantic/test_real_models.py $(ARGS)
+
+# In an environment of its own, since py123d brings some 180 packages: about 2 GB, without torch.
+test-py123d: .venv/converted
+	.venv/py123d/bin/pytest -m py123d tests/logs/test_py123d.py tests/logs/test_py123d_av2.py $(ARGS)
 
 # Runs and times every CUDA path, and downloads nothing. It fails without a GPU.
 test-gpu: .venv/dev
@@ -41,6 +45,11 @@ lint: .venv/dev
 .venv/models: .venv/core
 	$(PYTHON) -m venv .venv/vlm
 	.venv/vlm/bin/pip install --disable-pip-version-check --editable ".[vlm]" pytest
+	touch $@
+
+.venv/converted: .venv/core
+	$(PYTHON) -m venv .venv/py123d
+	.venv/py123d/bin/pip install --disable-pip-version-check --editable ".[py123d]" pytest
 	touch $@
 
 .venv/dev: .venv/core

@@ -97,7 +97,7 @@ def test_wishes_that_cannot_be_met_are_named():
     for planner, options, message in (
         (seeing, {"images": "splat"}, "auto, real, boxes"),
         (seeing, {"images": "real"}, "--mode one-shot"),
-        (seeing, {"images": "real", "mode": "one-shot"}, "only Argoverse 2 sensor logs and nuPlan"),
+        (seeing, {"images": "real", "mode": "one-shot"}, "only Argoverse 2 sensor logs, nuPlan"),
         (Watching(), {"images": "real", "mode": "one-shot"}, "lists a driving.Camera"),
         (Watching("front"), {}, "list of driving.Camera"),
         (Watching(Camera("bent", distortion=(-2,))), {}, "folds the image"),
