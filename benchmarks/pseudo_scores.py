@@ -15,7 +15,6 @@ from driving.metrics.cls import closed_loop_score
 from driving.metrics.pdm.frame import STEPS
 from driving.metrics.pdm.scoring import SUB_SCORES
 from driving.metrics.pdm.two_stage import COLUMNS
-from driving.scene.moments import STRIDE
 from driving.scene.scene import HISTORY_STEPS
 
 CHUNK = 32  # scenes that are driven together
@@ -116,5 +115,5 @@ INGREDIENTS = {
     "own end": own_end,
     **{f"{count} stages": partial(in_stages, f"chained_{count}", chained.HORIZON // count) for count in (2, 4, 8, 16)},
     f"{CALLS} logged, short": partial(from_the_log, "logged_short", chained.STAGE_STEPS, chained.STAGE_STEPS),
-    f"{CALLS} logged, long": partial(from_the_log, "logged_long", STRIDE, STEPS),
+    f"{CALLS} logged, long": partial(from_the_log, "logged_long", STEPS // CALLS, STEPS),
 }

@@ -26,7 +26,7 @@ from driving.support.errors import UnscorableError
 from driving.support.worker import Link
 
 SCORE = "chained_cls"
-HORIZON, STAGE_STEPS = 80, 10  # steps that are scored, and for which one plan is followed
+HORIZON, STAGE_STEPS = 80, 8  # steps that are scored, and for which one plan is followed
 _LEAST_STEPS = 10
 
 
@@ -90,7 +90,7 @@ def judge(scene: Scene, rollout: Rollout) -> Outcome:
 
 class Chained:
     HEADLINE = (SCORE,)
-    VERSIONS = (f"{cls.VERSION}, {HORIZON // STAGE_STEPS} stages of {STAGE_STEPS / 10:g} s",)
+    VERSIONS = (f"{cls.VERSION}, {HORIZON // STAGE_STEPS} stages",)
 
     def __init__(self, folder: Path, traffic: str, seed: int) -> None:
         self._folder, self._traffic, self._seed = folder, traffic, seed
