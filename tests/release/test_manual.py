@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[2]
 # tests run them, against stand-ins where they must.
 ONLY_PARSED = re.compile(
     r"data fetch|--simulator carla|team_code|\.yaml|navhard|leaderboard serve|--ray|postgresql:|train clip|--positive"
-    r"|^view "
+    r"|^view |py123d"
 )
 SMALLER = {
     r"--minutes \d+": "",
