@@ -84,9 +84,10 @@ def scores(
     return {key: float(np.mean(values)) for key, values in found.items()}
 
 
-def with_our_width(scenes: Path) -> list[driving.Scene]:
-    """py123d adds 0.275 m for the mirrors to the width of Argoverse's car, and our reader does not."""
-    return [replace(one, vehicle=replace(one.vehicle, width=FORD_FUSION.width)) for one in driving.load_scenes(scenes)]
+def with_mirrors(scenes: Path) -> list[driving.Scene]:
+    """py123d adds 0.275 m for the mirrors to the width of Argoverse's car. Our readers do not."""
+    wide = replace(FORD_FUSION, width=FORD_FUSION.width + 0.275)
+    return [replace(scene, vehicle=wide) for scene in driving.load_scenes(scenes)]
 
 
 def main() -> None:
@@ -98,8 +99,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         converted, run = convert(logs, Path(name)), Path(name) / "run"
         ours = scores(logs, planners, run)
-        theirs = {"as_converted": scores(converted, planners, run)}
-        theirs["same_width"] = scores(with_our_width(converted), planners, run)
+        theirs = {"as_read": scores(converted, planners, run)}
+        theirs["with_mirrors"] = scores(with_mirrors(converted), planners, run)
     for key, value in ours.items():
         others = "  ".join(f"{column} {found[key]:.4f}" for column, found in theirs.items())
         print("{:25} {:6} {:18} {:.8}".format(*key), f" ours {value:.4f}  {others}")

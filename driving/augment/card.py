@@ -33,6 +33,8 @@ _TERMS = {
     "lanelet2": "Track files and their Lanelet2 maps keep the licence of their dataset, and so does this one. TAF-BW "
     "(Zipfl et al., 2020; Fleck et al., 2018) is by the FZI Research Center for Information Technology, under "
     f"{_BY_NC_SA}. For INTERACTION (Zhan et al., 2019) or another source, add its terms here before you share it.",
+    "py123d": "py123d's logs keep the licence of the dataset that they were converted from, and so does this one. Add "
+    "its terms here before you share it.",
     "routes": "The roads and routes come from the OpenDRIVE towns and route files that were given, and keep their "
     "licences. CARLA's own are by the CARLA team (Dosovitskiy et al., 2017).",
 }

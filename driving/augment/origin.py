@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from driving.logs import av2_sensor, nuplan_sensors
 from driving.logs.log import LONGEST_FUTURE, cuts
 from driving.logs.readers import READERS
+from driving.logs.rigs import load_sensor_log
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import SceneRef
 from driving.scenarios.sources.logs import Logs
 from driving.scene.scene import HISTORY_STEPS, Scene
 
-_SENSORS = {"av2-sensor": av2_sensor.read_sensors, "nuplan": nuplan_sensors.read_sensors}
+_WITH_IMAGES = ("av2-sensor", "nuplan", "py123d")
 
 
 class Origin(NamedTuple):
@@ -36,9 +36,11 @@ def origin_of(source: SceneRef | Scene, scene: Scene, loader: Loader, cameras: S
     log, _ = logs.read(source)
     cut = next(cut for cut in cuts(log, other_egos=source.key != log.id) if cut.id == source.key)
     images = {}
-    if cameras and source.kind in _SENSORS:
-        sensors = logs.remembered("sensors", source.path, lambda: _SENSORS[source.kind](Path(source.path)))
+    if cameras and source.kind in _WITH_IMAGES:
+        sensors = logs.remembered("sensors", source.path, lambda: load_sensor_log(Path(source.path)))
         names = [name for name in cameras if sensors.images.get(name)]
         if names and (times := sensors.times_of(scene)) is not None:
-            images = {name: [sensors.image_at(name, time) for time in times] for name in names}
+            found = {name: [sensors.image_at(name, time) for time in times] for name in names}
+            # An image that is stored within its log has no path to give.
+            images = {name: [it if isinstance(it, Path) else None for it in its] for name, its in found.items()}
     return Origin(settings.get("part", 0) * LONGEST_FUTURE + cut.start - HISTORY_STEPS, images)

@@ -28,7 +28,7 @@ Scenes = Annotated[
 ]
 Maps = Annotated[
     Optional[str],
-    Option(help="The folder of nuPlan's maps, of Lanelet2 maps, or of route files' OpenDRIVE towns.", metavar="DIR"),
+    Option(help="The folder of nuPlan's, py123d's or Lanelet2 maps, or of route files' towns.", metavar="DIR"),
 ]
 Rules = Annotated[
     Optional[str],

@@ -1,10 +1,10 @@
 """Real Argoverse 2 sensor logs, after py123d's own converter, against our reader."""
 
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
 import pytest
-from py123d_scores import convert, scores, with_our_width
+from py123d_scores import convert, scores
 
 import driving
 from driving.logs.lidar import read_sweep
@@ -23,11 +23,11 @@ def converted(logs, tmp_path_factory):
     return convert(logs, tmp_path_factory.mktemp("converted"))
 
 
-def test_the_scenes_are_ours_but_for_the_egos_mirrors(logs, converted):
+def test_the_scenes_are_ours(logs, converted):
     ours, theirs = driving.load_scenes(logs), driving.load_scenes(converted)
     assert len(ours) == 3 and [scene.id for scene in ours] == [scene.id for scene in theirs]
     for one, other in zip(ours, theirs):
-        assert astuple(other.vehicle) == pytest.approx(astuple(replace(one.vehicle, width=one.vehicle.width + 0.275)))
+        assert astuple(other.vehicle) == pytest.approx(astuple(one.vehicle))
         assert np.abs(one.ego - other.ego).max() < 1e-6
         assert np.abs(one.road_map.lanes.centre.points - other.road_map.lanes.centre.points).max() < 1e-6
         assert np.abs(one.tracks.states - other.tracks.states)[one.tracks.kind < driving.AgentKind.CONE].max() < 1e-6
@@ -37,9 +37,9 @@ def test_the_scenes_are_ours_but_for_the_egos_mirrors(logs, converted):
             assert np.array_equal(getattr(one.road_map.lanes, name), getattr(other.road_map.lanes, name)), name
 
 
-def test_with_an_ego_of_the_same_width_each_log_has_our_scores(logs, converted, tmp_path):
+def test_each_log_has_our_scores(logs, converted, tmp_path):
     planners = ("log-replay", "pdm-closed", "idm", "constant-velocity")
-    ours, theirs = (scores(scenes, planners, tmp_path / "run") for scenes in (logs, with_our_width(converted)))
+    ours, theirs = (scores(scenes, planners, tmp_path / "run") for scenes in (logs, converted))
     assert len(ours) == 48 and min(ours.values()) < 0.3 and theirs == pytest.approx(ours, abs=0.02)
 
 

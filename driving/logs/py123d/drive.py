@@ -8,6 +8,7 @@ import numpy as np
 
 from driving.geometry.poses import shifted
 from driving.geometry.vehicle import Vehicle
+from driving.logs.av2_forecasting import FORD_FUSION
 from driving.logs.py123d.layout import BOXES, EGO, file_of
 from driving.logs.py123d.tables import matrices, open_modality, read_log_metadata, vectors
 from driving.logs.resampling import LONGEST_GAP
@@ -66,6 +67,8 @@ class Drive:
 
     def vehicle(self) -> Vehicle:
         car, ahead = self._car, self._centre[0]
+        if car.vehicle_name == "av2_ford_fusion_hybrid":  # py123d adds 0.275 m for its mirrors, and our readers do not
+            return FORD_FUSION
         try:
             return Vehicle(car.width, car.length / 2 + ahead, car.length / 2 - ahead, car.wheel_base, car.height)
         except InputError as error:
