@@ -133,7 +133,7 @@ def correlations(scores, logs, planners, scenes=slice(None)):
     }
 
 
-def summary(scores, families, chosen, logs, sources):
+def summary(scores, names, families, chosen, logs, sources):
     """The headline's figures, and beside them those of other planners and of each source's scenes."""
     means, of = {key: values.mean(1) for key, values in scores.items()}, partial(correlations, scores, logs)
     plain = families != "noisy"
@@ -143,6 +143,8 @@ def summary(scores, families, chosen, logs, sources):
         "learned_planners": int((chosen & (families == "learned")).sum()),
         "learned": of(chosen & (families == "learned")),
         "rule_based": of(chosen & (families == "rule-based")),
+        # Chosen once the results were known, to explain them: these networks hardly learn the later part of a plan.
+        "without_vector_polyline": of(chosen & [not name.startswith(("vector", "polyline")) for name in names]),
         "at_any_cls": of(plain),
         "noisy": of(~plain),
         "with_noisy": of(chosen | ~plain),
@@ -215,7 +217,7 @@ def main():
     chosen = (families != "noisy") & (means["cls"] > GOOD)
     if chosen.sum() < 3:
         parser.error(f"fewer than three planners have a CLS above {GOOD} on these scenes. Give other SCENES.")
-    figures = summary(scores, families, chosen, logs, np.array([Path(name).name for name in sources.values()]))
+    figures = summary(scores, planners, families, chosen, logs, np.array([*sources.values()]))
     write_atomically(arguments.plot, plot(means, planners, chosen, figures))
     print(f"Plot: {arguments.plot}", file=sys.stderr)
     print(json.dumps(figures))
