@@ -235,13 +235,13 @@ def test_a_camera_planner_drives_through_the_real_kitti_drive(data, tmp_path):
     done = driving.fit_splat(data / "kitti_raw", tmp_path / "splat", hold_out=[9], width=155, steps=150, **SMALL)
     assert done["held_out"]["psnr"] > 18 and len(done["shifted"]["images"]) == 3
     assert json.loads((tmp_path / "splat/metrics.json").read_text())["shifted"] == done["shifted"]
-    for mode in ("closed-loop", "pseudo"):
+    for mode in ("closed-loop", "pseudo", "chained"):
         results = driving.bench(
             data / "kitti_raw", Looker, mode=mode, splat=done["folder"], out=tmp_path / mode, **QUIET
         )
         (scene,) = results["scenes"]
         assert scene["status"] == "ok" and scene["images"] == "splat" and "synthetic map" in scene["warnings"][0]
-        frames = 2 * (1 + len(scene["starts"])) if mode == "pseudo" else 25
+        frames = 2 * (1 + len(scene["starts"])) if mode == "pseudo" else {"closed-loop": 25, "chained": 3}[mode]
         assert abs(len(scene["coverage"]["front"]) - frames) <= 1 and min(scene["coverage"]["front"]) > 0.8
 
 
