@@ -68,7 +68,7 @@ def test_a_board_pins_the_shipped_policy_and_takes_no_other(tmp_path):
     board = boards.create_board("busy", "suite:city", traffic="selfplay:progress=2.0", **options)
     assert board["traffic"] == "selfplay:progress=2"
     assert any(traffic_config("selfplay")["traffic_hash"][:12] in one for one in scorer_versions(board))
-    with pytest.raises(driving.InputError, match="replay, idm or selfplay"):
+    with pytest.raises(driving.InputError, match="replay, idm, nuplan-idm or selfplay"):
         boards.create_board("own", "suite:city", traffic=str(SHIPPED), **options)
 
 

@@ -129,7 +129,7 @@ def test_tuning_changes_only_the_scores_and_weights_set_the_style(tmp_path):
     [
         ("bench --traffic nowhere", "unknown traffic"),
         ("train traffic --out run --reward offroad=2", "no reward term 'offroad'"),
-        ("submit idm --traffic nowhere", "A board has replay, idm or selfplay"),
+        ("submit idm --traffic nowhere", "A board has replay, idm, nuplan-idm or selfplay"),
     ],
 )
 def test_bad_traffic_is_named(cli, arguments, named):
