@@ -2,9 +2,11 @@ import importlib
 import importlib.util
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import shapely
 
@@ -328,6 +330,20 @@ def test_images_and_lidar_however_they_are_stored(files, root, tmp_path, sensor_
     assert [mover.id for mover in footage.survey.movers.moving] == ["truck"] and len(footage.sweeps) == 8
     for points in footage.sweeps.values():
         assert np.abs(points[points[:, 2].argsort()] + footage.survey.origin - files.ORIGIN - files.POST).max() < 0.02
+
+
+@needs_py123d
+@pytest.mark.parametrize(("images", "named"), [("path", ["20.jpg", "21.jpg", "22.jpg"]), ("jpeg_binary", [])])
+def test_recovery_data_names_the_real_images_that_are_files(files, root, tmp_path, monkeypatch, images, named):
+    log = files.write_log(root, photographed=range(18, 23), camera_store_option=images)
+    monkeypatch.setenv("NUPLAN_SENSOR_ROOT", str(root / "originals"))  # for the worker process
+    cameras = [driving.load_rig(log)[0].resized(32)]
+    driving.augment_scenes(
+        log, tmp_path / "data", cameras=cameras, mix={"logged": 1}, density=10, workers=1, progress=False
+    )
+    tables = map(pyarrow.parquet.read_table, (tmp_path / "data").rglob("*.parquet"))
+    paths = [path for table in tables for row in table["real_image_front"].to_pylist() for path in row]
+    assert paths and sorted({Path(path).name for path in paths if path}) == named
 
 
 @needs_py123d
