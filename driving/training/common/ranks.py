@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import signal
@@ -101,6 +102,12 @@ def _connection() -> Iterator[None]:
         raise RankLostError("a rank was lost") from error
 
 
+def _leave_group() -> None:
+    """gloo's threads abort the process if they still run while the interpreter shuts down."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 def _accelerator(device: torch.device, trackers: Sequence[str]) -> Any:
     require_extra("train", "ranks and trackers", "accelerate")
     from accelerate import Accelerator, InitProcessGroupKwargs, tracking
@@ -113,6 +120,8 @@ def _accelerator(device: torch.device, trackers: Sequence[str]) -> Any:
             raise InputError(f"--log {name} needs that package. Install it with: pip install {name}")
     group = InitProcessGroupKwargs("gloo" if device.type == "cpu" else "nccl", timeout=_PATIENCE)
     handlers = [group] if launched_ranks() > 1 else []
+    if handlers:
+        atexit.register(_leave_group)
     return Accelerator(
         cpu=device.type == "cpu", log_with=list(trackers) or None, project_dir=".", kwargs_handlers=handlers
     )
