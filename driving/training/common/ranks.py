@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import importlib
 import os
 import signal
 import threading
@@ -121,6 +122,8 @@ def _accelerator(device: torch.device, trackers: Sequence[str]) -> Any:
     group = InitProcessGroupKwargs("gloo" if device.type == "cpu" else "nccl", timeout=_PATIENCE)
     handlers = [group] if launched_ranks() > 1 else []
     if handlers:
+        # An optimiser would import it later, and its default arguments would then keep the group alive.
+        importlib.import_module("torch.distributed.nn")
         atexit.register(_leave_group)
     return Accelerator(
         cpu=device.type == "cpu", log_with=list(trackers) or None, project_dir=".", kwargs_handlers=handlers
