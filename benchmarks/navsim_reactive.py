@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shutil
 import sqlite3
 import sys
 import time
@@ -24,28 +23,19 @@ from navsim.common.dataclasses import Trajectory
 from navsim.common.dataloader import MetricCacheLoader
 from navsim.evaluate.pdm_score import pdm_score
 from navsim_stack import SCRIPTS, official, write_split
-from nuplan.database.maps_db.gpkg_mapsdb import MAP_LOCATIONS
 
 import driving
 from driving.eval.modes.tokens.mode import TokenShot
 from driving.geometry.poses import to_local
 from driving.logs.navsim.metric_cache import read_token
+from driving.runs.navsim_tables import COLUMN_NAMES
 
 sys.path.insert(0, ".")
 from tests import navsim_files
-from tests.nuplan_files import CITY, VERSION
+from tests.nuplan_files import index_for_devkit
 from tests.nuplan_town import write_town
 
-COLUMNS = {
-    "nc": "no_at_fault_collisions",
-    "dac": "drivable_area_compliance",
-    "ddc": "driving_direction_compliance",
-    "tlc": "traffic_light_compliance",
-    "ep": "ego_progress",
-    "ttc": "time_to_collision_within_bound",
-    "lk": "lane_keeping",
-    "hc": "history_comfort",
-}
+PARTS = ("nc", "dac", "ddc", "tlc", "ep", "ttc", "lk", "hc")  # extended comfort needs a second token
 _FRAMES = """SELECT frame.token, frame.timestamp, x, y, qw, qz, vx, vy, acceleration_x, acceleration_y, roadblock_ids
     FROM lidar_pc AS frame JOIN ego_pose ON ego_pose.token = ego_pose_token JOIN scene ON scene.token = scene_token
     ORDER BY frame.timestamp"""
@@ -73,10 +63,7 @@ def write_dataset(root: Path, count: int) -> None:
         frames[-1] |= {"ego2global_translation": np.array([x, y, 0.0]), "ego2global_rotation": np.array([qw, 0, 0, qz])}
         frames[-1] |= {"roadblock_ids": route.split(), "traffic_lights": database.execute(_LIGHTS, (token,)).fetchall()}
     navsim_files.dump(root / "navsim_logs" / "test" / f"{frames[0]['log_name']}.pkl", frames)
-    for city in MAP_LOCATIONS - {CITY}:  # The devkit opens all four.
-        shutil.copytree(root / "maps" / CITY, root / "maps" / city)
-    index = {city: {"version": VERSION} for city in MAP_LOCATIONS}
-    (root / "maps" / "nuplan-maps-v1.0.json").write_text(json.dumps(index))
+    index_for_devkit(root / "maps")
     write_split(root, "town", [frames[k]["token"] for k in np.linspace(50, 130, count).astype(int)], [])
 
 
@@ -109,7 +96,7 @@ def main() -> None:
         mode.human(scene, None)
         ours = mode.finish(scene, None, {}, driving.Plan(poses)).scores
         seconds.append(np.diff([*clock, time.process_time()]))
-        gaps.append(max(abs(ours[f"epdms_{part}"] - theirs[name].item()) for part, name in COLUMNS.items()))
+        gaps.append(max(abs(ours[f"epdms_{part}"] - theirs[COLUMN_NAMES[part]].item()) for part in PARTS))
         vehicles.append(int((scene.tracks.kind[scene.token.labelled_now] == driving.AgentKind.VEHICLE).sum()))
         totals.append(round(ours["epdms"], 3))
     their_reading, their_scoring, reading, scoring = 1000 * np.mean(seconds[1:], axis=0)

@@ -16,7 +16,6 @@ import json
 import os
 import pickle
 import shlex
-import shutil
 import subprocess
 import sys
 import zlib
@@ -29,7 +28,6 @@ from hydra.utils import instantiate
 from navsim.agents.constant_velocity_agent import ConstantVelocityAgent
 from navsim.common import dataclasses as types
 from navsim.common.dataloader import SceneLoader
-from nuplan.database.maps_db.gpkg_mapsdb import MAP_LOCATIONS
 from omegaconf import OmegaConf
 from PIL import Image
 
@@ -55,7 +53,7 @@ def write_dataset(root: Path, rng: np.random.Generator) -> list[str]:
     """Vehicles on and beside the lanes, a walker, a cone, and labels that come and go."""
     sys.path.insert(0, ".")
     from tests import navsim_files as files
-    from tests.nuplan_files import CITY, VERSION
+    from tests.nuplan_files import index_for_devkit
 
     traffic = {"follower": (-33, 0.3, 0, 9.5), "leader": (30, -0.2, 0, 7), "parked": (30, -3.2, 0, 0)}
     traffic |= {f"left{i}": (-45 + 17 * i, 3.5 + rng.normal(0, 0.4), 0, rng.uniform(5, 9)) for i in range(5)}
@@ -81,10 +79,7 @@ def write_dataset(root: Path, rng: np.random.Generator) -> list[str]:
         (blobs / frame["lidar_path"]).parent.mkdir(exist_ok=True)
         (blobs / frame["lidar_path"]).write_bytes(header.encode() + rng.normal(0, 9, (5000, 6)).astype("f4").tobytes())
     files.dump(log, frames)
-    for city in MAP_LOCATIONS - {CITY}:  # The devkit opens all four.
-        shutil.copytree(root / "maps" / CITY, root / "maps" / city)
-    index = {city: {"version": VERSION} for city in MAP_LOCATIONS}
-    (root / "maps" / "nuplan-maps-v1.0.json").write_text(json.dumps(index))
+    index_for_devkit(root / "maps")
     types.NUPLAN_MAPS_ROOT = str(root / "maps")
     return [frame["token"] for frame in frames]
 

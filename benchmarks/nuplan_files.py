@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import shutil
 import sys
 import tempfile
 from collections import defaultdict
@@ -20,7 +19,6 @@ import shapely
 from nuplan.common.actor_state.state_representation import Point2D
 from nuplan.common.maps.maps_datatypes import SemanticMapLayer as Layer
 from nuplan.common.maps.nuplan_map.map_factory import get_maps_api
-from nuplan.database.maps_db.gpkg_mapsdb import MAP_LOCATIONS
 from nuplan.database.nuplan_db import nuplan_scenario_queries as queries
 from nuplan.database.nuplan_db.nuplan_db_utils import get_lidarpc_sensor_data
 
@@ -30,7 +28,7 @@ from driving.logs.nuplan_log import NuplanRecording
 from driving.logs.nuplan_map import CityMap
 
 sys.path.insert(0, ".")
-from tests.nuplan_files import CITY, ORIGIN, VERSION, write_map
+from tests.nuplan_files import CITY, MAP_INDEX, ORIGIN, index_for_devkit, write_map
 
 KINDS = {"TRAFFIC_CONE": "CONE", "CZONE_SIGN": "SIGN", "GENERIC_OBJECT": "OBJECT"}
 differences: dict[str, list[float]] = defaultdict(list)
@@ -42,10 +40,8 @@ def note(name, ours, theirs=0.0):
 
 def compare_map(root: Path) -> None:
     path = write_map(root)
-    for city in MAP_LOCATIONS - {CITY}:  # The devkit opens all four.
-        shutil.copytree(root / CITY, root / city)
-    (root / "maps.json").write_text(json.dumps({city: {"version": VERSION} for city in MAP_LOCATIONS}))
-    theirs, (ours, _) = get_maps_api(str(root), "maps", CITY), CityMap(path).around(np.array([ORIGIN, ORIGIN + 900]))
+    index_for_devkit(root)
+    theirs, (ours, _) = get_maps_api(str(root), MAP_INDEX, CITY), CityMap(path).around(np.array([ORIGIN, ORIGIN + 900]))
     layers = [Layer.LANE, Layer.LANE_CONNECTOR, Layer.STOP_LINE, Layer.CROSSWALK, Layer.INTERSECTION]
     found, lanes = theirs.get_proximal_map_objects(Point2D(*ORIGIN[:2]), 2000, layers), ours.lanes
     their_lanes = sorted(found[Layer.LANE] + found[Layer.LANE_CONNECTOR], key=lambda lane: int(lane.id))

@@ -25,7 +25,6 @@ import numpy as np
 import nuplan
 import pandas
 from hydra.utils import instantiate
-from nuplan.database.maps_db.gpkg_mapsdb import MAP_LOCATIONS
 from nuplan.planning.metrics.aggregator.weighted_average_metric_aggregator import WeightedAverageMetricAggregator
 from nuplan.planning.metrics.metric_dataframe import MetricStatisticsDataFrame
 from nuplan.planning.scenario_builder.nuplan_db.nuplan_scenario_builder import NuPlanScenarioBuilder
@@ -37,6 +36,8 @@ from nuplan.planning.simulation.simulation_time_controller.step_simulation_time_
     StepSimulationTimeController,
 )
 from nuplan.planning.utils.multithreading.worker_sequential import Sequential
+from nuplan_cls import PARTS
+from nuplan_files import KINDS
 from omegaconf import OmegaConf
 
 from driving import AgentKind, InputError
@@ -49,21 +50,10 @@ from driving.scenarios.splits import read_scenario_filter
 
 sys.path.insert(0, ".")
 from tests import nuplan_split_cases as cases
-from tests.nuplan_files import CITY, ORIGIN, VERSION, change, write_map
+from tests.nuplan_files import MAP_INDEX, ORIGIN, change, index_for_devkit, write_map
 from tests.nuplan_tagged_files import write_filter
 
 CONFIG = Path(nuplan.__file__).parent / "planning/script/config"
-KINDS = {"TRAFFIC_CONE": "CONE", "CZONE_SIGN": "SIGN", "GENERIC_OBJECT": "OBJECT"}
-METRICS = {
-    "collisions": "no_ego_at_fault_collisions",
-    "drivable": "drivable_area_compliance",
-    "direction": "driving_direction_compliance",
-    "making_progress": "ego_is_making_progress",
-    "progress": "ego_progress_along_expert_route",
-    "ttc": "time_to_collision_within_bound",
-    "speed_limit": "speed_limit_compliance",
-    "comfort": "ego_is_comfortable",
-}
 counts: Counter[str] = Counter()
 differences: dict[str, list[float]] = defaultdict(list)
 
@@ -79,9 +69,7 @@ def require(name, ours, theirs):
 
 def write_maps(root: Path) -> Path:
     write_map(root)
-    for city in MAP_LOCATIONS - {CITY}:  # The devkit opens all four.
-        shutil.copytree(root / CITY, root / city)
-    (root / "maps.json").write_text(json.dumps({city: {"version": VERSION} for city in MAP_LOCATIONS}))
+    index_for_devkit(root)
     return root
 
 
@@ -107,7 +95,7 @@ def select(logs: list[Path], maps: Path, path: Path, name: str) -> list:
         OmegaConf.load(CONFIG / "common/scenario_builder/scenario_mapping/nuplan_scenario_mapping.yaml")
     )
     require("mapped_types", set(mapping.mapping), MAPPED_TYPES)
-    builder = NuPlanScenarioBuilder("", str(maps), "", list(map(str, logs)), "maps", scenario_mapping=mapping)
+    builder = NuPlanScenarioBuilder("", str(maps), "", list(map(str, logs)), MAP_INDEX, scenario_mapping=mapping)
     usual = OmegaConf.load(CONFIG / "common/scenario_filter/all_scenarios.yaml")
     theirs = builder.get_scenarios(instantiate(OmegaConf.merge(usual, OmegaConf.load(path))), Sequential())
     ours = select_scenarios(logs, read_scenario_filter(path)).scenarios
@@ -174,7 +162,7 @@ def compare_aggregates(folder: Path) -> dict:
     aggregator(
         {
             metric: MetricStatisticsDataFrame(metric, table.assign(metric_score=table[part]))
-            for part, metric in METRICS.items()
+            for part, metric in PARTS.items()
         }
     )
     rows = aggregator.aggregated_metric_dataframe.dropna(subset=["num_scenarios"]).set_index("scenario")
@@ -186,8 +174,8 @@ def compare_aggregates(folder: Path) -> dict:
         sums = 1 if key == "final_score" else row["scenes"]  # the devkit's types have sums of their sub-scores
         note(
             "aggregates",
-            [sums * row["sub_scores"][f"cls_{part}"] for part in METRICS],
-            rows.loc[key, [*METRICS.values()]],
+            [sums * row["sub_scores"][f"cls_{part}"] for part in PARTS],
+            rows.loc[key, [*PARTS.values()]],
         )
     return {key: [int(row.num_scenarios), row.score] for key, row in rows.iterrows()}
 

@@ -23,7 +23,6 @@ from pathlib import Path
 import numpy as np
 import nuplan
 import pandas
-from nuplan.database.maps_db.gpkg_mapsdb import MAP_LOCATIONS
 from nuplan.planning.simulation.callback.multi_callback import MultiCallback
 from nuplan_cls import PARTS
 from omegaconf import OmegaConf
@@ -55,14 +54,11 @@ class Trace(MultiCallback):
 
 def write_inputs(root: Path, jitter: int) -> None:
     sys.path.insert(0, ".")
-    from tests.nuplan_files import CITY, VERSION
+    from tests.nuplan_files import index_for_devkit
     from tests.nuplan_town import FILTER, write_town
 
     write_town(root, jitter)
-    for city in MAP_LOCATIONS - {CITY}:  # The devkit opens all four.
-        shutil.copytree(root / "maps" / CITY, root / "maps" / city)
-    index = {city: {"version": VERSION} for city in MAP_LOCATIONS}
-    (root / "maps" / "nuplan-maps-v1.0.json").write_text(json.dumps(index))
+    index_for_devkit(root / "maps")
     (root / "config" / "scenario_filter").mkdir(parents=True)
     OmegaConf.save(FILTER, root / "config" / "scenario_filter" / "town.yaml")
 

@@ -6,7 +6,9 @@ into the bicycle lane 6. Lane 5 runs the other way at y = 7.
 """
 
 import contextlib
+import json
 import pickle
+import shutil
 import sqlite3
 import struct
 
@@ -17,6 +19,7 @@ from driving.geometry.poses import to_world
 from driving.logs.utm import to_utm
 
 CITY, VERSION, EPSG = "us-pa-pittsburgh-hazelwood", "9.17.1937", 32617
+MAP_INDEX = "nuplan-maps-v1.0"
 ORIGIN = np.array([588_000.0, 4_475_000.0, 0.5])
 LOG = "2021.01.02.03.04.05_veh-07_00000_00040"
 FIRST_STAMP = 1_609_556_645_000_000
@@ -163,6 +166,14 @@ def write_map(root, srs=4326, spacing=np.inf, layers=None):
     path = write_tables(root / CITY / VERSION / "map.gpkg", tables)
     change(path, "PRAGMA application_id = 0x47504B47", "PRAGMA user_version = 10200")
     return path
+
+
+def index_for_devkit(root):
+    """nuplan-devkit opens all four cities, so each gets a copy of the map that `write_map` wrote to `root`."""
+    cities = (CITY, "sg-one-north", "us-ma-boston", "us-nv-las-vegas-strip")
+    for city in cities[1:]:
+        shutil.copytree(root / CITY, root / city)
+    (root / f"{MAP_INDEX}.json").write_text(json.dumps({city: {"version": VERSION} for city in cities}))
 
 
 def token(number):

@@ -6,14 +6,13 @@ crossing, and turns left at the second.
 """
 
 import itertools
-import json
 
 import numpy as np
 import shapely
 
 from driving.geometry.polylines import arc_lengths, bezier, interpolate, line_poses
 from driving.geometry.poses import shifted, to_world
-from tests.nuplan_files import CITY, FIRST_STAMP, ORIGIN, VERSION, change, token, write_map, write_tables
+from tests.nuplan_files import CITY, FIRST_STAMP, ORIGIN, change, token, write_map, write_tables
 
 LOG = "2021.02.03.04.05.06_veh-08_00000_00100"
 SECONDS, SCENE_SECONDS = 100, 10
@@ -247,7 +246,6 @@ def _ego_arcs(times):
 def write_town(root, jitter_us=0):
     """The log in `root`/logs and the map in `root`/maps. Frames are up to `jitter_us` off their 20 Hz."""
     write_map(root / "maps", layers=_layers())
-    (root / "maps" / "nuplan-maps-v1.0.json").write_text(json.dumps({CITY: {"version": VERSION}}))
     rng, centres, route = np.random.default_rng(0), _centres(), _chain(1, (0, 1))
     frames, times = range(20 * SECONDS), np.arange(20 * SECONDS) / 20
     ego, _ = _along(centres, route, _ego_arcs(times))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from driving.rasterizer.lenses import pixel_rays
 from driving.scene.camera import Camera
+from driving.scene.sensor_log import SensorFile, SensorRecord
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
 
@@ -35,8 +35,10 @@ def enclosing_pinhole(camera: Camera) -> Camera:
     return replace(plain, width=width, height=height, fov=2 * math.atan(width / 2 / focal))
 
 
-def read_photo(path: Path, taken_by: Camera) -> Array:
+def read_photo(path: SensorFile, taken_by: Camera) -> Array:
     """(H, W, 3) uint8 RGB."""
+    if isinstance(path, SensorRecord):
+        return path.read()
     try:
         with Image.open(path) as image:
             if image.size != (taken_by.width, taken_by.height):

@@ -16,7 +16,7 @@ from driving.logs.rigs import is_kitti, load_sensor_log, named_cameras
 from driving.rasterizer.photos import read_photo, retaken
 from driving.reconstruction.movers import Movers, read_movers
 from driving.scene.camera import Camera
-from driving.scene.sensor_log import MOST_DELAY, SensorFile, SensorLog, SensorRecord
+from driving.scene.sensor_log import MOST_DELAY, SensorFile, SensorLog
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.progress import Progress
@@ -50,8 +50,7 @@ class Survey:
     def photo(self, shot: Shot) -> Array:
         """(H, W, 3) uint8"""
         taken_by = next(camera for camera in self.sensors.cameras if camera.name == shot.camera.name)
-        photo = shot.file.read() if isinstance(shot.file, SensorRecord) else read_photo(shot.file, taken_by)
-        return retaken(photo, taken_by, shot.camera)
+        return retaken(read_photo(shot.file, taken_by), taken_by, shot.camera)
 
     def sweep_times(self) -> list[int]:
         """At most one for each frame."""

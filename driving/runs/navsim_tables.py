@@ -19,7 +19,7 @@ MAX_BYTES = 256 << 20
 SUFFIXES = (".csv", ".tsv", ".txt")
 TWO_STAGES, TWO_STAGE_VERSION = "pseudo_epdms", "NAVSIM 2.2"
 
-_NAMES = {
+COLUMN_NAMES = {
     "nc": "no_at_fault_collisions",
     "dac": "drivable_area_compliance",
     "ddc": "driving_direction_compliance",
@@ -37,7 +37,7 @@ _PARTS = {
 }
 # Each metric's columns in NAVSIM's order, with our keys.
 _COLUMNS = {
-    metric: {**{_NAMES[part]: f"{metric}_{part}" for part in parts}, "score": metric}
+    metric: {**{COLUMN_NAMES[part]: f"{metric}_{part}" for part in parts}, "score": metric}
     for metric, parts in _PARTS.items()
 }
 _AVERAGES = {"pdms": "average", "epdms": "average_all_frames"}
@@ -98,7 +98,9 @@ def read_table(path: Path) -> dict[str, Any]:
     """
     header, *lines = _lines(path)
     has_stages = any(name.endswith(_STAGES) for name in header)
-    metric = "epdms" if has_stages or {_NAMES["lk"], _NAMES["hc"], _NAMES["tlc"]} & set(header) else "pdms"
+    metric = (
+        "epdms" if has_stages or {COLUMN_NAMES["lk"], COLUMN_NAMES["hc"], COLUMN_NAMES["tlc"]} & set(header) else "pdms"
+    )
     keys = {name + stage: key for name, key in _COLUMNS[metric].items() for stage in ("", *_STAGES)}
     for cells in lines:
         if len(cells) < len(header) or any(cells[len(header) :]):

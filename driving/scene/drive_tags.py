@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from driving.geometry.poses import wrap_angles
 from driving.geometry.vehicle import HEADING, VX
 from driving.scene.scene import Scene
 from driving.scene.tracks import AgentKind
@@ -30,7 +31,7 @@ def derived_tags(scene: Scene) -> list[str]:
     """Those of TAGS that hold between the scene's start and its end. docs/nuplan.md defines each."""
     ego = scene.human[::_STRIDE]
     speed = np.abs(ego[:, VX])
-    turns = (np.diff(ego[:, HEADING], prepend=ego[0, HEADING]) + math.pi) % math.tau - math.pi
+    turns = wrap_angles(np.diff(ego[:, HEADING], prepend=ego[0, HEADING]))
     heading, stands, moves = np.cumsum(turns), speed < _STANDING, speed > _UNDER_WAY
     gap, kinds_near = _surroundings(scene, ego)
     holds = {

@@ -11,7 +11,6 @@ from driving.rasterizer.photos import read_photo, retaken, same_mount
 from driving.scenarios.refs import SceneRef
 from driving.scene.camera import Camera, View
 from driving.scene.scene import Scene
-from driving.scene.sensor_log import SensorRecord
 from driving.support.arrays import Array
 from driving.support.errors import UnscorableError
 
@@ -42,6 +41,5 @@ class RealImages:
             path = sensors.image_at(camera.name, times[scene.start])
             if path is None:
                 raise UnscorableError(f"no real images of {camera.name!r} at this moment")
-            photo = path.read() if isinstance(path, SensorRecord) else read_photo(path, logged[camera.name])
-            images[camera.name] = retaken(photo, logged[camera.name], camera)
+            images[camera.name] = retaken(read_photo(path, logged[camera.name]), logged[camera.name], camera)
         return images

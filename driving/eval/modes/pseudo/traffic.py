@@ -11,7 +11,7 @@ from driving.geometry.poses import DT, cos_sin, wrap
 from driving.metrics.pdm.frame import AGENT_STEPS, STATES, STEPS
 from driving.metrics.pdm.prepare import agents_in_play
 from driving.models.selfplay_files import SelfPlayPolicy
-from driving.models.traffic_files import TrafficPolicy, load_traffic
+from driving.models.traffic_files import NUPLAN_IDM, TrafficPolicy, load_traffic
 from driving.scene.scene import Scene
 from driving.simulators.vector.courses import logged_courses
 from driving.simulators.vector.learned_traffic import EVERY, RECORD_SIZE, cast_of, take_turns
@@ -27,7 +27,7 @@ _COURSE_STEPS = 2 * STEPS  # so that a vehicle that outruns its log still has a 
 
 def check_traffic(traffic: str) -> None:
     """Of the traffic that follows rules, a frame has only that which keeps to the logged paths."""
-    if load_traffic(traffic) is None and traffic not in ("replay", "idm"):
+    if traffic == NUPLAN_IDM:
         raise InputError(
             f"two-stage pseudo-simulation has no --traffic {traffic}. Use idm, replay, selfplay or a trained traffic."
         )

@@ -47,7 +47,7 @@ class ReactiveTraffic:
         lines = np.array([shapely.linestrings(centre) for centre in centres], object)
         ego = boxes_of(scene.vehicle.centres(self._ego), self._ego_size)
         snapped, far = snap(lanes_of, lines, limits, first, tracks.size, [ego], _SNAP)
-        self._parked, self._driven = vehicles[np.isin(vehicles, parked + far)], [its.agent for its in snapped]
+        self._parked = vehicles[np.isin(vehicles, parked + far)]
         self._lanes = make_lane_traffic(Polylines.of(centres, 3), limits, snapped, np.zeros(0, np.int64))
         nobody = np.zeros((len(tracks), 1))
         self._traffic = make_traffic(first[:, None], nobody, nobody, tracks.size, np.zeros((0, 1)), {})
@@ -64,7 +64,7 @@ class ReactiveTraffic:
         speeds = np.diff(arc_lengths(axles)) / DT
         speeds[0] = math.hypot(self._ego[VX], self._ego[VY])
         ego = np.column_stack([axles[:-1], speeds])
-        live = self._traffic.log[0].copy(), np.empty((len(self._driven), VEHICLE_COLUMNS))
+        live = self._traffic.log[0].copy(), np.empty((len(self._lanes.starts), VEHICLE_COLUMNS))
         _react(self._lanes, self._traffic, ego, self._ego_size / 2, self._parked, *live, states, valid)
         return states, valid
 
