@@ -1,4 +1,4 @@
-"""Methods against their controls, trained on `city-train` for at most ten minutes of one core, judged on `city-val`.
+"""Methods against their controls, trained on `city-train` for at most twenty minutes of one core, judged on `city-val`.
 
     python benchmarks/methods.py NAME... [--seeds 0 1] [--cache DIR] [--jobs N] [--scale X] [--logs DIR]
 
@@ -6,6 +6,8 @@ Each NAME ends with one line of JSON. Its `gain` is the method's success rate le
 `interval` is the gain's 95% interval, paired by scene. `completion` has the same for the routes' completion, and `arms`
 each planner's own figures, by seed. With `--logs`, which holds `av2`, `scenarionet` and `taf_bw`, `residual` and
 `monitor` also drive those.
+The `gain` of `diffusion`, `tokens` and the reward models is in PDMS, which `--logs` adds for those logs, and that of
+`stl` is in the share of plans that keep their rules. Their success rates are under `closed_loop`.
 Finished runs are kept in the cache, and an interrupted one resumes. `--jobs N` trains N arms at once, on one core
 each. `--scale` shrinks the budgets and the suite, to try the script.
 """
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import plan_methods
 from lab import Lab, Minutes, curves, lab_parser
 from wrapper_controls import RandomAsking, TimeToCollisionTrigger
 
@@ -34,6 +37,7 @@ class Arm(NamedTuple):
     budget: float = Minutes(10)  # or steps
     base: str = ""
     hard: bool = False  # it trains on the hard cases of its start, or else of `learned`
+    reward: str = ""  # the arm whose reward model it has
 
 
 ARMS = {
@@ -65,6 +69,23 @@ ARMS = {
     "weighted-100": Arm("ranked", f"{SUMMED} --reward progress=100", budget=2_000_000),
     "practice": Arm("sac", "--set prior=40000 --set critics=10 --set resets=0.5", budget=200_000),
     "sac": Arm("sac", budget=200_000),
+    "diffusion-start": Arm("il", "--network diffusion", budget=10_000),
+    "diffusion": Arm("grpo", "--preset pdms", "diffusion-start", 40_000_000),
+    "imitated-diffusion": Arm("il", "--set learning_rate=5e-4", "diffusion-start", 5500),
+    "tokens-start": Arm("il", "--network tokens", budget=10_000),
+    "tokens": Arm("grpo", "--preset pdms", "tokens-start", 40_000_000),
+    "drafts-start": Arm("il", "--network tokens --network-arg edits=0", budget=10_000),
+    "drafts": Arm("grpo", "--preset pdms", "drafts-start", 40_000_000),
+    "stl": Arm("il", "--network diffusion --network-arg rules=true", budget=8000),
+    "logged-drives": Arm(
+        "il", "--network diffusion --network-arg rules=true --network-arg optimised=false", budget=8000
+    ),
+    "scores": Arm("reward-model", budget=5000),
+    "reward-model": Arm("grpo", "", "diffusion-start", 40_000_000, reward="scores"),
+    "camera-scores": Arm("reward-model", "--network camera", budget=5000),
+    "camera-reward-model": Arm("grpo", "", "diffusion-start", 40_000_000, reward="camera-scores"),
+    "dreamer": Arm("dreamer", budget=100_000),
+    "early-sac": Arm("sac", budget=100_000),
 }
 # By method: its control, and then the other planners that are reported beside it. A name that is no arm is a PLANNER.
 CONTROLS = {
@@ -85,12 +106,19 @@ CONTROLS = {
     "fast-slow": ["random-asking", "learned"],
     "ranked": ["weighted", "ranked-100", "weighted-100"],
     "practice": ["sac"],
+    "diffusion": ["imitated-diffusion", "diffusion-start"],
+    "tokens": ["drafts", "tokens-start", "drafts-start", "tokens-unedited", "tokens-start-unedited"],
+    "stl": ["logged-drives"],
+    "reward-model": ["diffusion-start", "diffusion"],
+    "camera-reward-model": ["diffusion-start", "diffusion"],
+    "dreamer": ["early-sac"],
 }
+UNEDITED = "-unedited"  # after an arm's name: its weights, with `edits=0`
 
 
 def train(lab, arms, seeds):
     """Gives each arm's folders, by seed."""
-    starts = dict.fromkeys(ARMS[arm].start for arm in arms if ARMS[arm].start)
+    starts = dict.fromkeys(one for arm in arms for one in (ARMS[arm].start, ARMS[arm].reward) if one)
     starts, runs = train(lab, starts, seeds) if starts else {}, {}
     for name in arms:
         arm = ARMS[name]
@@ -98,6 +126,7 @@ def train(lab, arms, seeds):
         for index, seed in enumerate(seeds):
             init = ["--init", starts[arm.start][index]] if arm.start else []
             scenes = f"hard:{hard_cases(lab, init[1] if init else 'learned')}" if arm.hard else "city-train"
+            init += ["--reward", f"{starts[arm.reward][index]}=1"] if arm.reward else []
             # Another seed than its start's, so that it meets other scenes.
             runs[f"{name}-{seed}"] = arm.algorithm, arm.budget, seed + 1000 * bool(arm.start), scenes, *init, *flags
     folders = iter(lab.train(runs))
@@ -139,14 +168,93 @@ def figures_of(scores, folders):
     return {**found, **({"minutes": [curves(run)[-1]["seconds"] / 60 for run in folders]} if folders else {})}
 
 
+def real_logs(data):
+    return [data / one for one in ("av2", "scenarionet", "taf_bw")]
+
+
 def on_logs(lab, data, name, folders):
     """CLS, with replayed traffic. Other vehicles are egos too."""
-    logs, base = [data / one for one in ("av2", "scenarionet", "taf_bw")], ARMS[name].base
+    logs, base = real_logs(data), ARMS[name].base
     own, alone = ([lab.bench(run, logs, "logs", other_egos=True) for run in its] for its in (folders, [base]))
     for scores in (*own, *alone):
         scores["at_fault"] = 100.0 * (scores["cls_collisions"] < 1)
     keys = ("cls", "at_fault", "cls_progress")
     return {key: {**lab.report(name, key, own, base, alone), "base": alone[0][key].mean()} for key in keys}
+
+
+def gain(lab, key, scores, name, other):
+    figure = lab.report(name, key, scores[name], other, scores[other])
+    return {"gain": figure["difference"], "interval": figure["interval"]}
+
+
+def means(scores):
+    """By arm and figure, each seed's."""
+    return {
+        arm: {key: [one[key].mean() for one in its] for key in its[0] if key != "log"} for arm, its in scores.items()
+    }
+
+
+def by_success(lab, everyone, folders, seeds, data):
+    (name, control, *others), scores = everyone, {arm: scores_of(lab, arm, folders, seeds) for arm in everyone}
+    answer = gain(lab, "success", scores, name, control)
+    answer["completion"] = gain(lab, "ds_completion", scores, name, control)
+    answer["over_others"] = {other: gain(lab, "success", scores, name, other) for other in others}
+    answer["arms"] = {arm: figures_of(scores[arm], folders.get(arm)) for arm in everyone}
+    if data and name in ARMS and ARMS[name].base and control not in ARMS:
+        answer["logs"] = on_logs(lab, data, name, folders[name])
+    return answer
+
+
+def by_pdms(lab, everyone, folders, seeds, data):
+    name, control, *others = everyone
+    models = train(lab, [ARMS[name].reward], seeds)[ARMS[name].reward] if ARMS[name].reward else [None] * len(seeds)
+    city, logs = {}, {}
+    for arm in everyone:
+        runs, arguments = folders[arm.removesuffix(UNEDITED)], {"edits": 0} if arm.endswith(UNEDITED) else {}
+        city[arm] = [
+            plan_methods.in_one_shot(lab, f"{arm}-{seed}", run, arguments, model)
+            for seed, run, model in zip(seeds, runs, models)
+        ]
+        options = {"other_egos": True, "planner_args": arguments, "workers": lab.jobs}
+        logs[arm] = [
+            lab.one_shot(run, real_logs(data), "logs" + UNEDITED * len(arguments), **options) for run in runs if data
+        ]
+
+    def compared(scores):
+        over = {other: gain(lab, "pdms", scores, name, other) for other in others}
+        return {**gain(lab, "pdms", scores, name, control), "over_others": over, "arms": means(scores)}
+
+    driven = [arm for arm in everyone if arm in ARMS]
+    answer = {**compared(city), "closed_loop": by_success(lab, driven, folders, seeds, None)}
+    return {**answer, "logs": compared(logs)} if data else answer
+
+
+def by_rules(lab, everyone, folders, seeds, data):
+    scores = {arm: [plan_methods.under_rules(lab, run) for run in folders[arm]] for arm in everyone}
+    answer = {key: gain(lab, key, scores, *everyone) for key in ("spread", "pdms", "kept_logged", "spread_logged")}
+    driven = {
+        style: [plan_methods.driven_under_rules(lab, run, style) for run in folders[everyone[0]]]
+        for style in plan_methods.DRIVEN_STYLES
+    }
+    answer["driven"] = {**gain(lab, "clearance", driven, "clearance-1.5", "clearance-0.5"), "styles": means(driven)}
+    answer["without_rules"] = by_pdms(lab, everyone, folders, seeds, data)
+    return {**gain(lab, "kept", scores, *everyone), **answer, "arms": means(scores)}
+
+
+def with_predictions(lab, everyone, folders, seeds, data):
+    """Each seed's episodes that last are others, so each has its own intervals."""
+    answer = {**by_success(lab, everyone, folders, seeds, data), "predictions": []}
+    for run in folders[everyone[0]]:
+        errors = {key: [{"error": one}] for key, one in plan_methods.predictions(lab, run).items()}
+        worse = {key: gain(lab, "error", errors, key, "prediction_error") for key in list(errors)[1:]}
+        answer["predictions"].append(
+            {"scenes": len(errors["prediction_error"][0]["error"]), **means(errors), "worse": worse}
+        )
+    return answer
+
+
+JUDGES = {"stl": by_rules, "dreamer": with_predictions}
+JUDGES.update(dict.fromkeys(["diffusion", "tokens", "reward-model", "camera-reward-model"], by_pdms))
 
 
 def main():
@@ -157,21 +265,10 @@ def main():
     arguments = parser.parse_args()
     lab, seeds = Lab(arguments), list(dict.fromkeys(arguments.seeds))
     for name in arguments.names:
-        control, everyone = CONTROLS[name][0], [name, *CONTROLS[name]]
+        everyone = [name, *CONTROLS[name]]
         folders = train(lab, [arm for arm in everyone if arm in ARMS], seeds)
-        scores = {arm: scores_of(lab, arm, folders, seeds) for arm in everyone}
-
-        def gain(key, other, scores=scores, name=name):
-            figure = lab.report(name, key, scores[name], other, scores[other])
-            return {"gain": figure["difference"], "interval": figure["interval"]}
-
-        answer = {"method": name, "control": control, **gain("success", control)}
-        answer["completion"] = gain("ds_completion", control)
-        answer["over_others"] = {other: gain("success", other) for other in everyone[2:]}
-        answer["arms"] = {arm: figures_of(scores[arm], folders.get(arm)) for arm in everyone}
-        if arguments.logs and name in ARMS and ARMS[name].base and control not in ARMS:
-            answer["logs"] = on_logs(lab, arguments.logs, name, folders[name])
-        print(json.dumps(answer, default=np.generic.item), flush=True)
+        answer = JUDGES.get(name, by_success)(lab, everyone, folders, seeds, arguments.logs)
+        print(json.dumps({"method": name, "control": everyone[1], **answer}, default=np.generic.item), flush=True)
 
 
 if __name__ == "__main__":

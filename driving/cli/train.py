@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import driving
 from driving.cli import options
+from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT
 from driving.support.errors import InputError
 from driving.training.registry import ALGORITHMS
 
@@ -34,7 +35,7 @@ def train(
         Optional[str],
         Option(
             "--network",
-            help="vocabulary, path-speed, vector, polyline, camera, or your own as file.py:NAME.",
+            help="vocabulary, path-speed, diffusion, tokens, vector, polyline, camera, or your own as file.py:NAME.",
             show_default="vector",
             metavar="NETWORK",
         ),
@@ -46,7 +47,7 @@ def train(
         Optional[list[str]],
         Option(
             help="The weight of progress, collision, offroad, red_light, ttc, comfort, lane_keeping, speed_limit; "
-            "of semantic, vlm_rl, drivevlm_rl, found_rl; or of your own file.py:function.",
+            "of semantic, vlm_rl, drivevlm_rl, found_rl; of your own file.py:function; or of a reward model's RUN.",
             metavar="NAME=WEIGHT",
         ),
     ] = None,
@@ -78,7 +79,7 @@ def train(
         Optional[int],
         Option(
             min=1,
-            help="Updates for il and clip, and simulated steps for RL.",
+            help="Updates for il, dpo, reward-model and clip, and simulated steps for RL.",
             show_default="10 to 20 minutes",
             metavar="N",
         ),
@@ -97,6 +98,9 @@ def train(
         str, Option(help="Whether logged vehicles react.", metavar="replay|idm|nuplan-idm|selfplay|RUN")
     ] = "replay",
     perturb: options.Perturb = 0.0,
+    simulator: Annotated[str, Option(help="Where dreamer drives.", metavar="vector|carla")] = "vector",
+    host: Annotated[str, Option("--host", help="The CARLA server's.", metavar="HOST")] = DEFAULT_HOST,
+    port: Annotated[int, Option(min=1, max=65535, help="The CARLA server's.", metavar="N")] = DEFAULT_PORT,
     splat: options.Splat = None,
     maps: options.Maps = None,
     only: options.Only = None,
@@ -114,7 +118,7 @@ def train(
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a policy by imitation or RL, improve any planner from its failures, or train a scorer or traffic."""
+    """Train a policy by imitation or RL, improve any planner, or train a model of the world, a reward or traffic."""
     semantics = {**options.pairs("--semantic", semantic, "view=camera"), **({"scorer": scorer} if scorer else {})}
     done = driving.train(
         algorithm,
@@ -138,6 +142,9 @@ def train(
         eval_scenes=eval_scenes or None,
         traffic=traffic,
         perturb=perturb,
+        simulator=simulator,
+        host=host,
+        port=port,
         splat=splat,
         maps=maps,
         only=only,
@@ -160,9 +167,9 @@ def train(
     print(f"{done['steps']:,} steps in {done['seconds']:.0f} s")
     if done["evaluation"]:
         print("Last evaluation: " + ", ".join(f"{key} {value:.4g}" for key, value in done["evaluation"].items()))
-    use = ALGORITHMS[algorithm].next_command
+    use = ALGORITHMS[algorithm].next_command.format(options.quoted(done["folder"]))
     if not done["stopped"]:
-        print(f"Curves: {done['folder']}/report.html\nNext: driving {use} {options.quoted(done['folder'])}")
+        print(f"Curves: {done['folder']}/report.html\nNext: driving {use}")
     options.finish(not done["stopped"])
 
 

@@ -23,8 +23,7 @@ from driving.scenarios.names import Sources
 from driving.scenarios.stream import SceneStream, scene_sources
 from driving.scene.camera import BirdsEye, Camera
 from driving.scene.scene import Scene
-from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, Server
-from driving.simulators.carla.simulator import CarlaSimulator
+from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, server_for
 from driving.simulators.vector.scheduler import SceneScheduler
 from driving.simulators.vector.starts import checked_scale
 from driving.simulators.views import Views
@@ -33,7 +32,6 @@ from driving.support.errors import InputError
 from driving.support.files import PathLike
 
 _MOST_ROWS = 1 << 16
-_SERVER_TIMEOUT = 60.0  # s
 
 
 class Step(NamedTuple):
@@ -71,8 +69,7 @@ class ConfiguredEnv:
         threads: int | None = None,
     ) -> None:
         load_traffic(traffic)
-        if simulator not in ("vector", "carla"):
-            raise InputError(f"unknown simulator {simulator!r}. Use vector or carla.")
+        self._server = server_for(simulator, host, port)
         if not 1 <= rows <= (_MOST_ROWS if simulator == "vector" else 1):
             raise InputError(f"num_envs must be from 1 to {_MOST_ROWS}, and 1 on CARLA, not {rows}")
         self.rows, self.observer, self._perturb = rows, SpaceObserver(observation), checked_scale(perturb)
@@ -82,7 +79,6 @@ class ConfiguredEnv:
         selection = {"maps": maps, "only": only, "subset": subset, "limit": limit, "other_egos": other_egos}
         self._sources = scene_sources(scenes, seed=scene_seed, **selection)
         self._traffic, self._threads = traffic, worker_count(threads, "threads")
-        self._server = Server(host, port, _SERVER_TIMEOUT) if simulator == "carla" else None
         if self._server is not None and (splat is not None or perturb):
             raise InputError("on CARLA the images and the starts are CARLA's. Drop splat and perturb, or simulator.")
         self.observer.splat = None if splat is None else load_splat(splat)
@@ -113,28 +109,24 @@ class ConfiguredEnv:
         if reward.late and self._client is None:
             own_frames, splat = self._scored is not None, self.observer.splat
             self._client = AsyncRewardClient(reward.semantics, reward.late, self._threads, 0, own_frames, splat)
-        if self._env is None or self._server is not None:
-            self._env = self._make_env(self._stream)
+        env, self._env = self._env, None  # it has no episode if CARLA fails now
+        if env is None:
+            env = self._make_env(self._stream)
         else:
-            self._env.reset(np.arange(self.rows))
-        return self._env.observe()
+            env.reset(np.arange(self.rows))
+        self._env = env
+        return env.observe()
 
     def restart(self, rows: Array, observation: Arrays) -> None:
         """Start new episodes in these rows (n,), and write their first observations into `observation`."""
-        if self._server is None:
-            self.env.reset(rows, observation)
-        elif len(rows) and self._stream is not None:
-            observation.update(self.reset(self._stream.rng, reseeded=False))
+        self.env.reset(rows, observation)
 
     def _make_env(self, stream: SceneStream) -> BatchEnv:
         parts = self._reward, ObservationBuilder(self.observer, self._threads), self._client
         if self._server is None:
             options: dict[str, Any] = {"traffic": self._traffic, "threads": self._threads, "perturb": self._perturb}
             return BatchEnv(SceneScheduler(stream, self.rows, **options), *parts)
-        self._open.close()
-        self._env = None
-        carla = self._open.enter_context(CarlaSimulator(stream.draw(fresh=True), self._server, traffic=self._traffic))
-        return CarlaEnv(carla, *parts, self._mounted, self._scored)
+        return CarlaEnv(stream, self._server, self._traffic, self._open, *parts, self._mounted, self._scored)
 
     def step(self, actions: Any) -> Step:
         reward, client = self._reward, self._client

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
 from driving.models.profiles import INTERVAL, POSES, steering_scale, to_poses
+from driving.support.arrays import Array
 
 # Each proposal but the first keeps its first second's change of speed (m/s) within a range, so that they stay
 # different choices. The first is an emergency stop, whose range is in shares of the present speed.
@@ -85,3 +88,15 @@ class BuiltInNetwork(nn.Module):
 
     Its `prepare(features, images, vehicles)` also gets the ego's `dimensions`.
     """
+
+
+class LaidNetwork(BuiltInNetwork):
+    """A kernel lays its plans along a line. It brings its own labels and losses to imitation."""
+
+    def labels(self, samples: Mapping[str, Array]) -> dict[str, Array]:
+        """What `imitation_losses` needs, beside the teacher's plans and controls."""
+        raise NotImplementedError
+
+    def imitation_losses(self, outputs: dict[str, Tensor], samples: dict[str, Tensor]) -> dict[str, Tensor]:
+        """From the outputs that `forward` gives when "imitation" is wanted, and the inputs and labels."""
+        raise NotImplementedError

@@ -14,6 +14,7 @@ from driving.support.files import require_format, write_atomically
 FORMAT = 1
 SUFFIX = ".safetensors"
 POLICY, RESUME, METRICS = f"policy{SUFFIX}", f"resume{SUFFIX}", "metrics.json"  # in a run's folder
+REWARD_MODEL = f"reward_model{SUFFIX}"
 
 
 def write_checkpoint(path: Path, kind: str, config: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:

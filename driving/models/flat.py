@@ -36,15 +36,19 @@ class FlatNetwork(nn.Module):
         self.mean = nn.Linear(WIDTH, 2)
 
     def prepare(self, features: Features, images: Mapping[str, Array]) -> dict[str, Array]:
-        """What turns an action into a control, the scene, and the most urgent agents."""
-        encoded, (speed, push, steering) = encode(features), features.ego[:, :3].T
-        order = np.argsort(-urgency(encoded["agents"]), axis=1, kind="stable")[:, :_AGENTS, None]
-        agents = np.take_along_axis(encoded["agents"], order, axis=1).reshape(len(order), -1)
-        own = speed / _SPEED_UNIT, push / _PUSH_UNIT, steering, *_pursuit(features.route, speed)
-        return {"flat": np.column_stack([*own, encoded["scene"], agents])}
+        return {"flat": flat_state(features)}
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {"control": as_controls(self.mean(self.body(inputs["flat"])).tanh(), inputs["flat"])}
+
+
+def flat_state(features: Features) -> Array:
+    """(B, SIZE) what turns an action into a control, the scene, and the most urgent agents."""
+    encoded, (speed, push, steering) = encode(features), features.ego[:, :3].T
+    order = np.argsort(-urgency(encoded["agents"]), axis=1, kind="stable")[:, :_AGENTS, None]
+    agents = np.take_along_axis(encoded["agents"], order, axis=1).reshape(len(order), -1)
+    own = speed / _SPEED_UNIT, push / _PUSH_UNIT, steering, *_pursuit(features.route, speed)
+    return np.column_stack([*own, encoded["scene"], agents])
 
 
 def _pursuit(route: Array, speed: Array) -> tuple[Array, Array]:

@@ -19,6 +19,8 @@ from driving.models.encoders.polyline import PolylineNetwork
 from driving.models.encoders.vector import VectorNetwork
 from driving.models.files import SUFFIX, read_checkpoint
 from driving.models.flat import FlatNetwork
+from driving.models.generative.diffusion import DiffusionNetwork
+from driving.models.generative.tokens import TokenNetwork
 from driving.models.network_check import probe_observation
 from driving.models.policy import Policy
 from driving.models.route.camera_path import CameraPathNetwork
@@ -38,6 +40,8 @@ def _camera(cameras: list[Camera], proposals: bool = False) -> nn.Module:
 NETWORKS = {
     "vocabulary": VocabularyNetwork,
     "path-speed": PathSpeedNetwork,
+    "diffusion": DiffusionNetwork,
+    "tokens": TokenNetwork,
     "vector": VectorNetwork,
     "polyline": PolylineNetwork,
     "camera": _camera,

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from driving.models.decoder import LABEL, PADDED, BuiltInNetwork
 from driving.models.devices import device_named
 from driving.models.files import POLICY, write_checkpoint
+from driving.models.generative.network import GenerativeNetwork
 from driving.models.heads.control import ControlHead
 from driving.models.heads.custom import CustomHead, has_own_distribution
 from driving.models.heads.head import Head, NetworkOutput, Noise, Sample, Tensors
@@ -30,7 +31,12 @@ from driving.support.errors import InputError
 
 _SPEED = "policy.speed"  # an input that the heads read, and the network never sees
 _BUILT_IN: dict[str, type[Head]] = {"plan": ProposalHead, "control": ControlHead}
-_ON_A_GRID: dict[str, type[Head]] = {"plan": PlanGridHead, "control": ControlHead}
+
+
+def _plan_head_of(network: nn.Module) -> type[Head]:
+    if isinstance(network, GenerativeNetwork):
+        return network.head
+    return PlanGridHead if isinstance(network, GridNetwork) else ProposalHead
 
 
 class NotFiniteError(ArithmeticError):
@@ -57,7 +63,7 @@ class Policy:
         self.is_built_in = isinstance(network, BuiltInNetwork)
         self.output_shapes = check_outputs(name, self._on_probe)
         self.sampled_kind = check_sampling(name, self._on_probe) if has_own_distribution(network) else None
-        self._heads = _ON_A_GRID if isinstance(network, GridNetwork) else _BUILT_IN
+        self._heads = {**_BUILT_IN, "plan": _plan_head_of(network)}
         self.kinds = [kind for kind, head in self._heads.items() if set(head.needs) <= set(self.output_shapes)]
         if not self.kinds and not self.sampled_kind:
             raise InputError(f"the network {name} must give 'plans' and 'scores', or 'control'. Add them.")
@@ -85,6 +91,8 @@ class Policy:
         if kind == "plan" and isinstance(self.network, GridNetwork):
             path, speed, continuation = self.network.explores
             self.head = PlanGridHead((path, speed, continuation and whole_plan))
+        elif kind == "plan" and isinstance(self.network, GenerativeNetwork):
+            self.head = self.network.head()
         elif kind == "plan":
             self.head = (WholePlanHead if whole_plan else ProposalHead)(self.output_shapes["plans"][1], *noise)
         else:

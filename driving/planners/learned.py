@@ -53,7 +53,10 @@ def weights_of(spec: str) -> Path | None:
 
 
 class Learned:
-    """`head` is "plan" or "control"; by default, the one that was trained last."""
+    """`head` is "plan" or "control"; by default, the one that was trained last.
+
+    `seed` and the arguments after it are those of the generative networks.
+    """
 
     def __init__(
         self,
@@ -62,14 +65,26 @@ class Learned:
         network: Any = None,
         device: str | None = None,
         network_args: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        edits: int | None = None,
+        speed: Any = None,
+        offset: Any = None,
+        clearance: float | None = None,
     ) -> None:
         require_extra("train", "a learned planner", "torch", "safetensors")
+        from driving.models.generative.network import GenerativeNetwork
         from driving.models.loading import load_policy
 
         self.policy = load_policy(Path(checkpoint), network, network_args, device or worker_device())
         self.policy.use_head(head or self.policy.head.kind)
         self.network, self.cameras = self.policy.network, self.policy.cameras
         self.observation = self.policy.observation
+        given = {"seed": seed, "edits": edits, "speed": speed, "offset": offset, "clearance": clearance}
+        given = {key: value for key, value in given.items() if value is not None}
+        if isinstance(self.network, GenerativeNetwork):
+            self.network.configure(**given)
+        elif given:
+            raise InputError(f"the network {self.policy.name} has no {next(iter(given))}. See docs/generative.md.")
 
     def plan(self, observation: Observation) -> Plan | Control:
         return self.plan_batch([observation])[0]

@@ -21,6 +21,7 @@ from driving.planners.selfplay import SelfPlay
 from driving.support.errors import InputError
 from driving.support.file_reads import file_hash
 from driving.support.files import PathLike
+from driving.support.gpus import worker_device
 from driving.support.plugins import is_module_name, require_extra, source_of
 
 _FORMS = (
@@ -104,4 +105,12 @@ def _wrapper(checkpoint: Path, **arguments: Any) -> Any:
     return load_wrapper(checkpoint, **arguments)
 
 
-_FROM_CHECKPOINT: dict[str, Any] = {"selfplay": SelfPlay, "wrapper": _wrapper}
+def _dreamer(checkpoint: Path, device: str | None = None) -> Any:
+    require_extra("dreamer", "a world model", "torch", "safetensors", "torchrl")
+    from driving.models.world_model import WorldModel
+    from driving.planners.dreamer import DreamerPlanner
+
+    return DreamerPlanner(WorldModel.load(checkpoint, device or worker_device()))
+
+
+_FROM_CHECKPOINT: dict[str, Any] = {"selfplay": SelfPlay, "wrapper": _wrapper, "dreamer": _dreamer}

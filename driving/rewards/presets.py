@@ -13,6 +13,7 @@ TERMS = ("progress", "collision", "offroad", "red_light", "ttc", "comfort", "lan
 # weight in a weighted mean. A GATE multiplies the result, and can be 0, so that no weight would change it.
 # A LATE term is added too, once a model has scored the step.
 ADDED, FACTOR, MEAN, GATE, LATE = "added", "factor", "mean", "gate", "late"
+MODELS_ALONE = "reward-model"  # the preset that has no term but the reward models that are given weights
 
 
 class Term(NamedTuple):
@@ -71,4 +72,5 @@ PRESETS = {
     "pdms": Preset(_PDMS, one_shot=True),
     "epdms": Preset(_EPDMS, one_shot=True),
     "pseudo": Preset(_EPDMS, one_shot=True, two_stages=True),
+    MODELS_ALONE: Preset({}, one_shot=True),
 }

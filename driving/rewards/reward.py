@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import difflib
 import math
+import os
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
 
-from driving.rewards.presets import ADDED, FACTOR, GATE, LATE, MEAN, PRESETS, TERMS, Term
+from driving.models.files import REWARD_MODEL, read_config
+from driving.rewards.presets import ADDED, FACTOR, GATE, LATE, MEAN, MODELS_ALONE, PRESETS, TERMS, Term
 from driving.rewards.semantic.options import TERMS as LATE_TERMS
 from driving.rewards.semantic.options import make_semantics
 from driving.simulators.vector.telemetry import Telemetry
 from driving.support.arrays import Array, to_numpy
 from driving.support.errors import InputError
+from driving.support.files import PathLike
 from driving.support.plugins import absolute_spec, describe, load_named
 
 MAX_WEIGHT = 1e6
+MODEL_KIND = "reward-model"
 _LOST = 8.0  # m from the route, at which an episode ends
 _USERS_CODE = threading.Lock()  # rollouts run in threads, and a user's term need not be safe for that
 
@@ -26,7 +31,8 @@ _USERS_CODE = threading.Lock()  # rollouts run in threads, and a user's term nee
 class Reward:
     """`compute` and `of_sub_scores` give the terms (..., K) that `names` lists, and `total` applies their weights.
 
-    A key of `weights` is a term's name in any letter case, `file.py:function`, or the function itself.
+    A key of `weights` is a term's name in any letter case, `file.py:function`, the function itself, or the folder
+    of a reward model.
     """
 
     def __init__(
@@ -41,10 +47,17 @@ class Reward:
         chosen = PRESETS[self.preset]
         self.one_shot, self.two_stages = chosen.one_shot, chosen.two_stages
         self._endings, self._terms = chosen.endings, dict(chosen.terms)
-        for key, weight in (weights or {}).items():
-            name = self._add(key) if callable(key) or ":" in key else self._known(key)
+        self.metric, self.models = self.preset, dict[str, Path]()  # of the scorer, in one shot; and files, by term
+        # The user's functions come last among the terms.
+        for key, weight in sorted((weights or {}).items(), key=lambda pair: model_file(pair[0]) is None):
+            if path := model_file(key):
+                name = self._add_model(path)
+            else:
+                name = self._add(key) if callable(key) or ":" in str(key) else self._known(str(key))
             self._terms[name] = self._terms[name]._replace(weight=checked_weight(name, weight))
         self.weights = {name: term.weight for name, term in self._terms.items() if term.role != GATE}
+        if self.preset == MODELS_ALONE and list(self._terms) != list(self.models):
+            raise InputError("a reward model alone has no drive for your own terms. Add --preset pdms, or drop them.")
         if not any(term.weight for term in self._terms.values() if term.role in (ADDED, MEAN, LATE)):
             raise InputError("these weights make every reward 0, so nothing could be learned. Raise one.")
         factors = [key for key in weights or {} if self._terms.get(str(key).lower(), Term(None)).role == FACTOR]
@@ -53,7 +66,7 @@ class Reward:
         self._lingering = [name for name, term in self._terms.items() if term.lingers]
         self.late = {name: self._terms.pop(name).weight for name in LATE_TERMS if name in self._terms}
         self.names = list(self._terms)
-        self.own = [name for name in self.names if name not in chosen.terms]  # the user's
+        self.own = [name for name in self.names if name not in {**chosen.terms, **self.models}]  # the user's
         self.semantics = make_semantics(semantic or {})
 
     def _known(self, key: str) -> str:
@@ -65,11 +78,24 @@ class Reward:
             close = "".join(f"Did you mean {term}? " for term in difflib.get_close_matches(name, known, 1))
             raise InputError(
                 f"unknown reward term {key!r}. {close}The terms are {', '.join(known)}, or your own as "
-                "file.py:function."
+                "file.py:function, or a run of train reward-model."
+            )
+        if self.preset == MODELS_ALONE:
+            raise InputError(
+                f"a reward model keeps the weights that it was trained with, so {name}'s would do nothing. Give that "
+                "to train reward-model, or add the true score with --preset pdms."
             )
         if name not in self._terms or self._terms[name].role == GATE:
             cause = "multiplies by 0 when it fails" if name in self._terms else "has no part"
             raise InputError(f"{name} {cause} in {self.preset}, so a weight would do nothing. Weigh {usable}.")
+        return name
+
+    def _add_model(self, path: Path) -> str:
+        if not self.one_shot or self.two_stages:
+            raise InputError(f"{path.parent} scores one whole plan, so it has no part in {self.preset}. Drop --preset.")
+        name, metric = str(path.parent), str(read_config(path, MODEL_KIND).get("preset"))
+        self.models[name], self._terms[name] = path, Term(name)
+        self.metric = metric if self.metric == MODELS_ALONE else self.metric
         return name
 
     def _add(self, key: str | Callable[[Telemetry], Any]) -> str:
@@ -112,7 +138,7 @@ class Reward:
         scale = math.prod(values[name] ** term.weight for name, term in roles if term.role in (FACTOR, GATE))
         found = {name: term.weight * values[name] for name, term in roles if term.role in (ADDED, MEAN)}
         means = {name: term.weight for name, term in roles if term.role == MEAN}
-        for name in means or ["progress"]:
+        for name in means or {"progress"} & set(found):
             found[name] = found[name] * scale / (sum(means.values()) or 1.0)
         return found
 
@@ -133,7 +159,16 @@ class Reward:
 
 def short_name(name: str) -> str:
     """For logs."""
-    return name.rpartition(":")[2]
+    return Path(name.rpartition(":")[2]).name
+
+
+def model_file(key: Any, base: PathLike = "") -> Path | None:
+    """The reward model that a weight's key names, by its run's folder or its file. A term's name is no folder."""
+    if callable(key) or str(key).strip().lower() in TERMS + LATE_TERMS:
+        return None
+    path = Path(os.path.abspath(Path(base, os.path.expanduser(key))))
+    path = path if path.name == REWARD_MODEL else path / REWARD_MODEL
+    return path if os.path.isfile(path) else None
 
 
 def checked_weight(name: str, weight: Any) -> float:

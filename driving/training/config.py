@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Callable
 
 from driving.planners.wrappers.records import BaseSpec
-from driving.rewards.reward import Reward
+from driving.rewards.reward import Reward, model_file
+from driving.simulators.carla.server import Server
 from driving.support.cluster.connection import Cluster
 from driving.support.errors import InputError
 from driving.support.file_reads import FileReads
@@ -27,6 +28,7 @@ class SceneSelection:
     traffic: str
     perturb: float
     splat: Any
+    server: Server | None = None  # CARLA's, if it drives there
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,15 @@ def read_config(path: Path) -> tuple[str | None, dict[str, Any], dict[str, Any],
     for key in {"scorer", "vlm"} & set(semantic):
         if isinstance(semantic[key], str) and (path.parent / semantic[key]).exists():
             semantic[key] = str(path.parent / semantic[key])
-    return preset, {absolute_spec(key, path.parent): weight for key, weight in weights.items()}, semantic, values
+    folder = path.parent
+    weights = {str(model_file(key, folder) or absolute_spec(key, folder)): one for key, one in weights.items()}
+    return preset, weights, semantic, values
 
 
 def _without_case(path: Path, table: Mapping[str, Any]) -> dict[str, Any]:
     lowered: dict[str, Any] = {}
     for key, value in table.items():
-        if (name := key if ":" in key else key.lower()) in lowered:
+        if (name := key if ":" in key or model_file(key, path.parent) else key.lower()) in lowered:
             raise InputError(f"{path} has {name} twice. Remove one.")
         lowered[name] = value
     return lowered

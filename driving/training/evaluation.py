@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, TOTAL, score
 from driving.models.devices import torch_threads
 from driving.models.policy import Policy
 from driving.planners.guard import GuardedPlanner, PlannerError
-from driving.planners.wrappers.wrapper import Wrapper
 from driving.scenarios.stream import SceneStream
 from driving.scene.actions import NAVSIM_TIMES
 from driving.scene.rollout import Rollout
@@ -70,9 +70,11 @@ class Evaluation:
             rows = [row for batch in batches for row in scored(policy, batch)]
         return _means(rows)
 
-    def of_wrapper(self, wrapper: Wrapper) -> dict[str, float]:
-        """In closed loop, with the share of plans in which it `acted`. A scene in which the base fails scores 0."""
-        guarded, size, rows = GuardedPlanner(wrapper, Link(print), 0.0), _BATCH if wrapper.batched else 1, []
+    def of_planner(self, planner: Any) -> dict[str, float]:
+        """In closed loop, with the share of plans in which a wrapper `acted`. A scene in which it fails scores 0."""
+        guarded, rows = GuardedPlanner(planner, Link(print), 0.0), []
+        wrapper = guarded.wrapper
+        size = _BATCH if wrapper is None or wrapper.batched else 1
         for first in range(0, len(self.scenes), size):
             scenes = self.scenes[first : first + size]
             simulator = VectorSimulator(scenes, traffic=self._config.selection.traffic, threads=1)
@@ -84,7 +86,8 @@ class Evaluation:
                 rollouts = [error] * len(scenes)
             for scene, rollout in zip(scenes, rollouts):
                 scores = {"driving_score": 0.0} if isinstance(rollout, PlannerError) else _scores(scene, rollout)
-                rows.append({**scores, "acted": wrapper.acted[scene.id] / max(wrapper.plans[scene.id], 1)})
+                acted = {} if wrapper is None else {"acted": wrapper.acted[scene.id] / max(wrapper.plans[scene.id], 1)}
+                rows.append({**scores, **acted})
         with contextlib.suppress(PlannerError):
             guarded.reset(None)  # the base now goes on with a drive of the training's
         return _means(rows)
@@ -95,7 +98,7 @@ class Evaluation:
 
     def _in_one_shot(self, policy: Policy, scenes: Sequence[Scene]) -> Iterator[dict[str, float]]:
         metric, observation = (
-            self._config.reward.preset,
+            self._config.reward.metric,
             ObservationBuilder(policy)(VectorSimulator(scenes, record=False)),
         )
         for scene, plan in zip(scenes, policy.act_repeatably(observation)):

@@ -14,6 +14,7 @@ import torch
 from driving.models.devices import torch_threads
 from driving.models.policy import NotFiniteError
 from driving.scene.versions import SUITE_VERSION
+from driving.simulators.carla.server import ServerFault
 from driving.support.settings import checked_settings
 from driving.training.common.folder import resumed_config
 from driving.training.common.ranks import RankLostError, Ranks
@@ -48,7 +49,7 @@ def launch(config: TrainConfig) -> dict[str, Any]:
     except NotFiniteError as error:
         kept = "is as it was" if ranks.is_main and run.folder.is_staged else "keeps the last good checkpoint"
         run.stopped = f"{error} at step {run.budget.steps:,}. The folder {kept}; lower learning_rate."
-    except RankLostError as error:
+    except (RankLostError, ServerFault) as error:
         run.stopped = f"{error} at step {run.budget.steps:,}. Repeat the command to resume from the last checkpoint."
     return {
         "folder": str(output.folder),

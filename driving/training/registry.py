@@ -11,7 +11,7 @@ _DRIVING = frozenset({"splat", "traffic", "perturb"})
 _ANY_NETWORK = _DRIVING | {"network", "ranks"}
 _REWARDED = frozenset({"weights", "preset"})
 _WRAPPING = frozenset({"traffic", "perturb", "base"})
-_IN_A_CITY = "bench city --planner"
+_IN_A_CITY = "bench city --planner {}"
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,11 @@ class AlgorithmSpec:
 
     module: str
     supports: frozenset[str]  # of the options that `train.py` checks
-    next_command: str = "bench val --planner"  # what to try with the run's folder
+    next_command: str = "bench val --planner {}"  # what to try with the run's folder
     default_weights: Mapping[str, float] = field(default_factory=dict)  # that differ from the default preset's
-    requires: tuple[str, ...] = ()  # modules of the train extra, beside torch
+    requires: tuple[str, ...] = ()  # modules beside torch
+    extra: str = "train"  # that has them
+    preset: str = "default"  # unless another is given
     scenes: str = "train"  # the suite that it trains on, unless others are given
 
     @property
@@ -55,9 +57,27 @@ ALGORITHMS = {
     "ranked": AlgorithmSpec(
         _OURS + "ranked", _REWARDED | {"traffic", "perturb", "order"}, _IN_A_CITY, scenes="city-train"
     ),
-    "clip": AlgorithmSpec(
-        _OURS + "clip", frozenset({"traffic"}), "train ppo --out runs/ppo --reward semantic=1 --scorer"
+    "dreamer": AlgorithmSpec(
+        _OURS + "dreamer",
+        _REWARDED | {"traffic", "perturb", "carla"},
+        _IN_A_CITY,
+        default_weights={"progress": 5.0},  # as for SAC
+        requires=("torchrl",),
+        extra="dreamer",
+        scenes="city-train",
     ),
-    "traffic": AlgorithmSpec(_OURS + "traffic", frozenset({"weights"}), "bench demo --traffic"),
-    "selfplay": AlgorithmSpec(_OURS + "selfplay", frozenset({"weights"}), "bench city --traffic", scenes="city-train"),
+    "reward-model": AlgorithmSpec(
+        _OURS + "reward_model",
+        _REWARDED | {"network", "one_shot"},
+        "train grpo city-train --init POLICY --out runs/tuned --reward {}=1",
+        preset="pdms",
+        scenes="city-train",
+    ),
+    "clip": AlgorithmSpec(
+        _OURS + "clip", frozenset({"traffic"}), "train ppo --out runs/ppo --reward semantic=1 --scorer {}"
+    ),
+    "traffic": AlgorithmSpec(_OURS + "traffic", frozenset({"weights"}), "bench demo --traffic {}"),
+    "selfplay": AlgorithmSpec(
+        _OURS + "selfplay", frozenset({"weights"}), "bench city --traffic {}", scenes="city-train"
+    ),
 }

@@ -54,6 +54,7 @@ class Run:
         self.logger = Logger(ranks.accelerator if config.output.trackers else None)
         self.evaluation: dict[str, float] = {}  # the last one
         self.faults: list[Counter[str]] = []  # labels that models failed to give, by cause
+        self.shown: dict[str, Any] = {}  # on the page, beside the curves
         self.stopped: str | None = None  # why it ended early
 
     def start(
@@ -186,9 +187,8 @@ class Run:
         self._saved = time.monotonic()
 
     def _write_page(self, state: str) -> None:
-        write_page(
-            self.folder.path / PAGE, self._described, self.logger.points, state, self.budget.done, self.scenes.about
-        )
+        known = self._described, self.logger.points, state, self.budget.done, self.scenes.about
+        write_page(self.folder.path / PAGE, *known, **self.shown)
 
     def _end(self, kind: Any, *_: Any) -> None:
         self.logger.close()

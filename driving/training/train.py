@@ -15,11 +15,13 @@ from driving.models.traffic_files import load_traffic, traffic_config
 from driving.planners.loading import fingerprint
 from driving.planners.wrappers.records import BaseSpec
 from driving.rewards.objectives import objectives_in
-from driving.rewards.reward import Reward
+from driving.rewards.presets import MODELS_ALONE
+from driving.rewards.reward import Reward, model_file
 from driving.scenarios.loading import as_scene_objects
 from driving.scenarios.names import SUITE, Sources, check_limit, source_names
 from driving.scene.scene import Scene
 from driving.scene.subsets import checked_subset
+from driving.simulators.carla.server import DEFAULT_HOST, DEFAULT_PORT, server_for
 from driving.simulators.vector.starts import checked_scale
 from driving.support.errors import InputError
 from driving.support.file_reads import FileReads
@@ -33,7 +35,7 @@ from driving.training.registry import ALGORITHMS
 _REFUSALS = {
     "weights": "{algorithm} has no reward, so weights would do nothing. Use them with {others}.",
     "preset": "{algorithm} has no reward that a preset could choose. Drop --preset, or use {others}.",
-    "one_shot": "that preset scores a whole plan, and {algorithm} learns from each step. Use {others}.",
+    "one_shot": "that reward scores a whole plan, and {algorithm} learns from each step. Use grpo.",
     "teacher": "only {others} has a --teacher, and --planner-arg is that teacher's. Drop them, or use {others}.",
     "base": "{algorithm} wraps no planner. Drop --base and --planner-python, or use {others}.",
     "order": "{algorithm} weighs its reward's terms, and does not rank them. Drop --order, or use {others}.",
@@ -42,6 +44,7 @@ _REFUSALS = {
     "splat": "{algorithm} cannot show a splat. Drop --splat, or use {others}.",
     "traffic": "{algorithm} drives the traffic itself. Drop --traffic.",
     "perturb": "{algorithm} has no perturbed starts. Drop --perturb, or use {others}.",
+    "carla": "{algorithm} drives our own simulator. Drop --simulator, or use {others}.",
     "ray": "{algorithm} spends its time in updates, which Ray would not spread. Drop --ray.",
     "ranks": "{algorithm} runs in one process. Start it without a launcher, or use {others}.",
 }
@@ -70,6 +73,9 @@ def train(
     eval_scenes: Sources | Sequence[Scene] | None = None,
     traffic: str = "replay",
     perturb: float = 0.0,
+    simulator: str = "vector",
+    host: str = DEFAULT_HOST,
+    port: int = DEFAULT_PORT,
     splat: PathLike | None = None,
     maps: PathLike | None = None,
     only: str | None = None,
@@ -112,10 +118,11 @@ def train(
         **{setting_name(key): value for key, value in values.items()},
         **({} if steps is None else {"steps": steps}),
     }
-    usual = spec.default_weights if (preset or "default").lower() == "default" else {}
+    chosen = preset or (MODELS_ALONE if "preset" in spec.supports and any(map(model_file, weights)) else spec.preset)
+    usual, server = spec.default_weights if chosen.lower() == "default" else {}, server_for(simulator, host, port)
     with FileReads([cache_folder()], users_only=True) as reads:
         own = {**usual, **weights} if "preset" in spec.supports else {}
-        reward = Reward(preset or "default", own, {**semantic, **({"synchronous": True} if ray else {})})
+        reward = Reward(chosen, own, {**semantic, **({"synchronous": True} if ray else {})})
     given = {
         "weights": weights,
         "preset": preset,
@@ -128,6 +135,7 @@ def train(
         "splat": splat is not None,
         "traffic": traffic != "replay",
         "perturb": checked_scale(perturb),
+        "carla": server is not None,
         "ray": ray is not None,
         "ranks": int(os.environ.get("WORLD_SIZE", "1")) > 1,
     }
@@ -156,7 +164,7 @@ def train(
         seed=seed,
         minutes=minutes,
         settings=values,
-        selection=SceneSelection(scenes, eval_scenes, options, checked_subset(subset), traffic, perturb, splat),
+        selection=SceneSelection(scenes, eval_scenes, options, checked_subset(subset), traffic, perturb, splat, server),
         model=ModelChoice(
             None if init is None else str(init),
             network,
@@ -172,7 +180,9 @@ def train(
         output=Output(Path(out).expanduser(), overwrite, progress, sorted({*trackers} - {"tensorboard"}), callback),
         reads=reads,
     )
-    require_extra("train", "training", "torch", "safetensors", "tensorboard", *spec.requires)
+    require_extra(spec.extra, "training", "torch", "safetensors", "tensorboard", *spec.requires)
+    if server is not None and perturb:
+        raise InputError("on CARLA the starts are CARLA's. Drop --perturb, or --simulator.")
     with cluster_at(ray, None) as cluster:
         from driving.training.launch import launch
 

@@ -36,6 +36,12 @@ class Sample(NamedTuple):
     log_probs: Tensor  # (B, n), up to a constant
 
 
+def sampled_kl(log_probs: Tensor, of_reference: Tensor) -> Tensor:
+    """An estimate from each sample, which is never negative."""
+    log_ratio = (of_reference - log_probs).clamp(max=10.0)
+    return log_ratio.exp() - 1 - log_ratio
+
+
 class Head(nn.Module):
     """A distribution of actions. Its own parameters are trained with the network's, and a planner needs none."""
 
@@ -63,8 +69,11 @@ class Head(nn.Module):
         """(B,) the divergence from a reference network. By default it is estimated from the samples, as in GRPO."""
         with torch.no_grad():
             of_reference = self.log_prob(reference, trace)
-        log_ratio = (of_reference - self.log_prob(now, trace)).clamp(max=10.0)
-        return (log_ratio.exp() - 1 - log_ratio).mean(1)
+        return sampled_kl(self.log_prob(now, trace), of_reference).mean(1)
+
+    def log_prob_and_kl(self, now: NetworkOutput, reference: NetworkOutput, trace: Tensors) -> tuple[Tensor, Tensor]:
+        """Both, for a head in which they share most of the work."""
+        return self.log_prob(now, trace), self.kl(now, reference, trace)
 
     def entropy(self, now: NetworkOutput, trace: Tensors) -> Tensor:
         """(B,). By default it is estimated from the samples."""

@@ -8,6 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
 
 from driving.compiled.jit import kernel
 from driving.models.encoders.route_features import stop_gaps
@@ -32,6 +35,16 @@ def reaches(motion: Array, firsts: tuple[float, ...], seconds: tuple[float, ...]
     out = np.empty((len(motion), TERMS, len(firsts) * len(seconds)), np.float32)
     _reaches(for_kernel(motion, np.float32), np.array(firsts), np.array(seconds), out)
     return out / _UNITS[:, None]
+
+
+def reaches_of(travel: Tensor) -> Tensor:
+    """(..., TERMS) of plans that have gone `travel` (..., 8) metres at each half second."""
+    halves = functional.pad(travel, (1, 0))
+    speeds = halves[..., 2:] - halves[..., :-2]  # at 0.5 to 3.5 s
+    gaps = travel[..., :-1] + _HEADWAY * speeds
+    stop = travel[..., 2] + speeds[..., 2].square() / (2.0 * BRAKING)
+    by_time = 0.5 * (gaps[..., 0] + gaps[..., 1]), gaps[..., 2], gaps[..., 4], gaps[..., 6]  # at TIMES
+    return torch.stack([stop, *by_time, speeds[..., 1], stop, stop], dim=-1) / travel.new_tensor(_UNITS)
 
 
 @kernel

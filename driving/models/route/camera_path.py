@@ -24,6 +24,14 @@ from driving.support.arrays import Array
 
 _BY_POINT = (1.0, 1.0, 0.7, 0.4, 0.2, 0.1, 0.05)  # the weights of the line's points, 5 m apart; then it goes straight
 _POINTS, _SPACING = 16, 5.0
+STATUS_SIZE = 6
+
+
+def status_of(features: Features) -> Array:
+    """(B, STATUS_SIZE) the speed, the speed limit, the command and the route's point 40 m on."""
+    ego = features.ego
+    parts = ego[:, 0] / 5.0, ego[:, 0].clip(max=1.0), ego[:, 4] / 10.0, ego[:, 5] - 1.0, features.route[:, 8] / 20.0
+    return np.column_stack(parts)
 
 
 class CameraPathNetwork(GridNetwork):
@@ -36,7 +44,7 @@ class CameraPathNetwork(GridNetwork):
 
     def __init__(self, cameras: list[Camera]) -> None:
         super().__init__()
-        self.cameras, self.image, self.status = cameras, image_layers(), mlp(6, 64)
+        self.cameras, self.image, self.status = cameras, image_layers(), mlp(STATUS_SIZE, 64)
         self.trunk = mlp(IMAGE_SIZE * len(cameras) + 64, WIDTH, WIDTH)
         self.line, self.grid = output_layer(WIDTH, len(_BY_POINT)), output_layer(WIDTH, PATHS + len(SPEEDS))
         self.scene = output_layer(WIDTH, PATH_SIZE + CONTROLS_SIZE)
@@ -45,16 +53,9 @@ class CameraPathNetwork(GridNetwork):
 
     def prepare(self, features: Features, images: Mapping[str, Array], vehicles: Array) -> dict[str, Array]:
         """A policy keeps the labels from `forward`. They are the route, and what lies on it."""
-        ego, encoded = features.ego, encode_paths(features, vehicles)
-        status = [
-            ego[:, 0] / 5.0,
-            ego[:, 0].clip(max=1.0),
-            ego[:, 4] / 10.0,
-            ego[:, 5] - 1.0,
-            features.route[:, 8] / 20.0,
-        ]
+        encoded = encode_paths(features, vehicles)
         return {
-            "status": np.column_stack(status),
+            "status": status_of(features),
             "motion": encoded["motion"],
             **{f"image.{camera.name}": images[camera.name] for camera in self.cameras},
             "label.route": encoded["route"],

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from driving.models.decoder import CONTROL, TARGET, BuiltInNetwork
-from driving.models.heads.head import Tensors
+from driving.models.decoder import CONTROL, TARGET, LaidNetwork
 from driving.models.route.labels import choices_of
 from driving.models.route.plans import lay_plans
 from driving.support.arrays import Array
@@ -16,7 +15,7 @@ from driving.support.arrays import Array
 CHOICES = "label.choices"  # (3,) the teacher's, beside the network's inputs
 
 
-class GridNetwork(BuiltInNetwork):
+class GridNetwork(LaidNetwork):
     """It gives `logits` (B, paths, speeds, continuations). Its line is its own output `route`, or else that input."""
 
     explores: tuple[bool, bool, bool]  # the axes of the grid that RL samples
@@ -32,13 +31,8 @@ class GridNetwork(BuiltInNetwork):
         return torch.as_tensor(plans).to(places), torch.as_tensor(starts).to(places), parts[2]
 
     def labels(self, samples: Mapping[str, Array]) -> dict[str, Array]:
-        """What `imitation_losses` needs, beside the teacher's plans and controls."""
         routes = samples["route"] if "route" in samples else samples["label.route"]
         return {CHOICES: choices_of(routes, samples["motion"], samples[TARGET], samples[CONTROL])}
-
-    def imitation_losses(self, outputs: Tensors, samples: Tensors) -> Tensors:
-        """From the outputs that `forward` gives when "imitation" is wanted, and the inputs and labels."""
-        raise NotImplementedError
 
 
 def values_at(grid: Sequence[float], places: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ SPACING, PIECES = 2.5, 30  # m; the observation's points are twice as far apart
 # Rows of a line, in the ego frame. Each of its PIECES + 1 columns is a point, with the direction to the next one.
 X, Y, COS, SIN, HEADING = range(5)
 LINE_ROWS, POINTS = 5, PIECES + 1
-_SIDEWAYS, _STEEPEST = 2.1, 0.8  # m/s and m/m at which a path moves to its offset
 _FAR = 1e3
 
 
@@ -74,13 +73,6 @@ def project(line: Array, x: float, y: float) -> tuple[float, float, int]:
     along, left = dx * line[COS, nearest] + dy * line[SIN, nearest], dy * line[COS, nearest] - dx * line[SIN, nearest]
     along = min(max(along, -_FAR if nearest == 0 else 0.0), _FAR if nearest == PIECES - 1 else SPACING)
     return SPACING * nearest + along, left, nearest
-
-
-@inline
-def towards(start: float, offset: float, speed: float, travel: float) -> float:
-    """The offset of a path that has gone `travel` metres from the offset `start` to its own."""
-    most = max(travel, 0.0) * min(_SIDEWAYS / max(speed, 1.0), _STEEPEST)
-    return start + min(max(offset - start, -most), most)
 
 
 @inline

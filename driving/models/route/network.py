@@ -7,10 +7,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from driving.models.decoder import WIDTH, mlp, output_layer
+from driving.models.decoder import WIDTH, LaidNetwork, mlp, output_layer
 from driving.models.encoders.route_features import AGENT_SIZE, SCENE_SIZE
 from driving.models.encoders.vector import pooled_agents
-from driving.models.route.grid_network import GridNetwork
 from driving.models.route.path_features import PATH_SIZE, encode_paths
 from driving.scene.observation import Features
 from driving.support.arrays import Array
@@ -18,7 +17,7 @@ from driving.support.arrays import Array
 PATH_WIDTH = 128
 
 
-class RouteNetwork(GridNetwork):
+class RouteNetwork(LaidNetwork):
     """Its line is the observation's route."""
 
     def __init__(self) -> None:

@@ -66,6 +66,11 @@ def encode_paths(features: Features, vehicles: Array, threads: int = 1) -> dict[
     return {**encoded, "paths": paths, "bounds": bounds, "route": routes.copy(), "motion": motion_of(ego, vehicles)}
 
 
+def stays_on_the_road(paths: Array) -> Array:
+    """(B, PATHS) of encoded paths: they leave 0.1 m to the road's edges."""
+    return np.max(paths[..., 31:39], axis=-1) < 1.4
+
+
 @kernel
 def _encode(
     begin: int,

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from driving.models.decoder import mlp, output_layer
 from driving.models.heads.head import Tensors
-from driving.models.route.grid_network import CHOICES, two_hot, values_at
+from driving.models.route.grid_network import CHOICES, GridNetwork, two_hot, values_at
 from driving.models.route.network import PATH_WIDTH, RouteNetwork
 from driving.models.route.path_features import OFFSETS, PATH_SIZE
 from driving.models.route.plans import FIRST_PHASE, SPEED
@@ -19,7 +19,7 @@ SPEEDS = (-1.0, 0.4, 1.2, 2.2, 3.3, 4.5, 5.8, 7.1, 8.4, 9.8, 11.2, 12.6, 14.0)  
 _HARDEST, _BRISKEST = -9.0, 2.2  # m/s²
 
 
-class PathSpeedNetwork(RouteNetwork):
+class PathSpeedNetwork(RouteNetwork, GridNetwork):
     """A path, and one of 13 speeds on it. RL trains only the layers that give the speed, and the value."""
 
     explores = (False, True, False)

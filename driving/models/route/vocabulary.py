@@ -13,7 +13,7 @@ from driving.models.heads.head import Tensors
 from driving.models.heads.plan_grid import medians
 from driving.models.route.bounds import TERMS, all_bounds, reaches
 from driving.models.route.control import ControlDecoder
-from driving.models.route.grid_network import CHOICES, two_hot, values_at
+from driving.models.route.grid_network import CHOICES, GridNetwork, two_hot, values_at
 from driving.models.route.network import PATH_WIDTH, RouteNetwork
 from driving.models.route.path_features import OFFSETS
 from driving.scene.observation import Features
@@ -29,7 +29,7 @@ SUB_SCORES = {"nc": 6.0, "dac": 4.0, "ttc": 6.0, "comfort": 2.0, "ep": 6.0, "ddc
 SCORED, SCORES = "label.scored", "label.scores"
 
 
-class VocabularyNetwork(RouteNetwork):
+class VocabularyNetwork(RouteNetwork, GridNetwork):
     """For each of 396 plans it predicts whether the teacher takes it, and the sub-scores that the scorer gives it."""
 
     explores = (True, True, True)

@@ -81,3 +81,10 @@ def release_world(client: Any) -> bool:
     settings.synchronous_mode, settings.fixed_delta_seconds, settings.spectator_as_ego = False, None, True
     world.apply_settings(settings)
     return any(role == HERO_ROLE for role, _ in roles.values())
+
+
+def server_for(simulator: str, host: str, port: int) -> Server | None:
+    """None for our own simulator."""
+    if simulator not in ("vector", "carla"):
+        raise InputError(f"unknown simulator {simulator!r}. Use vector or carla.")
+    return Server(host, port) if simulator == "carla" else None

@@ -132,14 +132,17 @@ def grpo_losses(
     head: Head, now: NetworkOutput, reference: NetworkOutput | None, trace: Tensors, old: Tensors, settings: Config
 ) -> tuple[Tensors, Tensor]:
     """The losses (N,) of each state, and the log-ratios (N, n) of its actions."""
-    log_ratios = head.log_prob(now, trace) - old["log_probs"]
+    if reference is None:
+        log_probs, anchor = head.log_prob(now, trace), {}
+    else:
+        log_probs, kl = head.log_prob_and_kl(now, reference, trace)
+        anchor = {"kl_to_init": settings.kl * kl}
+    log_ratios = log_probs - old["log_probs"]
     if settings.vcpo:
         losses = {"policy": vcpo_losses(now, log_ratios, old).mean(1)}
     else:
         losses = {"policy": dual_clip_losses(log_ratios, old["advantages"], settings.clip, settings.dual_clip).mean(1)}
-    if reference is not None:
-        losses["kl_to_init"] = settings.kl * head.kl(now, reference, trace)
-    return losses, log_ratios
+    return {**losses, **anchor}, log_ratios
 
 
 def collect(worker: RolloutWorker) -> Iterator[RolloutBatch]:

@@ -13,11 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from driving.envs.observations import Arrays, rows_of
-from driving.models.decoder import CONTROL, TARGET
+from driving.models.decoder import CONTROL, TARGET, LaidNetwork
 from driving.models.heads.head import Tensors
 from driving.models.policy import Policy
 from driving.models.profiles import INTERVAL, steering_scale, to_profile, turn_scale
-from driving.models.route.grid_network import GridNetwork
 from driving.scenarios.stream import PREPARING
 from driving.support.errors import InputError
 from driving.support.settings import setting
@@ -61,7 +60,7 @@ def train(run: Run, settings: Config) -> None:
     settings = route_settings(run, policy, settings, _ALONG_THE_ROUTE)
     if settings.batch_size % ranks.count:
         raise InputError(f"a batch_size of {settings.batch_size} does not divide among {ranks.count} ranks.")
-    set_precision(run, policy, settings, pays=isinstance(policy.network, GridNetwork))
+    set_precision(run, policy, settings, pays=isinstance(policy.network, LaidNetwork))
     rows = DatasetRows(datasets, policy) if datasets else None
     aligns = rows is not None and rows.has_real_images and "image_features" in policy.output_shapes
     classifier = (domain_classifier(policy.output_shapes["image_features"][1]) if aligns else nn.Module()).to(
@@ -107,14 +106,14 @@ def _demonstrations(run: Run, policy: Policy, settings: Config) -> Iterator[Arra
 
 
 def _with_labels(policy: Policy, samples: Arrays) -> Arrays:
-    if isinstance(policy.network, GridNetwork):
+    if isinstance(policy.network, LaidNetwork):
         return {**samples, **policy.network.labels(samples)}
     return samples
 
 
 def _losses(policy: Policy, samples: Tensors) -> tuple[Tensors, Tensors]:
     """The losses, and the network's outputs."""
-    if isinstance(policy.network, GridNetwork):
+    if isinstance(policy.network, LaidNetwork):
         outputs = policy.run(samples, "imitation").outputs
         return policy.network.imitation_losses(outputs, samples), outputs
     outputs = policy.run(samples, "plans", "control").outputs

@@ -57,7 +57,7 @@ def train(run: Run, settings: Config) -> None:
         network.get_parameter("head.2.bias").data[0] = -4.0  # so that it starts by leaving the base alone
     run.start(
         model,
-        lambda: evaluation.of_wrapper(planner),
+        lambda: evaluation.of_planner(planner),
         {"optimiser": optimiser},
         init=init_file(run),
         described=described(model),

@@ -82,7 +82,7 @@ def train(run: Run, settings: Config) -> None:
     optimiser, evaluation = Optimiser(run, network, critics), Evaluation(run)
     run.start(
         model,
-        lambda: evaluation.of_wrapper(planner),
+        lambda: evaluation.of_planner(planner),
         {"optimiser": optimiser},
         extras=critics,
         init=init_file(run),

@@ -60,7 +60,7 @@ def train(run: Run, settings: Config) -> None:
     optimiser = Optimiser(run, adapters, apart=adapters.parameters(), lr_multiplier=settings.lr_multiplier)
     rollouts = RolloutManager(run, settings, policy, grpo.collect)
     run.start(
-        model, lambda: evaluation.of_wrapper(Specialists(base, adapters, **limits)), {"optimiser": optimiser}, init=init
+        model, lambda: evaluation.of_planner(Specialists(base, adapters, **limits)), {"optimiser": optimiser}, init=init
     )
 
     for iteration, batch in enumerate(rollouts):

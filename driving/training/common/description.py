@@ -29,6 +29,7 @@ def describe_run(config: TrainConfig, settings: Settings, own: Mapping[str, Any]
     optional = {
         "subset": selection.subset,
         "held_out": held_out,
+        "simulator": selection.server and "carla",
         "perturb": selection.perturb,
         "network_args": stored_arguments(config.model.network_args),
         "semantic": reward.late and without_secrets(asdict(reward.semantics)),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from driving.models.files import METRICS, POLICY, RESUME
+from driving.models.files import METRICS, POLICY, RESUME, REWARD_MODEL
 from driving.models.scorer_names import SCORER, TUNED
 from driving.models.selfplay_files import SELFPLAY
 from driving.models.traffic_files import IMITATION, TRAFFIC
@@ -22,7 +22,7 @@ MARKER, REWARDS = "driving-training.json", "rewards.json"
 CURVES, EVENTS, PAGE = "curves.jsonl", "tensorboard", "report.html"
 WHAT = "a run"
 _FREE = ("steps", "evaluations", "checkpoint_seconds")  # a run may go on with other values of these
-_MODELS = (RESUME, POLICY, SCORER, TRAFFIC, SELFPLAY)
+_MODELS = (RESUME, POLICY, SCORER, TRAFFIC, SELFPLAY, REWARD_MODEL)
 
 
 def resumed_config(folder: Path, overwrite: bool) -> dict[str, Any] | None:
@@ -76,7 +76,7 @@ class TrainingFolder:
     def promote(self) -> None:
         self._dependencies.close()
         (self._folder / RESUME).unlink(missing_ok=True)  # first, so that it never stands under the new settings
-        self._staging.promote((POLICY, SCORER, TUNED, TRAFFIC, SELFPLAY, IMITATION, METRICS, CURVES, PAGE, EVENTS))
+        self._staging.promote((*_MODELS[1:], TUNED, IMITATION, METRICS, CURVES, PAGE, EVENTS))
         self.path = self._folder
         self._dependencies.keep_in(self.path / DEPENDENCIES)
 

@@ -62,6 +62,7 @@ class RunInputs:
 
     def _models(self) -> Iterator[Path]:
         semantics, late = self._config.reward.semantics, self._config.reward.late
+        yield from self._config.reward.models.values()
         for name in [semantics.scorer, semantics.vlm] * bool(late) + [*self._pretrained]:
             yield from map(Path, weights_in(name))
         with contextlib.suppress(InputError):

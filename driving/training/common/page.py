@@ -25,8 +25,8 @@ _SECTIONS = {
     "loss": "Losses",
     "": "Diagnostics",
 }
-_LESS_IS_BETTER = ("collision_rate", "offroad_rate", "timeout_rate", "validation_loss")
-_NEITHER = ("speed", "acted")
+_LESS_IS_BETTER = ("collision_rate", "offroad_rate", "timeout_rate", "validation_loss", "error", "prediction_error")
+_NEITHER = ("speed", "acted", "by_chance", "best", "constant_velocity_error", "shuffled_error")
 _RECENT = 0.1  # the share of the points, at either end, over which a term's part of the reward is averaged
 
 
@@ -91,8 +91,13 @@ def _shares(points: Points) -> list[dict[str, Any]]:
     return sorted(({**row, "share": abs(row["last"]) / whole} for row in rows), key=lambda row: -row["share"])
 
 
-def write_page(path: Path, config: Mapping[str, Any], points: Points, state: str, done: float, evaluated: str) -> None:
-    """`state` is running, finished or stopped. `evaluated` says what the evaluation's scenes are."""
+def write_page(
+    path: Path, config: Mapping[str, Any], points: Points, state: str, done: float, evaluated: str, **shown: Any
+) -> None:
+    """`state` is running, finished or stopped. `evaluated` says what the evaluation's scenes are.
+
+    `shown` is what an algorithm adds: a world model's `imagined` rollouts.
+    """
     sections: dict[str, list[dict[str, Any]]] = {key: [] for key in _SECTIONS}
     for name in dict.fromkeys(key for point in points for key in point):
         if name not in ("steps", "seconds") and not name.startswith("weighted/"):
@@ -109,5 +114,6 @@ def write_page(path: Path, config: Mapping[str, Any], points: Points, state: str
         shares=_shares(points),
         sections={_SECTIONS[key]: charts for key, charts in sections.items() if charts},
         size=(_WIDTH, _HEIGHT),
+        **shown,
     )
     write_atomically(path, page)

@@ -15,9 +15,9 @@ from PIL import Image
 from driving.augment.folder import MARKER, TRAIN, VALIDATION
 from driving.augment.pictures import IMAGE, REAL_IMAGE
 from driving.augment.reading import as_numpy, dataset_cameras, decode_images, finished_header, read_shard, shard_paths
+from driving.envs.observations import Observer
 from driving.models.decoder import CONTROL, PAIR, TARGET
-from driving.models.policy import Policy
-from driving.scene.camera import Camera
+from driving.scene.camera import Camera, View
 from driving.scene.observation import Features, PolylineFeatures
 from driving.support.arrays import Array
 from driving.support.errors import InputError, one_line
@@ -51,7 +51,7 @@ class DatasetRows:
     """The samples of some datasets, as one policy reads them. With `pairs` they have PAIR, which is NaN in the
     rejected plan of a row that is no takeover."""
 
-    def __init__(self, datasets: Sequence[Dataset], policy: Policy, pairs: bool = False) -> None:
+    def __init__(self, datasets: Sequence[Dataset], policy: Observer, pairs: bool = False) -> None:
         self._policy, self._pairs = policy, pairs
         for dataset in datasets:
             if missing := [camera.name for camera in policy.cameras if camera not in dataset.cameras]:
@@ -120,7 +120,7 @@ class DatasetRows:
         return samples
 
 
-def _photo(path: str, camera: Camera) -> Array:
+def _photo(path: str, camera: View) -> Array:
     try:
         with Image.open(path) as image:
             image.draft("RGB", (camera.width, camera.height))

@@ -12,9 +12,8 @@ from driving.envs.observations import Arrays, ObservationBuilder, rows_of
 from driving.geometry.poses import DT, to_local
 from driving.geometry.vehicle import STATE_SIZE, VX
 from driving.metrics.pdm.pdm_closed import DENSE_TIMES
-from driving.models.decoder import CONTROL, TARGET
+from driving.models.decoder import CONTROL, TARGET, LaidNetwork
 from driving.models.policy import Policy
-from driving.models.route.grid_network import GridNetwork
 from driving.models.route.path_features import USUAL_SPEED
 from driving.models.route.vocabulary import VocabularyNetwork
 from driving.planners.expert.planner import Expert
@@ -43,8 +42,8 @@ class Teaching(NamedTuple):
 
 
 def expert_for(policy: Policy) -> tuple[Expert, int]:
-    """And which of its `plans_and_courses` the policy learns. A grid's plans are not its own, and follow its course."""
-    return (Expert(False, USUAL_SPEED, _CORNERING), 1) if isinstance(policy.network, GridNetwork) else (Expert(), 0)
+    """And which of its `plans_and_courses` the policy learns. Laid plans are not its own, and follow its course."""
+    return (Expert(False, USUAL_SPEED, _CORNERING), 1) if isinstance(policy.network, LaidNetwork) else (Expert(), 0)
 
 
 def demonstrations(
@@ -62,7 +61,7 @@ def demonstrations(
     the network's own heads drive most episodes (DAgger).
     """
     expert, which = expert_for(policy)
-    kinds = ["plan"] if isinstance(policy.network, GridNetwork) else policy.kinds  # its control is too slow to drive
+    kinds = ["plan"] if isinstance(policy.network, LaidNetwork) else policy.kinds  # its control is too slow to drive
     stream = SceneStream(sources, rng)
     scheduler = SceneScheduler(
         stream, count, traffic=config.selection.traffic, threads=threads, perturb=teaching.perturb

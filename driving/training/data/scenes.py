@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driving.augment.reading import shard_paths
+from driving.rewards.presets import MODELS_ALONE
 from driving.scenarios.generated.suites import CITIES, PLAIN, SIZES, TYPES
 from driving.scenarios.hard_cases import hard_cases
 from driving.scenarios.loader import Loader
@@ -45,10 +46,13 @@ def training_scenes(config: TrainConfig, evaluates: bool, stored: Mapping[str, A
     """A resumed run, whose config is `stored`, holds logs out if it did so before."""
     selection, log_of = config.selection, Loader().log_of
     if datasets := find_datasets(selection.scenes):
-        if "datasets" not in ALGORITHMS[config.algorithm].supports:
+        if "datasets" not in ALGORITHMS[config.algorithm].supports and config.reward.preset != MODELS_ALONE:
             raise InputError(
-                f"{config.algorithm} needs scenes to drive, and a dataset has none. Use il, or give scenes."
+                f"{config.algorithm} needs scenes to drive, and a dataset has none. Use il, or grpo with a reward "
+                "model alone, or give scenes."
             )
+        if config.resources.cluster is not None:
+            raise InputError("a dataset is read on this machine. Drop --ray.")
         if selection.perturb or selection.subset == "val":
             raise InputError("a dataset's rows are fixed, and its train split is read. Drop --perturb and --subset.")
     moments = config.reward.one_shot and not config.reward.two_stages  # a one-shot scene ends before the second stage

@@ -48,7 +48,9 @@ class RolloutManager:
         if settings.shards % run.ranks.count:
             raise InputError(f"{settings.shards} shards do not divide among {run.ranks.count} ranks. Set a multiple.")
         self._run, self._settings, self._policy, selection = run, settings, policy, run.config.selection
-        self._task = RolloutTask(collect, run.scenes.train, settings, selection.traffic, selection.perturb)
+        self._task = RolloutTask(
+            collect, run.scenes.train, settings, selection.traffic, selection.perturb, run.scenes.datasets
+        )
         client = None if run.config.resources.cluster else reward_client(run)
         self._estimator = None if client is None else RewardEstimator(client)
 

@@ -1,18 +1,17 @@
-"""Groups in one shot: each member is one plan, which the official scorer judges."""
+"""Groups in one shot: each member is one plan, which the official scorer or a reward model judges."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from driving.envs.observations import Arrays
-from driving.eval.modes.tokens.scoring import prepare_any
+from driving.envs.observations import Arrays, ObservationBuilder
 from driving.metrics.pdm.frame import STEPS, Frame
 from driving.metrics.pdm.motion import driven_states
-from driving.metrics.pdm.scoring import HUMAN_FILTER, METRICS, SUB_SCORES, Prepared, score
+from driving.models.decoder import LABEL
 from driving.models.policy import finite
+from driving.rewards.presets import MODELS_ALONE
 from driving.rewards.reward import Reward
 from driving.scenarios.stream import PREPARING
 from driving.scene.actions import NAVSIM_TIMES
@@ -20,10 +19,15 @@ from driving.scene.scene import Scene
 from driving.simulators.vector.simulator import VectorSimulator
 from driving.simulators.vector.telemetry import measure
 from driving.support.arrays import Array
-from driving.support.errors import InputError
+from driving.training.common.buffer import SampleBuffer
+from driving.training.data.datasets import DatasetRows
+from driving.training.data.moments import Moments
 from driving.training.rollout.groups import Groups
 from driving.training.rollout.noise import CorrelatedNoise
+from driving.training.rollout.reward_models import WithRewardModels
 from driving.training.rollout.worker import RolloutWorker
+
+_DATASET_MB = 500  # in each shard of the rollouts
 
 
 class SampledPlans:
@@ -64,27 +68,34 @@ def own_terms(
 
 
 class OneShotSampler:
-    def __init__(self, worker: RolloutWorker) -> None:
-        self._worker = worker
-        self._ready: weakref.WeakKeyDictionary[Scene, tuple[Prepared, Arrays]] = weakref.WeakKeyDictionary()
+    """Under reward models alone it calls no scorer, and its states may be the rows of datasets."""
 
-    def _prepared(self, scene: Scene) -> tuple[Prepared, Arrays]:
-        if scene not in self._ready:
-            if not scene.has_human:
-                raise InputError(
-                    f"{self._worker.reward.preset} needs a logged human, and {scene.id} has none. Give logs."
-                )
-            with PREPARING:
-                self._ready[scene] = prepare_any(scene), self._worker.observe(VectorSimulator([scene], record=False))
-        return self._ready[scene]
+    def __init__(self, worker: RolloutWorker) -> None:
+        self._worker, self._observer = worker, WithRewardModels(worker.policy, worker.reward)
+        self._moments = Moments(
+            ObservationBuilder(self._observer, worker.threads), worker.reward.metric, worker.threads
+        )
+        self._rows, self._buffer, self._drawn = None, SampleBuffer(_DATASET_MB), 0
+        if worker.datasets:
+            self._rows = DatasetRows(worker.datasets, self._observer).stream(_DATASET_MB, worker.rng)
 
     def __call__(self, count: int) -> Groups:
-        worker, reward, metric = self._worker, self._worker.reward, self._worker.reward.preset
-        scenes = [worker.stream.draw() for _ in range(count)]
-        prepared, seen = zip(*map(self._prepared, scenes))
-        sampled = SampledPlans(worker, {name: np.concatenate([one[name] for one in seen]) for name in seen[0]})
-        rows = score(prepared, sampled.plans, NAVSIM_TIMES, METRICS[metric], HUMAN_FILTER, None, worker.threads)
-        own = own_terms(reward, scenes, [one.frame for one in prepared], sampled.plans, "replay")
-        terms = reward.of_sub_scores({name: rows[row] for name, row in SUB_SCORES[metric].items()}, own)
+        worker, reward, observer = self._worker, self._worker.reward, self._observer
+        scenes = [] if self._rows else [worker.stream.draw() for _ in range(count)]
+        seen = self._of_datasets(self._rows, count) if self._rows else self._moments.seen(scenes)
+        sampled, own = SampledPlans(worker, observer.of_policy(seen)), None
+        parts = observer.predict(seen, sampled.plans)
+        if reward.preset != MODELS_ALONE:
+            parts.update(self._moments.sub_scores(scenes, sampled.plans))
+            frames = [one.frame for one in self._moments.prepared(scenes)]
+            own = own_terms(reward, scenes, frames, sampled.plans, "replay")
+        terms = reward.of_sub_scores(parts, own)
         totals, by_name = reward.total(terms), dict(zip(reward.names, np.moveaxis(terms, 2, 0)))
         return sampled.groups(totals, by_name, STEPS * totals.size, reward.metrics(terms[:, 0]))
+
+    def _of_datasets(self, shards: Iterator[Arrays], count: int) -> Arrays:
+        """A shard is read whenever as many rows have been drawn as were read."""
+        self._drawn += count
+        while self._buffer.added < self._drawn and (rows := next(shards, None)) is not None:
+            self._buffer.add({key: part for key, part in rows.items() if not key.startswith((LABEL, "real."))})
+        return self._buffer.sample(count, self._worker.rng)

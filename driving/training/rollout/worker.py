@@ -19,6 +19,7 @@ from driving.rewards.semantic.estimator import RewardEstimator
 from driving.scenarios.stream import SceneStream
 from driving.scene.scene import Scene
 from driving.simulators.vector.scheduler import SceneScheduler
+from driving.training.data.datasets import Dataset
 
 _FEWEST_ROWS = 16
 
@@ -50,6 +51,7 @@ class RolloutTask(NamedTuple):
     settings: Any
     traffic: str
     perturb: float
+    datasets: Sequence[Dataset] = ()
 
 
 class RolloutWorker:
@@ -69,6 +71,7 @@ class RolloutWorker:
     ) -> None:
         self.policy, self.reward, self.estimator, self.threads = policy, reward, estimator, threads
         self.settings, self.traffic, self._perturb = task.settings, task.traffic, task.perturb
+        self.datasets = task.datasets
         self.rng = np.random.default_rng(seed)
         self.stream = SceneStream(task.sources, self.rng, task.settings.focus, task.settings.fresh, loaded)
         self.observe = ObservationBuilder(policy, threads)

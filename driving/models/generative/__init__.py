@@ -1,0 +1,1 @@
+"""Networks that generate a plan in several steps: by diffusion, or as tokens."""
