@@ -69,20 +69,20 @@ ARMS = {
     "weighted-100": Arm("ranked", f"{SUMMED} --reward progress=100", budget=2_000_000),
     "practice": Arm("sac", "--set prior=40000 --set critics=10 --set resets=0.5", budget=200_000),
     "sac": Arm("sac", budget=200_000),
-    "diffusion-start": Arm("il", "--network diffusion", budget=10_000),
+    "diffusion-start": Arm("il", "--network diffusion", budget=8000),
     "diffusion": Arm("grpo", "--preset pdms", "diffusion-start", 40_000_000),
     "imitated-diffusion": Arm("il", "--set learning_rate=5e-4", "diffusion-start", 5500),
-    "tokens-start": Arm("il", "--network tokens", budget=10_000),
+    "tokens-start": Arm("il", "--network tokens", budget=8000),
     "tokens": Arm("grpo", "--preset pdms", "tokens-start", 40_000_000),
-    "drafts-start": Arm("il", "--network tokens --network-arg edits=0", budget=10_000),
+    "drafts-start": Arm("il", "--network tokens --network-arg edits=0", budget=8000),
     "drafts": Arm("grpo", "--preset pdms", "drafts-start", 40_000_000),
     "stl": Arm("il", "--network diffusion --network-arg rules=true", budget=8000),
     "logged-drives": Arm(
         "il", "--network diffusion --network-arg rules=true --network-arg optimised=false", budget=8000
     ),
-    "scores": Arm("reward-model", budget=5000),
+    "scores": Arm("reward-model", budget=3000),
     "reward-model": Arm("grpo", "", "diffusion-start", 40_000_000, reward="scores"),
-    "camera-scores": Arm("reward-model", "--network camera", budget=5000),
+    "camera-scores": Arm("reward-model", "--network camera", budget=3000),
     "camera-reward-model": Arm("grpo", "", "diffusion-start", 40_000_000, reward="camera-scores"),
     "dreamer": Arm("dreamer", budget=100_000),
     "early-sac": Arm("sac", budget=100_000),
@@ -160,12 +160,16 @@ def acted(scores):
     return scores["acted"].sum() / scores["plans"].sum()
 
 
+def minutes_of(folders):
+    return [curves(run)[-1]["seconds"] / 60 for run in folders]
+
+
 def figures_of(scores, folders):
     keys = {"success": "success", "completion": "ds_completion", "driving_score": "driving_score"}
     found = {name: [one[key].mean() for one in scores] for name, key in keys.items()}
     found["at_fault_collisions"] = [one["at_fault"].sum() for one in scores]
     found.update({"acted": [*map(acted, scores)]} if "acted" in scores[0] else {})
-    return {**found, **({"minutes": [curves(run)[-1]["seconds"] / 60 for run in folders]} if folders else {})}
+    return {**found, **({"minutes": minutes_of(folders)} if folders else {})}
 
 
 def real_logs(data):
@@ -224,8 +228,9 @@ def by_pdms(lab, everyone, folders, seeds, data):
         over = {other: gain(lab, "pdms", scores, name, other) for other in others}
         return {**gain(lab, "pdms", scores, name, control), "over_others": over, "arms": means(scores)}
 
-    driven = [arm for arm in everyone if arm in ARMS]
-    answer = {**compared(city), "closed_loop": by_success(lab, driven, folders, seeds, None)}
+    driven = {arm: [plan_methods.in_closed_loop(lab, run) for run in folders[arm]] for arm in everyone[:3]}
+    answer = {**compared(city), "closed_loop": {**gain(lab, "success", driven, name, control), "arms": means(driven)}}
+    answer["minutes"] = {arm: minutes_of(runs) for arm, runs in folders.items()}
     return {**answer, "logs": compared(logs)} if data else answer
 
 

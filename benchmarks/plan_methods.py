@@ -4,10 +4,11 @@ import functools
 from pathlib import Path
 
 import numpy as np
-from lab import CITY_VAL, batches_of
+from lab import CITY_VAL, batches_of, columns
 
 import driving
 from driving.envs.observations import ObservationBuilder, rows_of
+from driving.eval.rollout_scores import judge
 from driving.metrics.pdm.prepare import human_plan
 from driving.models.devices import torch_threads
 from driving.models.generative import rules
@@ -33,10 +34,14 @@ DRIVEN_STYLES.update({f"clearance-{metres}": {"clearance": metres} for metres in
 SAMPLES = 8  # plans in a state, by their seeds
 
 
+def city_batches(lab):
+    return batches_of("city-val", CITY_VAL["seed"], lab.limit or CITY_VAL["limit"])
+
+
 @functools.lru_cache(1)
-def city_moments(limit):
+def city_moments(lab):
     """Every third moment of `city-val`'s plain scenes, their scenes' names, their scorer, and a simulator of them."""
-    scenes = [one for batch in batches_of("city-val", CITY_VAL["seed"], limit) for one in batch if "Plain" in one.id]
+    scenes = [one for batch in city_batches(lab) for one in batch if "Plain" in one.id]
     pairs = [(at_moment(one, n), one.id) for one in scenes for n in range(0, moment_count(one), 3)]
     moments, names = zip(*pairs)
     return moments, np.array(names), Moments(None, "pdms", 1), driving.VectorSimulator(moments, record=False)
@@ -59,7 +64,7 @@ def in_one_shot(lab, label, run, arguments, reward_model=None):
     """On `city-val`: PDMS and its terms, and what a reward model predicts of them."""
 
     def compute():
-        moments, names, scorer, simulator = city_moments(lab.limit or CITY_VAL["limit"])
+        moments, names, scorer, simulator = city_moments(lab)
         policy = driving.load_planner(run, arguments).policy
         plans = planned(policy, ObservationBuilder(policy)(simulator))
         terms = PDMS.of_sub_scores(scorer.sub_scores(moments, plans))[:, 0]
@@ -75,6 +80,28 @@ def in_one_shot(lab, label, run, arguments, reward_model=None):
     return kept(lab, f"{label}-one-shot" + (f"-{Path(reward_model).name}" if reward_model else ""), compute)
 
 
+def steps_of(policy, simulator):
+    """Drives every scene to its end, and gives the rows that have moved at each step."""
+    observe = ObservationBuilder(policy)
+    while len(rows := np.flatnonzero(~simulator.done)):
+        simulator.follow(rows, planned(policy, observe(simulator, rows))[:, 0])
+        yield rows
+
+
+def in_closed_loop(lab, run):
+    """On `city-val`, in larger batches than a planner's, which changes only the plans' last bits."""
+
+    def compute():
+        policy, rows = driving.load_planner(run).policy, []
+        for scenes in city_batches(lab):
+            list(steps_of(policy, simulator := driving.VectorSimulator(scenes, threads=1)))
+            rows += [judge(scene, simulator.rollout(row, copy=False)).scores for row, scene in enumerate(scenes)]
+        scores = columns(rows)
+        return {"success": 100 - scores["failure"], **{key: scores[key] for key in ("driving_score", "collision")}}
+
+    return kept(lab, f"{Path(run).name}-closed-loop", compute)
+
+
 def under_rules(lab, run):
     """In one shot, by style: the % of plans that keep it, the spread (m) of those plans' ends, and all plans' PDMS.
 
@@ -82,7 +109,7 @@ def under_rules(lab, run):
     """
 
     def compute():
-        moments, names, scorer, simulator = city_moments(lab.limit or CITY_VAL["limit"])
+        moments, names, scorer, simulator = city_moments(lab)
         policy, some = driving.load_planner(run).policy, slice(None, None, 3)
         seen, moments, found = rows_of(ObservationBuilder(policy)(simulator), some), moments[some], {"log": names[some]}
         logged = rules.extremes(*rules.signals(seen, np.array([human_plan(one) for one in moments])[:, None]))[:, 0]
@@ -109,14 +136,13 @@ def driven_under_rules(lab, run, style):
     that it keeps for 95% of that time. `collision` is in % of the scenes."""
 
     def compute():
-        scenes = batches_of("city-val", CITY_VAL["seed"], lab.limit or CITY_VAL["limit"])[0][:120]
+        scenes = city_batches(lab)[0][:120]
         policy, simulator = (
             driving.load_planner(run, DRIVEN_STYLES[style]).policy,
             driving.VectorSimulator(scenes, threads=1),
         )
-        observe, steps, hit = ObservationBuilder(policy), [], np.zeros(len(scenes), bool)
-        while len(rows := np.flatnonzero(~simulator.done)):
-            simulator.follow(rows, planned(policy, observe(simulator, rows))[:, 0])
+        steps, hit = [], np.zeros(len(scenes), bool)
+        for rows in steps_of(policy, simulator):
             step = measure(simulator)
             hit[rows] |= step.collision[rows] > 0
             counts = np.isin(np.arange(len(scenes)), rows) & (step.speed > 0.5)
@@ -137,7 +163,7 @@ def predictions(lab, run):
 
         model, batches = (
             driving.load_planner(run).model,
-            batches_of("city-val", CITY_VAL["seed"], lab.limit or CITY_VAL["limit"]),
+            city_batches(lab),
         )
         errors = [predict(model, batch, Reward(), "replay").errors() for batch in batches]
         return {key: np.concatenate([one[key] for one in errors]) for key in errors[0]}

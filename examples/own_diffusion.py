@@ -17,7 +17,7 @@ from torch import nn
 
 import driving
 
-LEVELS, LAST = (2.0, 0.7, 0.3), 0.1  # the noise before each step, and after the last
+LEVELS, LAST = (2.0, 1.0, 0.5), 0.2  # the noise before each step, and after the last
 TIMES = 0.5 * torch.arange(1, 9)
 
 
@@ -73,7 +73,7 @@ def pretrain(model, scenes):
     features = driving.VectorSimulator([scorer.scene(token) for token in scorer.ids[:500]], record=False).features
     inputs = {name: torch.tensor(part) for name, part in features._asdict().items()}
     for level in LEVELS * 100:
-        target = 0.5 * torch.randn(len(inputs["ego"]), 16, 4)
+        target = torch.tensor([1.0, 0.5, 0.5, 0.3]) * torch.randn(len(inputs["ego"]), 16, 4)
         optimiser.zero_grad()
         (model.clean(inputs, target + level * torch.randn_like(target), level) - target).square().mean().backward()
         optimiser.step()
@@ -86,6 +86,7 @@ def main(scenes, out, steps=4_000_000):
     with tempfile.TemporaryDirectory() as folder:
         save_file(model.state_dict(), weights := Path(folder, "pretrained.safetensors"))
         options = {"network": Diffusion, "init": weights, "preset": "pdms", "eval_scenes": scenes}
+        options["settings"] = {"learning_rate": 1e-3}
         driving.train("grpo", scenes, out=out, steps=int(steps), callback=points.append, **options)
     scores = [point["eval/pdms"] for point in points if "eval/pdms" in point]
     return {"pdms_before": scores[0], "pdms_after": scores[-1]}

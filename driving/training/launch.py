@@ -50,7 +50,8 @@ def launch(config: TrainConfig) -> dict[str, Any]:
         kept = "is as it was" if ranks.is_main and run.folder.is_staged else "keeps the last good checkpoint"
         run.stopped = f"{error} at step {run.budget.steps:,}. The folder {kept}; lower learning_rate."
     except (RankLostError, ServerFault) as error:
-        run.stopped = f"{error} at step {run.budget.steps:,}. Repeat the command to resume from the last checkpoint."
+        cause = f"{config.selection.server} failed ({error})" if isinstance(error, ServerFault) else error
+        run.stopped = f"{cause} at step {run.budget.steps:,}. Repeat the command to resume from the last checkpoint."
     return {
         "folder": str(output.folder),
         "steps": run.budget.steps,

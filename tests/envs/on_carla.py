@@ -27,3 +27,18 @@ def semantic_steps(folder, port, semantic):
     if "view" not in semantic:
         env.close()
     return info
+
+
+def dreamer_steps(folder, port):
+    options = {"maps": folder, "simulator": "carla", "host": "127.0.0.1", "port": port, "progress": False}
+    settings, points = {"evaluations": 0, "length": 2, "batch_size": 4, "horizon": 2}, []
+    done = driving.train(
+        "dreamer",
+        folder / "short.xml",
+        out=folder / "run",
+        steps=400,
+        settings=settings,
+        callback=points.append,
+        **options,
+    )
+    return points, done["stopped"]

@@ -2,6 +2,8 @@
 
 import gc
 import runpy
+import shutil
+import socket
 import threading
 import tracemalloc
 from pathlib import Path
@@ -103,7 +105,7 @@ def test_on_carla(tmp_path):
 
     from driving.simulators.carla.server import Server
     from tests.carla_files import write_town
-    from tests.envs.on_carla import semantic_steps, two_episodes
+    from tests.envs.on_carla import dreamer_steps, semantic_steps, two_episodes
     from tests.semantic.stand_ins import write_tiny_model
     from tests.stand_in import StandIn
 
@@ -111,11 +113,17 @@ def test_on_carla(tmp_path):
         checks.prepare(Server("127.0.0.1", stand_in.port, 20.0), "Town01", tmp_path)
         for reward, truncated, picture in checks.in_child(two_episodes, tmp_path, stand_in.port):
             assert truncated and reward > 0 and picture == (64, 128, 3)
+        points, stopped = checks.in_child(dreamer_steps, tmp_path, stand_in.port)
+        assert sum("episode/return" in point for point in points) > 1 and "loss/dynamics" in points[-1] and not stopped
         scorer = write_tiny_model(tmp_path / "model", "Siglip")
         # From above, which we draw; and through a camera of the server's.
         for semantic in ({"range": [-1, 1]}, {"scorer": scorer, "view": "camera", "range": [-1, 1]}):
             info = checks.in_child(semantic_steps, tmp_path, stand_in.port, semantic)
             assert info["scored"] and 0 < info["reward_vlm_rl"] < 1
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        shutil.rmtree(tmp_path / "run")
+        assert "the CARLA server at 127.0.0.1" in checks.in_child(dreamer_steps, tmp_path, unused.getsockname()[1])[1]
 
 
 @pytest.mark.parametrize("options", [{"observation": "lidar"}, {"preset": "pdms"}, {"simulator": "sumo"}])

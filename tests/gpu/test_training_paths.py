@@ -91,7 +91,9 @@ def test_a_semantic_reward_is_scored_during_training(synchronous):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("network", ["vocabulary", "path-speed", "vector", "polyline", "camera", EXAMPLE])
+@pytest.mark.parametrize(
+    "network", ["vocabulary", "path-speed", "diffusion", "tokens", "vector", "polyline", "camera", EXAMPLE]
+)
 def test_each_network_trains_and_drives_as_on_the_cpu(demo, network, precision):
     options = {"device": DEVICE, "workers": 2, "progress": False}
     settings = {"evaluations": 0, "precision": precision, "rows": 32, "batch_size": 128}

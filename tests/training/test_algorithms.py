@@ -11,10 +11,14 @@ import pytest
 import torch
 
 import driving
+from driving.envs.observations import ObservationBuilder
 from driving.models.files import read_checkpoint
 from driving.models.loading import make_policy
+from driving.models.route.plans import lay_plans
 from driving.models.selfplay_files import load_selfplay
+from driving.rewards.learned import LearnedReward
 from driving.rewards.presets import TERMS
+from driving.rewards.reward import model_file
 from driving.simulators.vector.learned_traffic import split_records
 from driving.simulators.vector.multi_agent.outcomes import drive_to_the_end, rates
 from driving.training.common.logger import Logger
@@ -90,6 +94,18 @@ def tells_danger(folder, done):
     assert done["evaluation"]["auc"] > 0.9
 
 
+# The logged driver stops, for a car in the first scene and for nothing in the second.
+STOPPING = [replace(ROADS[0], id=f"{y}", tracks=straight_scene([mover(27, y)]).tracks, steps=80) for y in (0, 4)]
+
+
+def knows_which_plan_collides(folder, done):
+    model, simulator = LearnedReward.load(model_file(folder)), driving.VectorSimulator(STOPPING)
+    seen = ObservationBuilder(model)(simulator)
+    plans = lay_plans(seen["route"], seen["motion"], np.tile([[0.0, 2.0, 2.0], [0.0, 0.0, 0.0]], (2, 1, 1)))[0]
+    (hits, waits), passes = model.terms(seen, plans)[..., model.reward.names.index("collision")]
+    assert hits < 0.3 and min(waits, *passes) > 0.7
+
+
 def predicts_traffic(folder, done):
     """Better than the same acceleration for every vehicle could."""
     drivers, shown = Drivers.load(Path(folder, "traffic.safetensors")), TrafficDemonstrations(driving.load_scenes()[0])
@@ -127,14 +143,22 @@ AT_THE_LIMIT = {"weights": {**NO_TERMS, towards_the_limit: 1}}
 COASTING = {"base": "constant-velocity"}
 ADAPTING = {**GROUPS, "lr_multiplier": 2, "unsure": 1, "agreeing": 1}
 PREFERRING = {"batch_size": 32, "learning_rate": 0.03, "steps_an_update": 50, "kl": 0, "noise_scale": 0, "beta": 0.2}
+DRAWING = {"batch_size": 32, "learning_rate": 3e-3}
+GENERATING = {**GROUPS, "learning_rate": 1e-3, "hold": 5, "standing": 0}
+IMAGINING = {"batch_size": 16, "length": 4, "horizon": 3, "imagined": 64, "steps_an_update": 30, "discount": 0.5}
+IMAGINING.update(actor_rate=1)
 WORLDS = {"agents": 12, "horizon": 20, "batch_size": 256, "stalled": 1}
 CASES = {
     "il": Case("il", 150, {"batch_size": 64, "learning_rate": 0.03}, {"network": READER}),
+    "il-diffusion": Case("il", 100, DRAWING, {"network": "diffusion"}),
+    "il-tokens": Case("il", 150, DRAWING, {"network": "tokens"}),
     "grpo": Case("grpo", 12_000, GROUPS, {"network": READER, **REWARD}, has_ratio=True),
     "grpo-control": Case("grpo", 12_000, {**GROUPS, "head": "control"}, {"network": READER, **REWARD}, has_ratio=True),
     "grpo-vcpo": Case("grpo", 16_000, {**GROUPS, "vcpo": True, "lag": 1}, {"network": READER, **REWARD}),
     "grpo-vade": Case("grpo", 12_000, {**GROUPS, "vade": 0.5}, {"network": READER, **REWARD}),
     "grpo-own": Case("grpo", 12_000, GROUPS, {"network": SAMPLER, **REWARD}, has_ratio=True),
+    "grpo-diffusion": Case("grpo", 30_000, GENERATING, {"network": "diffusion", **REWARD}, has_ratio=True),
+    "grpo-tokens": Case("grpo", 30_000, GENERATING, {"network": "tokens", **REWARD}, has_ratio=True),
     "ppo": Case("ppo", 10_000, STEPWISE, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-plan": Case("ppo", 10_000, {**STEPWISE, "head": "plan"}, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-own": Case("ppo", 10_000, STEPWISE, {"network": SAMPLER, **REWARD}, has_ratio=True),
@@ -146,6 +170,8 @@ CASES = {
     "monitor": Case("monitor", 8000, {"batch_size": 64}, COASTING, BLOCKED, brakes_only_for_what_blocks_it),
     "specialists": Case("specialists", 12_000, ADAPTING, {"network": READER, "init": "start", **REWARD}),
     "ranked": Case("ranked", 8000, RANKING, AT_THE_LIMIT, LIMITED, heeds_the_limit),
+    "dreamer": Case("dreamer", 5000, IMAGINING, AT_THE_LIMIT, LIMITED, heeds_the_limit),
+    "reward-model": Case("reward-model", 100, {"batch_size": 8}, {}, STOPPING, knows_which_plan_collides),
     "clip": Case("clip", 30, SCORER, {"init": "base", "eval_scenes": CARS[2:]}, CARS[:2], tells_danger),
     "traffic": Case(
         "traffic", 400, {"imitation_updates": 300, "decisions": 64}, {"limit": 4}, "demo", predicts_traffic, True

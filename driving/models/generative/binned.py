@@ -28,7 +28,7 @@ def code_of(tokens: Tensor) -> Tensor:
 def _components(parts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """(..., 2) the means, the inverse scales and the logits."""
     means, sharpness, logits = parts.split(2, dim=-1)
-    return means, (4.0 - functional.softplus(2.0 - sharpness)).exp(), logits
+    return means, (5.0 - functional.softplus(3.0 - sharpness)).exp(), logits
 
 
 def log_prob(parts: Tensor, tokens: Tensor) -> Tensor:

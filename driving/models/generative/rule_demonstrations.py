@@ -9,17 +9,18 @@ import numpy as np
 
 from driving.models.decoder import TARGET
 from driving.models.encoders.route_features import stop_gaps
-from driving.models.generative.curves import SIZE, as_codes
+from driving.models.generative.curves import SIZE, as_codes, curves_of
 from driving.models.generative.rules import LATER, SIGNS, UNRULED, extremes, signals, within_limits
-from driving.models.generative.waypoints import TIMES, lay_waypoints
+from driving.models.generative.waypoints import TIMES, encoded, lay_waypoints
 from driving.models.route.path_features import OFFSETS, stays_on_the_road
 from driving.models.route.plans import SPEED
 from driving.support.arrays import Array
 
 WIDENING = np.array([1.0, 1.0, 0.3, 0.3, 0.1])  # of the teacher's extremes, as in the paper
 _MARGINS = np.array([0.4, 0.4, 0.12, 0.12, 0.15])  # by which a demonstration is to keep its rules
-_ROUNDS, _CANDIDATES = 10, 6
-_VARIETY = np.tile([0.7, 0.4, 0.2, 0.1], 2)  # the deviation of a start from the teacher's curve
+_ROUNDS, _CANDIDATES = 8, 5
+_VARIETY = (1.0, 0.3)  # m/s and m; the deviation of a start from the teacher's plan, within a band
+_STEPS = np.tile([1.0, 0.7, 0.4, 0.2], 2)  # of the search, by coefficient
 _CORNERING = 3.0  # m/s²
 
 
@@ -50,15 +51,21 @@ def _random_rules(speed: Array, rng: np.random.Generator) -> Array:
 
 
 def _optimise(samples: Mapping[str, Array], taught: Array, rules: Array, rng: np.random.Generator) -> Array:
-    """(B, SIZE) by random search from a start near the teacher's. Only what a rule governs is varied at the start."""
-    cost, rows, is_set = _Cost(samples, rules), np.arange(len(taught)), rules != UNRULED
-    start = taught + _VARIETY * rng.standard_normal(taught.shape) * np.repeat(is_set[:, [1, 3]], SIZE // 2, axis=1)
-    best = start
-    for deviation in np.geomspace(1.3, 0.2, _ROUNDS):
-        steps = deviation * _VARIETY / _VARIETY[0] * rng.standard_normal((len(best), _CANDIDATES, SIZE))
-        steps[:, 0], steps[:, 1::2, : SIZE // 2], steps[:, 2::2, SIZE // 2 :] = 0.0, 0.0, 0.0
-        curves = best[:, None] + steps
+    """(B, SIZE) by random search. It starts from the teacher's curve, or from that moved to a random place in each band."""
+    cost, rows = _Cost(samples, rules), np.arange(len(taught))
+    speeds, offsets, _ = signals(samples, samples[TARGET][:, None])
+    for values, column in ((speeds, 0), (offsets, 2)):
+        low, high = (rules + SIGNS * _MARGINS)[:, column : column + 2].T[..., None, None]
+        inside = (values + _VARIETY[column // 2] * rng.standard_normal(low.shape)).clip(low, np.maximum(low, high))
+        values += (inside - values) * (rules != UNRULED)[:, column + 1, None, None] * np.minimum(TIMES / 2.5, 1.0)
+    start = curves_of(encoded(np.stack([TIMES[0] * speeds.cumsum(2), offsets], axis=3), samples["motion"]))[:, 0]
+    along = np.arange(SIZE) < SIZE // 2
+    curves = np.stack([start, taught, np.where(along, start, taught), np.where(along, taught, start)], axis=1)
+    for deviation in np.geomspace(1.0, 0.15, _ROUNDS):
         best = curves[rows, (cost(curves) + 0.03 * np.abs(curves - start[:, None]).sum(2)).argmin(1)]
+        steps = deviation * _STEPS * rng.standard_normal((len(best), _CANDIDATES, SIZE))
+        steps[:, 0], steps[:, 1::2, along], steps[:, 2::2, ~along] = 0.0, 0.0, 0.0
+        curves = best[:, None] + steps
     return best
 
 

@@ -1,7 +1,7 @@
 """pSTL's rules, and how well a plan keeps them.
 
 Rules are five numbers: the least and the most speed (m/s), the least and the most offset (m to the left of the route),
-and the least clearance (m). The bands hold from 2 s on, so that the car can reach them, and the clearance always.
+and the least clearance (m). The bands hold from 3 s on, so that the car can reach them, and the clearance always.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from driving.support.errors import InputError
 UNRULED = np.array([0.0, 40.0, -8.0, 8.0, 0.0], np.float32)
 SIGNS = np.array([1.0, -1.0, 1.0, -1.0, 1.0])  # of a lower bound, and of an upper one
 RULE_FEATURES = 10
-LATER = slice(3, None)  # the poses from 2 s on
+LATER = slice(5, None)  # the poses from 3 s on
 _MOST_CLEARANCE, _MOST_OFFSET = 3.0, 5.0  # m
 
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional
 
 from driving.models.decoder import output_layer
 from driving.models.generative import binned
@@ -25,6 +26,7 @@ from driving.support.errors import InputError
 TOKENS, MASK = 16, binned.BINS
 DRAFTS = (1, 1, 7, 7)  # the tokens that each round fills: the goal's offset, its distance, and then the surest
 MOST_EDITS, _EDITED = 4, 8  # rounds, and the tokens that each replaces
+_ASTRAY, _NEAR = 2, 1.3  # rows that the editor learns from in a state; the value of `margins` at 0.17 m
 
 
 def _as_codes(tokens: Tensor) -> Tensor:
@@ -87,7 +89,7 @@ def _decoded(now: NetworkOutput, normals: Tensor) -> tuple[Tensors, Tensor]:
     log_probs, unknown = normals.new_zeros(normals.shape[:2]), normals.new_zeros(*normals.shape[:2], MARGINS)
     for number, noise in enumerate(normals.unflatten(2, (-1, 2))[:, :, : sum(counts)].split(counts, dim=2)):
         row, is_draft = rows[-1], number < len(DRAFTS)
-        shown.append(unknown if is_draft or not now.network.looks else _margins_of(known, row))
+        shown.append(unknown if is_draft else _margins_of(known, row))
         parts = now.network.parts(known, row, shown[-1])
         if number < 2:
             places = torch.full_like(row[..., :1], TOKENS - 1 - number)
@@ -107,16 +109,17 @@ class TokenNetwork(GenerativeNetwork):
 
     head = TokenHead
 
-    def __init__(self, edits: int = 2, looks: bool = True) -> None:
+    def __init__(self, edits: int = 2) -> None:
         super().__init__(TOKENS + 1 + MARGINS)
         self.tokens, self.edits = output_layer(HIDDEN, binned.PARTS * TOKENS), _checked(edits)
-        self.looks = looks
-        self.copying = nn.Parameter(torch.tensor([0.5, 0.0]))  # the share of a present token in each component's code
         with torch.no_grad():
             self.tokens.bias.view(TOKENS, -1)[:, 3] = -1.0  # one component starts broad, so that they differ
 
     def configure(self, seed: int | None = None, **others: Any) -> None:
-        self.edits = _checked(others.pop("edits", self.edits))
+        edits = _checked(others.pop("edits", self.edits))
+        if edits and not self.edits:
+            raise InputError("this network was not trained to edit. Drop edits.")
+        self.edits = edits
         super().configure(seed, **others)
 
     def prepare(self, features: Features, images: Mapping[str, Array], vehicles: Array) -> dict[str, Array]:
@@ -126,8 +129,11 @@ class TokenNetwork(GenerativeNetwork):
         """(B, n, 16, PARTS) of each token's distribution, given rows (B, n, 16) and their margins."""
         codes, masked = _as_codes(rows), rows == MASK
         hidden = self.read(known, codes, torch.cat([masked, ~masked.any(2, keepdim=True), shown], dim=2))
-        copied = codes.flatten(2)[..., None] * nn.functional.pad(self.copying, (0, binned.PARTS - 2))
-        return self.tokens(hidden).unflatten(2, (TOKENS, -1)) + copied
+        parts = self.tokens(hidden).unflatten(2, (TOKENS, -1))
+        # Where there is a token, the first component keeps it.
+        kept = torch.stack([codes.flatten(2), torch.full_like(parts[..., 0], 10.0)], dim=3).repeat_interleave(2, dim=3)
+        keeps = ~masked[..., None] & masked.new_tensor([True, False, True, False, False, False])
+        return torch.where(keeps, functional.pad(kept, (0, 2)), parts)
 
     def imitation_losses(self, outputs: Tensors, samples: Tensors) -> Tensors:
         """Three rows in each state are masked as in the draft's rounds. One is a whole plan that has gone astray."""
@@ -138,20 +144,29 @@ class TokenNetwork(GenerativeNetwork):
         masked[:, 1:, -1], masked[:, 2, -2] = False, False
         masked[:, 2, :-2] = chances[:, :-2] < 0.5 + chances[:, -1:]
         rows, shown = torch.where(masked, MASK, clean), codes.new_zeros(len(codes), 3, MARGINS)
+        targets = clean.expand_as(rows)
         if self.edits:
-            normals = torch.randn(len(codes), 11, 2, generator=generator, device=device)
-            shift, slope, size, each = normals.split([1, 1, 1, 8], dim=1)
-            times = torch.linspace(0.2, 1.0, 8, device=device)[:, None]
-            astray = codes + size * (0.2 * shift + 0.5 * slope * times + 0.1 * each)
-            astray = binned.tokens_of(astray.flatten(1))[:, None]
-            rows, shown = (
-                torch.cat([rows, astray], dim=1),
-                torch.cat([shown, self.looks * _margins_of(known, astray)], dim=1),
-            )
-        entropies = -binned.log_prob(self.parts(known, rows, shown), clean)
+            more = zip((rows, shown, targets), _edit_lessons(known, codes, generator))
+            rows, shown, targets = (torch.cat(pair, dim=1) for pair in more)
+        entropies = -binned.log_prob(self.parts(known, rows, shown), targets)
         goal = entropies[:, 0, -2:].mean() + entropies[:, 1, -2].mean()
         losses = {"goal": goal, "draft": (entropies[:, 2] * masked[:, 2]).mean()}
-        return {**losses, "edit": entropies[:, 3].mean()} if self.edits else losses
+        return {**losses, "edit": entropies[:, 3:].mean()} if self.edits else losses
+
+
+def _edit_lessons(known: Mapping[str, Tensor], codes: Tensor, generator: torch.Generator | None) -> tuple[Tensor, ...]:
+    """Rows (B, n, 16) that stray from the teacher's codes (B, 8, 2), their margins, and what they are to become.
+
+    One that comes nearer to something than the teacher does is to become the teacher's. Any other is to stay.
+    """
+    shift, slope = torch.randn(2, len(codes), 1 + _ASTRAY, 1, 2, generator=generator, device=codes.device)
+    times = torch.linspace(0.2, 1.0, 8, device=codes.device)[:, None]
+    astray = 0.2 * shift + 0.5 * slope * times + codes.new_tensor([0.4, 0.0]) * times
+    astray[:, 0] = 0.0
+    rows = binned.tokens_of((codes[:, None] + astray).flatten(2))
+    shown = _margins_of(known, rows)
+    is_worse = (shown[:, 1:] > (shown[:, :1] + 0.1).clamp(min=_NEAR)).any(2, keepdim=True)
+    return rows[:, 1:], shown[:, 1:], torch.where(is_worse, rows[:, :1], rows[:, 1:])
 
 
 def _checked(edits: Any) -> int:

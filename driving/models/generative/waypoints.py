@@ -53,7 +53,12 @@ def waypoints_of(routes: Array, plans: Array) -> Array:
 
 def codes_of(routes: Array, motion: Array, plans: Array) -> Array:
     """(B, n, 8, 2) float32."""
-    values = waypoints_of(routes, plans)
+    return encoded(waypoints_of(routes, plans), motion)
+
+
+def encoded(waypoints: Array, motion: Array) -> Array:
+    """The codes of waypoints (B, n, 8, 2)."""
+    values = waypoints.copy()
     values[..., 0] = (values[..., 0] - motion[:, SPEED, None, None].clip(min=0.0) * TIMES) / (0.5 * TIMES**2)
     return np.arcsinh(values / UNITS).clip(-MOST_CODE, MOST_CODE).astype(np.float32)
 
