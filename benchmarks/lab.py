@@ -112,7 +112,7 @@ class Lab:
         cells = [name, key, f"{values.mean():.3g}", ", ".join(f"{value:.4g}" for value in figure["seeds"]), "", ""]
         if base is not None:
             changes = values.mean(0) - np.mean([run[key] for run in base], axis=0)
-            low, high = interval(changes.tolist(), [*map(str, runs[0].get("log", range(len(changes))))])
+            low, high = interval(changes.tolist(), [*map(str, runs[0].get("log", range(len(changes))))]) or [np.nan] * 2
             figure.update(against=against, difference=changes.mean(), interval=[low, high])
             cells[4:] = against, f"{changes.mean():+.3g} ({low:+.3g} to {high:+.3g})"
         self.figures[" / ".join(filter(None, [name, key, against]))] = figure

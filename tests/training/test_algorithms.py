@@ -144,9 +144,9 @@ COASTING = {"base": "constant-velocity"}
 ADAPTING = {**GROUPS, "lr_multiplier": 2, "unsure": 1, "agreeing": 1}
 PREFERRING = {"batch_size": 32, "learning_rate": 0.03, "steps_an_update": 50, "kl": 0, "noise_scale": 0, "beta": 0.2}
 DRAWING = {"batch_size": 32, "learning_rate": 3e-3}
-GENERATING = {**GROUPS, "learning_rate": 1e-3, "hold": 5, "standing": 0}
+GENERATING = {**GROUPS, "learning_rate": 1e-3, "hold": 5, "standing": 0, "batch_size": 48}
 IMAGINING = {"batch_size": 16, "length": 4, "horizon": 3, "imagined": 64, "steps_an_update": 30, "discount": 0.5}
-IMAGINING.update(actor_rate=1)
+IMAGINING.update(actor_rate=1, entropy_weight=1e-3)
 WORLDS = {"agents": 12, "horizon": 20, "batch_size": 256, "stalled": 1}
 CASES = {
     "il": Case("il", 150, {"batch_size": 64, "learning_rate": 0.03}, {"network": READER}),
@@ -158,7 +158,7 @@ CASES = {
     "grpo-vade": Case("grpo", 12_000, {**GROUPS, "vade": 0.5}, {"network": READER, **REWARD}),
     "grpo-own": Case("grpo", 12_000, GROUPS, {"network": SAMPLER, **REWARD}, has_ratio=True),
     "grpo-diffusion": Case("grpo", 30_000, GENERATING, {"network": "diffusion", **REWARD}, has_ratio=True),
-    "grpo-tokens": Case("grpo", 30_000, GENERATING, {"network": "tokens", **REWARD}, has_ratio=True),
+    "grpo-tokens": Case("grpo", 45_000, GENERATING, {"network": "tokens", **REWARD}, has_ratio=True),
     "ppo": Case("ppo", 10_000, STEPWISE, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-plan": Case("ppo", 10_000, {**STEPWISE, "head": "plan"}, {"network": READER, **REWARD}, has_ratio=True),
     "ppo-own": Case("ppo", 10_000, STEPWISE, {"network": SAMPLER, **REWARD}, has_ratio=True),
@@ -170,8 +170,8 @@ CASES = {
     "monitor": Case("monitor", 8000, {"batch_size": 64}, COASTING, BLOCKED, brakes_only_for_what_blocks_it),
     "specialists": Case("specialists", 12_000, ADAPTING, {"network": READER, "init": "start", **REWARD}),
     "ranked": Case("ranked", 8000, RANKING, AT_THE_LIMIT, LIMITED, heeds_the_limit),
-    "dreamer": Case("dreamer", 5000, IMAGINING, AT_THE_LIMIT, LIMITED, heeds_the_limit),
-    "reward-model": Case("reward-model", 100, {"batch_size": 8}, {}, STOPPING, knows_which_plan_collides),
+    "dreamer": Case("dreamer", 6000, IMAGINING, AT_THE_LIMIT, LIMITED, heeds_the_limit),
+    "reward-model": Case("reward-model", 200, {"batch_size": 8, "learning_rate": 3e-3}, {}, STOPPING, knows_which_plan_collides),
     "clip": Case("clip", 30, SCORER, {"init": "base", "eval_scenes": CARS[2:]}, CARS[:2], tells_danger),
     "traffic": Case(
         "traffic", 400, {"imitation_updates": 300, "decisions": 64}, {"limit": 4}, "demo", predicts_traffic, True

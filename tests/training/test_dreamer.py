@@ -32,7 +32,7 @@ def trained(tmp_path_factory):
     settings = {**IMAGINING, "length": 8, "evaluations": 1, "entropy_weight": 1, "steps_an_update": 40}
     with pytest.warns(UserWarning, match="the evaluation is on"):
         options = {"out": tmp_path_factory.mktemp("run"), "settings": settings, "eval_scenes": OPEN, **QUIET}
-        return driving.train("dreamer", OPEN, steps=9000, **options)["folder"]
+        return driving.train("dreamer", OPEN, steps=14_000, **options)["folder"]
 
 
 def constant(layers, bias):

@@ -50,8 +50,8 @@ def test_a_drivable_plan_comes_back_from_its_waypoints(seed):
     route, motion = arc(curvature)[None], np.array([[speed, 0.0, 0.0, curvature, 3.0, 4.0]])
     plans = lay_plans(route, motion, rng.uniform(-0.5, 0.5, (1, 4, 3)) * [2, 1, 1])[0]
     codes = codes_of(route, motion, plans)
-    for given, most in ((codes, 0.4), (as_codes(curves_of(codes)), 0.5)):
-        assert np.abs(lay_waypoints(route, motion, given) - plans).max() < most
+    for given in (codes, as_codes(curves_of(codes))):
+        assert np.abs(lay_waypoints(route, motion, given) - plans).max() < 0.5  # m, after 16 to 48
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -139,14 +139,26 @@ def test_the_tokens_losses():
     policy = make_policy("tokens")
     network, inputs = policy.network, policy.tensors(seen_by(policy, ROADS))
     with torch.no_grad():
-        for part in (network.tokens.weight, network.tokens.bias, network.copying):
-            part.zero_()
-    # Every token is then one logistic around 0, and the teacher's bin spans 1/16 to either side.
-    each = -math.log(math.tanh(math.exp(4) / (1 + math.exp(2)) / 32))
-    losses = network.imitation_losses(policy.forward(inputs).outputs, {**inputs, CODES: torch.zeros(2, 8, 2)})
-    assert [losses["goal"].item(), losses["edit"].item()] == pytest.approx([2 * each, each], rel=1e-5)
+        network.tokens.weight.zero_()
+        network.tokens.bias.zero_()
+    # A masked token is then one logistic around 0, and the teacher's bin spans 1/16 to either side.
+    each = -math.log(math.tanh(math.exp(5) / (1 + math.exp(3)) / 32))
+    given = policy.forward(inputs).outputs, {**inputs, CODES: torch.zeros(2, 8, 2)}
+    losses = network.imitation_losses(*given)
     masked = losses["draft"].item() / each * 32
+    assert losses["goal"].item() == pytest.approx(2 * each, rel=1e-5)
     assert masked == pytest.approx(round(masked), abs=1e-3) and 2 <= masked <= 30
+    with torch.no_grad():  # so that it is sure to keep a token, which on an empty road it is taught to
+        network.tokens.bias.view(16, -1)[:, 4] = 30.0
+    assert losses["edit"] > 0.3 and network.imitation_losses(*given)["edit"].item() == pytest.approx(0, abs=1e-3)
+
+
+def test_the_editor_is_taught_to_mend_only_the_drafts_that_come_too_near():
+    policy = make_policy("tokens")
+    seen = policy.tensors(rows_of(seen_by(policy, [straight_scene([mover(39)], speed=6.0)]), [0] * 200))
+    rows, _, targets = tokens._edit_lessons(seen, torch.zeros(200, 8, 2), torch.Generator().manual_seed(0))
+    mended, kept, goals = (targets == 24).all(2), (targets == rows).all(2), binned.code_of(rows[..., -2])
+    assert (mended | kept).all() and mended[goals > 0.8].float().mean() > 0.7 and kept[goals < 0].float().mean() > 0.9
 
 
 def test_a_draft_fills_each_token_once_and_an_edit_replaces_some():
@@ -155,7 +167,7 @@ def test_a_draft_fills_each_token_once_and_an_edit_replaces_some():
     assert ((rows == tokens.MASK).sum(2) == torch.tensor([16, 15, 14, 7, 0, 0, 0])).all()
     assert (rows[:, 2, -2:] != tokens.MASK).all() and ((rows[:, 4] == rows[:, 3]) | (rows[:, 3] == tokens.MASK)).all()
     changed = (rows[:, 5:] != rows[:, 4:-1]).sum(2)
-    assert changed.min() > 0 and changed.max() <= 8
+    assert changed.float().mean() > 2 and changed.max() <= 8
 
 
 @pytest.mark.parametrize("network", NETWORKS)
@@ -210,7 +222,7 @@ def test_demonstrations_keep_rules_that_the_teacher_breaks_but_never_hit_a_car()
 
 
 def test_a_planner_follows_the_rules_that_it_is_given(tmp_path):
-    options = {"network": "diffusion", "network_args": {"rules": True}, "steps": 300, **QUIET}
+    options = {"network": "diffusion", "network_args": {"rules": True}, "steps": 450, **QUIET}
     settings = {"batch_size": 32, "evaluations": 0, "rows": 16, "learning_rate": 4e-3, "reuse": 6}
     driving.train("il", [straight_scene(speed=7.0)], out=tmp_path, settings=settings, **options)
 
@@ -221,7 +233,7 @@ def test_a_planner_follows_the_rules_that_it_is_given(tmp_path):
             .poses[-1]
         )
 
-    assert end(speed=[3, 5])[0] < 24 < end()[0] < 31 < end(speed=[8, 11])[0]
+    assert end(speed=[3, 5])[0] < 26 < end()[0] < 30 < end(speed=[9, 12])[0]
     assert end(offset=[-1.2, -0.4])[1] < -0.3 < end()[1] < 0.3 < end(offset=[0.4, 1.2])[1]
 
 

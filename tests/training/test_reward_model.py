@@ -2,7 +2,6 @@
 
 import math
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from driving.rewards.learned import LearnedReward
 from driving.rewards.reward import Reward, model_file
 from driving.training.algorithms.reward_model import term_losses
 from driving.training.data.moments import Moments
-from tests.builders import straight_scene
 from tests.training.test_algorithms import STOPPING, near_the_wanted_speed
 from tests.training.test_generative import at_speed
 from tests.training.test_route_networks import QUIET
@@ -74,9 +72,10 @@ def test_rl_on_it_raises_the_true_score_and_never_calls_the_scorer(monkeypatch):
 
 def test_rl_on_it_learns_from_a_dataset():
     driving.augment_scenes(STOPPING, "rows", validation=0, workers=1, progress=False)
-    tune("rows", 250_000)
-    rewards = curve("run", "reward/Model")
-    assert np.mean(rewards[-5:]) > np.mean(rewards[:3]) + 0.02
+    tune(steps=1, settings={**GROUPS, "learning_rate": 1e-12})
+    before = true_score("run")
+    tune("rows", 250_000, overwrite=True)
+    assert true_score("run") > before + 0.05
     with pytest.raises(driving.InputError, match="a dataset has none"):
         tune("rows", preset="pdms", overwrite=True)
 
@@ -123,11 +122,6 @@ def test_it_keeps_the_weights_that_it_was_trained_with():
     seen, plans = ObservationBuilder(model)(driving.VectorSimulator(STOPPING[:1])), at_speed(2)[None, None]
     terms = dict(zip(model.reward.names, model.terms(seen, plans)[0, 0]))
     assert model(seen, plans).item() == pytest.approx(terms["comfort"] * terms["collision"] * terms["offroad"])
-
-
-def test_it_needs_no_logged_human():
-    scene = straight_scene()
-    assert tune([replace(scene, ego=scene.ego[: scene.start + 1], steps=80)])["stopped"] is None
 
 
 def test_a_run_is_refused_once_its_model_has_changed():

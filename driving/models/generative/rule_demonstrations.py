@@ -51,7 +51,7 @@ def _random_rules(speed: Array, rng: np.random.Generator) -> Array:
 
 
 def _optimise(samples: Mapping[str, Array], taught: Array, rules: Array, rng: np.random.Generator) -> Array:
-    """(B, SIZE) by random search. It starts from the teacher's curve, or from that moved to a random place in each band."""
+    """(B, SIZE) by random search. It starts from the teacher's curve, or from that moved into each band."""
     cost, rows = _Cost(samples, rules), np.arange(len(taught))
     speeds, offsets, _ = signals(samples, samples[TARGET][:, None])
     for values, column in ((speeds, 0), (offsets, 2)):

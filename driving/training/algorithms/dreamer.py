@@ -56,9 +56,9 @@ class Config(Settings):
     smoothing: float = setting(0.95, 0, 1)  # the returns' lambda
     horizon: int = setting(15, 1, 100)  # actions that are imagined
     imagined: int = setting(128, 1, 1 << 14)  # of a batch's states, from which that starts
-    entropy_weight: float = setting(3e-3)
+    entropy_weight: float = setting(0.01)
     tau: float = setting(0.02, 1e-6, 1)
-    failing: float = setting(0.25, 0, 1)  # the share of sequences that end at a failure
+    failing: float = setting(0.05, 0, 1)  # the share of sequences that end at a failure; more makes the model timid
     steps_an_update: float = setting(32.0, 0.01)
     memory_mb: int = setting(1000, 1)
 
