@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -93,7 +94,7 @@ class BuiltInNetwork(nn.Module):
 class LaidNetwork(BuiltInNetwork):
     """A kernel lays its plans along a line. It brings its own labels and losses to imitation."""
 
-    def labels(self, samples: Mapping[str, Array]) -> dict[str, Array]:
+    def labels(self, samples: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         """What `imitation_losses` needs, beside the teacher's plans and controls."""
         raise NotImplementedError
 

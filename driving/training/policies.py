@@ -13,7 +13,6 @@ from driving.models.devices import without_cudnn_attention
 from driving.models.files import POLICY, SUFFIX
 from driving.models.loading import NETWORKS, is_state_dict, load_policy, load_state_dict, make_policy, read_policy
 from driving.models.policy import Policy
-from driving.models.route.grid_network import GridNetwork
 from driving.models.route.network import RouteNetwork
 from driving.models.scorer_names import view_of
 from driving.models.trust import trust
@@ -115,8 +114,6 @@ def rollout_settings(run: Run, policy: Policy, settings: R, along_the_route: Map
     late = run.config.reward.late
     if late and settings.hold > 1:
         raise InputError("semantic terms are scored at every step, so hold must be 1. Drop that setting.")
-    if not isinstance(policy.network, GridNetwork):  # only a grid's plans are laid anew while they are held
-        along_the_route = {key: value for key, value in along_the_route.items() if key != "hold"}
     settings = settings if late else route_settings(run, policy, settings, along_the_route)
     # A paper's preset has its own scale. In CaRL's, a red light would cost less to run than to wait for.
     if run.config.reward.preset != "default" and "standing" not in run.config.settings:

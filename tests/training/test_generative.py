@@ -212,7 +212,7 @@ def test_demonstrations_keep_rules_that_the_teacher_breaks_but_never_hit_a_car()
         policy, [straight_scene([], speed=6.0), straight_scene([mover(32, y) for y in (-2, 0, 2, 4)], speed=6.0)]
     )
     samples = {**rows_of(seen, np.repeat([0, 1], count)), TARGET: np.tile(at_speed(6), (2 * count, 1, 1))}
-    labels = policy.network.labels(samples)
+    labels = policy.network.labels(samples, np.random.default_rng(0))
     plans = lay_waypoints(samples["route"], samples["motion"], as_codes(labels[diffusion.CURVES]))
     kept = rules.robustness(samples, plans, labels[diffusion.RULES])[:count].T >= 0
     by_teacher = rules.robustness(samples, samples[TARGET][:, None], labels[diffusion.RULES])[:count].T >= 0
@@ -222,9 +222,9 @@ def test_demonstrations_keep_rules_that_the_teacher_breaks_but_never_hit_a_car()
 
 
 def test_a_planner_follows_the_rules_that_it_is_given(tmp_path):
-    options = {"network": "diffusion", "network_args": {"rules": True}, "steps": 450, **QUIET}
+    options = {"network": "diffusion", "network_args": {"rules": True}, "steps": 350, **QUIET}
     settings = {"batch_size": 32, "evaluations": 0, "rows": 16, "learning_rate": 4e-3, "reuse": 6}
-    driving.train("il", [straight_scene(speed=7.0)], out=tmp_path, settings=settings, **options)
+    driving.train("il", [straight_scene(speed=7.0, steps=20)], out=tmp_path, settings=settings, **options)
 
     def end(**style):
         return (

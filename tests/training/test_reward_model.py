@@ -15,7 +15,7 @@ from driving.rewards.learned import LearnedReward
 from driving.rewards.reward import Reward, model_file
 from driving.training.algorithms.reward_model import term_losses
 from driving.training.data.moments import Moments
-from tests.training.test_algorithms import STOPPING, near_the_wanted_speed
+from tests.training.test_algorithms import PARKED, near_the_wanted_speed
 from tests.training.test_generative import at_speed
 from tests.training.test_route_networks import QUIET
 from tests.training.test_train import curve
@@ -27,9 +27,7 @@ GROUPS = {"evaluations": 0, "groups": 8, "learning_rate": 1e-3}
 def fitted(tmp_path_factory):
     out, settings = tmp_path_factory.mktemp("model"), {"batch_size": 8, "evaluations": 1}
     with pytest.warns(UserWarning, match="the evaluation is on"):
-        return driving.train(
-            "reward-model", STOPPING, out=out, steps=150, settings=settings, eval_scenes=STOPPING, **QUIET
-        )
+        return driving.train("reward-model", PARKED, out=out, steps=150, settings=settings, eval_scenes=PARKED, **QUIET)
 
 
 @pytest.fixture(autouse=True)
@@ -38,13 +36,13 @@ def folder(tmp_path, monkeypatch, fitted):
     shutil.copytree(fitted["folder"], "Model")
 
 
-def tune(scenes=STOPPING, steps=5000, algorithm="grpo", **options):
+def tune(scenes=PARKED, steps=5000, algorithm="grpo", **options):
     options = {"weights": {"Model": 1}, "network": "diffusion", "settings": GROUPS, **QUIET, **options}
     return driving.train(algorithm, scenes, out="run", steps=steps, **options)
 
 
 def true_score(run):
-    return driving.bench(STOPPING, run, mode="one-shot", out="benched", overwrite=True, workers=1, progress=False)[
+    return driving.bench(PARKED, run, mode="one-shot", out="benched", overwrite=True, workers=1, progress=False)[
         "summary"
     ]["pdms"]
 
@@ -71,7 +69,7 @@ def test_rl_on_it_raises_the_true_score_and_never_calls_the_scorer(monkeypatch):
 
 
 def test_rl_on_it_learns_from_a_dataset():
-    driving.augment_scenes(STOPPING, "rows", validation=0, workers=1, progress=False)
+    driving.augment_scenes(PARKED, "rows", validation=0, workers=1, progress=False)
     tune(steps=1, settings={**GROUPS, "learning_rate": 1e-12})
     before = true_score("run")
     tune("rows", 250_000, overwrite=True)
@@ -83,14 +81,14 @@ def test_rl_on_it_learns_from_a_dataset():
 def test_a_camera_model_reads_no_boxes_or_map_and_tunes_a_vector_policy():
     driving.train(
         "reward-model",
-        STOPPING,
+        PARKED,
         out="camera",
         network="camera",
         steps=2,
         settings={"evaluations": 0, "batch_size": 4},
         **QUIET,
     )
-    model, simulator = LearnedReward.load(model_file("camera")), driving.VectorSimulator(STOPPING)
+    model, simulator = LearnedReward.load(model_file("camera")), driving.VectorSimulator(PARKED)
     seen, plans = ObservationBuilder(model)(simulator), np.tile(at_speed(3), (2, 1, 1, 1))
     images, features = {key[6:]: one for key, one in seen.items() if key.startswith("image.")}, simulator.features
     bare = model.prepare(
@@ -117,9 +115,9 @@ def test_a_config_file_names_it_from_its_own_folder():
 
 def test_it_keeps_the_weights_that_it_was_trained_with():
     options = {"weights": {"progress": 0, "ttc": 0}, "settings": {"evaluations": 0, "batch_size": 4}, **QUIET}
-    driving.train("reward-model", STOPPING, out="calm", init="Model", steps=1, **options)
+    driving.train("reward-model", PARKED, out="calm", init="Model", steps=1, **options)
     model = LearnedReward.load(model_file("calm"))
-    seen, plans = ObservationBuilder(model)(driving.VectorSimulator(STOPPING[:1])), at_speed(2)[None, None]
+    seen, plans = ObservationBuilder(model)(driving.VectorSimulator(PARKED[:1])), at_speed(2)[None, None]
     terms = dict(zip(model.reward.names, model.terms(seen, plans)[0, 0]))
     assert model(seen, plans).item() == pytest.approx(terms["comfort"] * terms["collision"] * terms["offroad"])
 

@@ -17,7 +17,7 @@ from torch.nn import functional
 from driving.models.decoder import TARGET, mlp, output_layer
 from driving.models.generative.curves import SIZE, TO_CODES, curves_of
 from driving.models.generative.margins import surroundings
-from driving.models.generative.network import HIDDEN, GenerativeNetwork, known_of, laid
+from driving.models.generative.network import HIDDEN, GenerativeNetwork, as_sample, known_of, laid
 from driving.models.generative.rule_demonstrations import demonstrations_under_rules
 from driving.models.generative.rules import RULE_FEATURES, UNRULED, rule_features, rules_from
 from driving.models.generative.waypoints import codes_of
@@ -48,9 +48,8 @@ class DenoisingHead(ChainHead):
     def sample(self, now: NetworkOutput, noise: Noise) -> Sample:
         with torch.no_grad():
             chain, means = _denoised(now, noise.scale * noise.normals)
-        return Sample(
-            laid(now, _as_codes(chain[:, :, -1])), {"chain": chain}, self.log_prob_of(means, {"chain": chain})
-        )
+        trace = {"chain": chain}
+        return as_sample(now, _as_codes(chain[:, :, -1]), trace, self.log_prob_of(means, trace))
 
     def steps(self, now: NetworkOutput, trace: Tensors) -> Tensor:
         noisy = trace["chain"][:, :, :-1]
@@ -125,11 +124,11 @@ class DiffusionNetwork(GenerativeNetwork):
         hidden = self.read(known, _as_codes(noisy / (1 + variances)), torch.cat(more, dim=2))
         return noisy * _SPREAD**2 / (_SPREAD**2 + variances) + self.clean(hidden)
 
-    def labels(self, samples: Mapping[str, Array]) -> dict[str, Array]:
+    def labels(self, samples: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         taught = curves_of(codes_of(samples["route"], samples["motion"], samples[TARGET][:, None]))
         if self.ruled is None:
             return {CURVES: taught}
-        return dict(zip((CURVES, RULES), demonstrations_under_rules(samples, taught, self.optimised)))
+        return dict(zip((CURVES, RULES), demonstrations_under_rules(samples, taught, self.optimised, rng)))
 
     def imitation_losses(self, outputs: Tensors, samples: Tensors) -> Tensors:
         clean, device = samples[CURVES].repeat_interleave(len(LEVELS), dim=1), samples[CURVES].device

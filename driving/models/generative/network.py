@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from driving.models.decoder import TARGET, WIDTH, mlp
 from driving.models.generative.waypoints import MOST_CODE, TIMES, UNITS, codes_of, lay_waypoints
-from driving.models.heads.head import Head, NetworkOutput, Tensors
+from driving.models.heads.head import Head, NetworkOutput, Sample, Tensors
 from driving.models.route.bounds import TERMS, all_bounds, reaches_of
 from driving.models.route.network import PATH_WIDTH, RouteNetwork
 from driving.models.route.path_features import OFFSETS, PATHS
@@ -22,6 +22,7 @@ from driving.support.errors import InputError
 
 HIDDEN = 128
 CODES = "label.codes"  # (8, 2) the teacher's
+DRAWN = "waypoints.codes"  # in a trace: (B, n, 8, 2) the plan's
 _SUMMARY = 12  # features of each path in the context
 
 
@@ -78,7 +79,7 @@ class GenerativeNetwork(PlanReader):
         normals = np.zeros(size) if self.seed is None else np.random.default_rng(self.seed).standard_normal(size)
         return like.new_tensor(normals).expand(len(like), 1, size)
 
-    def labels(self, samples: Mapping[str, Array]) -> dict[str, Array]:
+    def labels(self, samples: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         return {CODES: codes_of(samples["route"], samples["motion"], samples[TARGET][:, None])[:, 0]}
 
     def imitation_generator(self, device: torch.device) -> torch.Generator | None:
@@ -94,3 +95,7 @@ def laid(now: NetworkOutput, codes: Tensor) -> Tensor:
     """Plans (B, n, 8, 3)."""
     parts = now.inputs["route"], now.inputs["motion"], codes
     return torch.as_tensor(lay_waypoints(*(part.detach().cpu().numpy() for part in parts))).to(codes)
+
+
+def as_sample(now: NetworkOutput, codes: Tensor, trace: Tensors, log_probs: Tensor) -> Sample:
+    return Sample(laid(now, codes), {**trace, DRAWN: codes}, log_probs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,13 +23,14 @@ _STEPS = np.tile([1.0, 0.7, 0.4, 0.2], 2)  # of the search, by coefficient
 _CORNERING = 3.0  # m/s²
 
 
-def demonstrations_under_rules(samples: Mapping[str, Array], taught: Array, optimised: bool) -> tuple[Array, Array]:
+def demonstrations_under_rules(
+    samples: Mapping[str, Array], taught: Array, optimised: bool, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Curves (B, 3, SIZE) and their rules (B, 3, 5), from the teacher's curves (B, 1, SIZE).
 
     The first is the teacher's, under no rule. The second has rules that the teacher keeps, and the third random ones.
     Unless they are `optimised`, all three are the teacher's, and the third has rules as the second.
     """
-    rng = np.random.default_rng(zlib.crc32(taught.tobytes()))  # so that all ranks make the same
     tightest = extremes(*signals(samples, samples[TARGET][:, None]))
     rules = np.repeat(tightest - SIGNS * WIDENING, 2, axis=1)
     curves = np.repeat(taught, 2, axis=1)

@@ -15,7 +15,7 @@ from torch.nn import functional
 from driving.models.decoder import output_layer
 from driving.models.generative import binned
 from driving.models.generative.margins import MARGINS, SURROUNDINGS, margins, surroundings
-from driving.models.generative.network import CODES, HIDDEN, GenerativeNetwork, known_of, laid
+from driving.models.generative.network import CODES, HIDDEN, GenerativeNetwork, as_sample, known_of, laid
 from driving.models.generative.waypoints import lay_waypoints
 from driving.models.heads.chain import ChainHead
 from driving.models.heads.head import NetworkOutput, Noise, Sample, Tensors, sampled_kl
@@ -47,7 +47,7 @@ class TokenHead(ChainHead):
 
     def sample(self, now: NetworkOutput, noise: Noise) -> Sample:
         trace, log_probs = _decoded(now, noise.scale * noise.normals)
-        return Sample(laid(now, _as_codes(trace["rows"][:, :, -1])), trace, log_probs)
+        return as_sample(now, _as_codes(trace["rows"][:, :, -1]), trace, log_probs)
 
     def steps(self, now: NetworkOutput, trace: Tensors) -> Tensor:
         """(B, n, drawn) the log-probability of each token that was drawn."""

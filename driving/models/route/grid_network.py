@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,7 +31,7 @@ class GridNetwork(LaidNetwork):
         plans, starts = lay_plans(*(part.detach().cpu().numpy() for part in parts))
         return torch.as_tensor(plans).to(places), torch.as_tensor(starts).to(places), parts[2]
 
-    def labels(self, samples: Mapping[str, Array]) -> dict[str, Array]:
+    def labels(self, samples: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         routes = samples["route"] if "route" in samples else samples["label.route"]
         return {CHOICES: choices_of(routes, samples["motion"], samples[TARGET], samples[CONTROL])}
 

@@ -80,7 +80,7 @@ def train(run: Run, settings: Config) -> None:
     for _ in run.iterations():
         wanted = min(_HEAD_START, settings.steps) * settings.batch_size + learned / settings.reuse
         while buffer.added < wanted and (more := next(samples, None)) is not None:  # it ends if all fit the buffer
-            buffer.add(_with_labels(policy, more))
+            buffer.add(_with_labels(policy, more, run.rng))
         # Every rank draws the same batch, and learns from its own part.
         batch = rows_of(buffer.sample(settings.batch_size, run.rng), slice(ranks.index, None, ranks.count))
         with policy.train_mode():
@@ -105,9 +105,9 @@ def _demonstrations(run: Run, policy: Policy, settings: Config) -> Iterator[Arra
     return samples_of(policy, config.resources.threads)
 
 
-def _with_labels(policy: Policy, samples: Arrays) -> Arrays:
+def _with_labels(policy: Policy, samples: Arrays, rng: np.random.Generator) -> Arrays:
     if isinstance(policy.network, LaidNetwork):
-        return {**samples, **policy.network.labels(samples)}
+        return {**samples, **policy.network.labels(samples, rng)}
     return samples
 
 
@@ -171,7 +171,8 @@ def _validation_samples(
         endless = demonstrations(run.config, evaluation.scenes, count, policy, teaching, threads, rng)
         samples = itertools.islice(endless, _VALIDATION_STEPS)
     while buffer.added < min(_VALIDATION_SAMPLES, buffer.capacity) and (more := next(samples, None)) is not None:
-        buffer.add({name: part for name, part in _with_labels(policy, more).items() if not name.startswith("real.")})
+        labelled = _with_labels(policy, more, rng)
+        buffer.add({name: part for name, part in labelled.items() if not name.startswith("real.")})
     return buffer.contents()
 
 

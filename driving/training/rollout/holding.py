@@ -7,6 +7,8 @@ from typing import Callable, NamedTuple
 import numpy as np
 
 from driving.envs.batch import BatchEnv, Transition
+from driving.models.generative.network import DRAWN
+from driving.models.generative.waypoints import lay_waypoints
 from driving.models.heads.head import Sample
 from driving.models.heads.plan_grid import CHOSEN
 from driving.models.policy import finite
@@ -15,6 +17,7 @@ from driving.support.arrays import Array
 
 CRAWL = 1.5  # m/s
 GRAVE = -10.0  # a reward that counts as a failure, though the episode goes on
+_LAYING: dict[str, Callable[..., Array]] = {CHOSEN: lambda *given: lay_plans(*given)[0], DRAWN: lay_waypoints}
 
 
 class Held(NamedTuple):
@@ -45,13 +48,14 @@ def hold_action(env: BatchEnv, sample: Sample, hold: int, rows: Array | None = N
         transition = env.step(actions, rows)
         return Held(transition, env.reward.total(transition.reward_terms), np.ones(len(actions), int))
     rows, simulator = np.arange(len(env)) if rows is None else rows, env.simulator
-    choices = finite(sample.trace[CHOSEN][:, :1]) if CHOSEN in sample.trace else None
+    key = next((key for key in _LAYING if key in sample.trace), None)
+    choices = None if key is None else finite(sample.trace[key][:, :1])
 
     def step(number: int, going: Array) -> Transition:
-        if number and choices is not None:
+        if number and key and choices is not None:
             features, its = simulator.features, rows[going]
             motion = motion_of(features.ego[its], simulator.vehicles[its])
-            actions[going] = lay_plans(features.route[its], motion, choices[going])[0][:, 0]
+            actions[going] = _LAYING[key](features.route[its], motion, choices[going])[:, 0]
         return env.step(actions[going], rows[going], observes=False)
 
     held = summed_steps(env, len(rows), hold, step)
