@@ -21,6 +21,7 @@ from driving.support.progress import Progress
 _LIBRARIES = ("numpy", "numba", "pyarrow", "shapely")
 _EXTRAS = {
     "train": ("torch", "safetensors", "tensorboard", "gymnasium", "stable-baselines3"),
+    "dreamer": ("torchrl",),
     "vlm": ("transformers", "open-clip-torch"),
     "splat": ("torch", "gsplat"),
     "server": ("fastapi", "uvicorn", "psycopg"),

@@ -7,6 +7,8 @@ import runpy
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 import driving
 from driving.training.registry import ALGORITHMS
 
@@ -43,9 +45,15 @@ def test_the_training_page_names_every_algorithm_and_setting():
     assert [name for name in [*ALGORITHMS, *settings - {"steps"}] if f"`{name}`" not in page] == []
 
 
-def test_the_page_on_improving_names_the_settings_of_its_methods():
-    page, usual = (ROOT / "docs" / "improving.md").read_text(encoding="utf-8"), ALGORITHMS["grpo"].config()
-    names = ("residual", "monitor", "dpo", "specialists", "ranked")
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [
+        ("improving.md", ("residual", "monitor", "dpo", "specialists", "ranked")),
+        ("world-models.md", ("reward-model", "dreamer")),
+    ],
+)
+def test_a_page_names_the_settings_of_its_methods(file, names):
+    page, usual = (ROOT / "docs" / file).read_text(encoding="utf-8"), ALGORITHMS["grpo"].config()
     settings = {field.name for name in names for field in dataclasses.fields(ALGORITHMS[name].config)}
     assert [name for name in settings - set(vars(usual)) if f"`{name}`" not in page] == []
 

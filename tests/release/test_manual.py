@@ -44,9 +44,10 @@ ADDED = {
     r"augment.*takeover": "--limit 12",  # enough for the planner to fail in
     r"augment(?!.*takeover)": "--limit 2",
     r"(bench (?!.*(--splat|--only|city-train))|submit (?!.*--board)|leaderboard create|data convert)": "--limit 2",
-    r"train il": f"{BRIEF} 5",
-    r"train (grpo|ppo|sac|ranked|specialists)": f"{BRIEF} 500",
+    r"train (il|reward-model)": f"{BRIEF} 5",
+    r"train (grpo (?!rows)|ppo|sac|ranked|specialists|dreamer)": f"{BRIEF} 500",
     r"train (residual|monitor)": f"{BRIEF} 500 --set rows=2",
+    r"train grpo rows": "--set evaluations=0 --steps 500",
     r"train dpo pairs": "--set evaluations=0 --steps 5",
     r"train dpo --": "--set evaluations=0 --steps 5 --set rows=16",
     r"bench city-train": "--limit 12",  # enough for the planner to fail in
