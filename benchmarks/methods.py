@@ -219,10 +219,7 @@ def by_pdms(lab, everyone, folders, seeds, data):
             plan_methods.in_one_shot(lab, f"{arm}-{seed}", run, arguments, model)
             for seed, run, model in zip(seeds, runs, models)
         ]
-        options = {"other_egos": True, "planner_args": arguments, "workers": lab.jobs}
-        logs[arm] = [
-            lab.one_shot(run, real_logs(data), "logs" + UNEDITED * len(arguments), **options) for run in runs if data
-        ]
+        logs[arm] = [plan_methods.on_logs(lab, run, arguments, real_logs(data)) for run in runs if data]
 
     def compared(scores):
         over = {other: gain(lab, "pdms", scores, name, other) for other in others}
@@ -230,6 +227,8 @@ def by_pdms(lab, everyone, folders, seeds, data):
 
     driven = {arm: [plan_methods.in_closed_loop(lab, run) for run in folders[arm]] for arm in everyone[:3]}
     answer = {**compared(city), "closed_loop": {**gain(lab, "success", driven, name, control), "arms": means(driven)}}
+    answer["milliseconds"] = plan_methods.milliseconds(lab, folders[name][0])
+    answer["odd_plans"] = [plan_methods.odd_plans(lab, model) for model in models if model]
     answer["minutes"] = {arm: minutes_of(runs) for arm, runs in folders.items()}
     return {**answer, "logs": compared(logs)} if data else answer
 

@@ -1,6 +1,7 @@
 """How `methods.py` judges the generative heads, the reward model and the world model."""
 
 import functools
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from driving.metrics.pdm.prepare import human_plan
 from driving.models.devices import torch_threads
 from driving.models.generative import rules
 from driving.models.generative.rule_demonstrations import WIDENING
+from driving.models.generative.waypoints import TIMES
 from driving.rewards.learned import LearnedReward
 from driving.rewards.reward import Reward, model_file
 from driving.scene.moments import at_moment, moment_count
@@ -78,6 +80,12 @@ def in_one_shot(lab, label, run, arguments, reward_model=None):
         return found
 
     return kept(lab, f"{label}-one-shot" + (f"-{Path(reward_model).name}" if reward_model else ""), compute)
+
+
+def on_logs(lab, run, arguments, logs):
+    """By `bench`, with other vehicles as egos too."""
+    label, options = "logs" + "-unedited" * len(arguments), {"planner_args": arguments, "workers": lab.jobs}
+    return kept(lab, f"{Path(run).name}-{label}", lambda: lab.one_shot(run, logs, label, other_egos=True, **options))
 
 
 def steps_of(policy, simulator):
@@ -169,3 +177,24 @@ def predictions(lab, run):
         return {key: np.concatenate([one[key] for one in errors]) for key in errors[0]}
 
     return kept(lab, f"{Path(run).name}-predictions", compute)
+
+
+def milliseconds(lab, run):
+    """The median time of one plan on one thread, from an observation whose features are not built yet."""
+    planner, times = driving.load_planner(run), []
+    with torch_threads(1):
+        for scene in city_batches(lab)[0][:100]:
+            observation, began = driving.VectorSimulator([scene], threads=1).observe(), time.perf_counter()
+            planner.plan(observation)
+            times.append(time.perf_counter() - began)
+    return 1000 * np.median(times)
+
+
+def odd_plans(lab, run):
+    """By kind of plan, its true PDMS and the one that a reward model predicts, on `city-val`."""
+    moments, _, scorer, simulator = city_moments(lab)
+    model, zeros = LearnedReward.load(model_file(run)), np.zeros(8)
+    kinds = {"standing": 0 * TIMES, "reversing": -3 * TIMES, "racing": 40 * TIMES}
+    plans = np.tile([np.column_stack([ahead, zeros, zeros]) for ahead in kinds.values()], (len(moments), 1, 1, 1))
+    true = PDMS.total(PDMS.of_sub_scores(scorer.sub_scores(moments, plans)))
+    return dict(zip(kinds, np.stack([true, model(ObservationBuilder(model)(simulator), plans)], 2).mean(0).tolist()))

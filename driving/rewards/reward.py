@@ -92,7 +92,9 @@ class Reward:
 
     def _add_model(self, path: Path) -> str:
         if not self.one_shot or self.two_stages:
-            raise InputError(f"{path.parent} scores one whole plan, so it has no part in {self.preset}. Drop --preset.")
+            raise InputError(
+                f"{path.parent} scores one whole plan, so it has no part in {self.preset}. Use grpo, with no preset."
+            )
         name, metric = str(path.parent), str(read_config(path, MODEL_KIND).get("preset"))
         self.models[name], self._terms[name] = path, Term(name)
         self.metric = metric if self.metric == MODELS_ALONE else self.metric

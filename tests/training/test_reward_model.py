@@ -68,6 +68,13 @@ def test_it_picks_better_plans_than_chance(fitted):
     assert found["by_chance"] + 0.15 < found["chosen"] <= found["best"]
 
 
+def test_a_plan_that_races_into_a_car_scores_badly():
+    model = LearnedReward.load(model_file("Model"))
+    seen = ObservationBuilder(model)(driving.VectorSimulator(PARKED[:1]))
+    racing, careful = model(seen, np.array([[at_speed(40), at_speed(2)]]))[0]
+    assert racing < 0.2 and careful > 0.5
+
+
 def test_rl_on_it_raises_the_true_score_and_never_calls_the_scorer(monkeypatch):
     before = true_score(timid_start())
     with monkeypatch.context() as patch:

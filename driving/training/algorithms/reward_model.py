@@ -20,6 +20,7 @@ from driving.metrics.pdm.prepare import human_plan
 from driving.models.generative.curves import SIZE, as_codes
 from driving.models.generative.waypoints import codes_of, lay_waypoints
 from driving.models.heads.proposals import perturbed
+from driving.models.profiles import INTERVAL, to_poses
 from driving.models.route.plans import lay_plans, motion_of
 from driving.rewards.learned import LearnedReward
 from driving.rewards.reward import model_file
@@ -136,7 +137,11 @@ def varied_plans(routes: Array, motion: Array, logged: Array, count: int, rng: n
     codes = codes_of(routes, motion, logged[:, None]) + as_codes(sizes * rng.standard_normal((*near, SIZE)))
     choices = np.stack([rng.laplace(0.0, 0.7, some), rng.normal(0.0, 1.7, some), rng.uniform(-2, 1.2, some)], axis=2)
     changes = rng.normal(0.0, [1.0, 0.4], (*some, 2, 2)).swapaxes(2, 3) @ [np.ones(8), np.linspace(0.0, 2.0, 8)]
+    changes[:, 0] *= 5.0
     free = perturbed(torch.as_tensor(logged[:, None]), torch.as_tensor(0.6 * changes).mT).numpy()
+    # No driver would race or reverse, but a policy would if the model had never been told.
+    speeds, turning = rng.uniform(-8.0, 45.0, (len(logged), 1)), rng.laplace(0.0, 0.03, (len(logged), 1))
+    free[:, -1] = to_poses(*(torch.as_tensor(INTERVAL * one.repeat(8, axis=1)) for one in (speeds, turning))).numpy()
     return np.concatenate([lay_waypoints(routes, motion, codes), lay_plans(routes, motion, choices)[0], free], axis=1)
 
 
