@@ -7,7 +7,8 @@ Each NAME ends with one line of JSON. Its `gain` is the method's success rate le
 each planner's own figures, by seed. With `--logs`, which holds `av2`, `scenarionet` and `taf_bw`, `residual` and
 `monitor` also drive those.
 The `gain` of `diffusion`, `tokens` and the reward models is in PDMS, which `--logs` adds for those logs, and that of
-`stl` is in the share of plans that keep their rules. Their success rates are under `closed_loop`.
+`stl` is in the share of plans that keep their rules. Their success rates are under `closed_loop`, which is where
+to look for `driving-diffusion` and `driving-tokens`: those are tuned in closed loop.
 Finished runs are kept in the cache, and an interrupted one resumes. `--jobs N` trains N arms at once, on one core
 each. `--scale` shrinks the budgets and the suite, to try the script.
 """
@@ -76,6 +77,8 @@ ARMS = {
     "tokens": Arm("grpo", "--preset pdms", "tokens-start", 40_000_000),
     "drafts-start": Arm("il", "--network tokens --network-arg edits=0", budget=8000),
     "drafts": Arm("grpo", "--preset pdms", "drafts-start", 40_000_000),
+    "driving-diffusion": Arm("grpo", "", "diffusion-start", 3_000_000),
+    "driving-tokens": Arm("grpo", "", "tokens-start", 3_000_000),
     "stl": Arm("il", "--network diffusion --network-arg rules=true", budget=8000),
     "logged-drives": Arm(
         "il", "--network diffusion --network-arg rules=true --network-arg optimised=false", budget=8000
@@ -108,6 +111,8 @@ CONTROLS = {
     "practice": ["sac"],
     "diffusion": ["imitated-diffusion", "diffusion-start"],
     "tokens": ["drafts", "tokens-start", "drafts-start", "tokens-unedited", "tokens-start-unedited"],
+    "driving-diffusion": ["diffusion-start"],
+    "driving-tokens": ["tokens-start"],
     "stl": ["logged-drives"],
     "reward-model": ["diffusion-start", "diffusion"],
     "camera-reward-model": ["diffusion-start", "diffusion"],
@@ -259,6 +264,7 @@ def with_predictions(lab, everyone, folders, seeds, data):
 
 JUDGES = {"stl": by_rules, "dreamer": with_predictions}
 JUDGES.update(dict.fromkeys(["diffusion", "tokens", "reward-model", "camera-reward-model"], by_pdms))
+JUDGES.update(dict.fromkeys(["driving-diffusion", "driving-tokens"], by_pdms))
 
 
 def main():
