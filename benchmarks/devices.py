@@ -3,7 +3,7 @@
     python benchmarks/devices.py [NAME...] [--seconds 6] [--workers 8] [--devices cpu cuda]
 
 A figure is the steps a second of one run, after its first third, in which kernels load and buffers fill. A step of `il`
-is an update. The others' steps are the simulator's.
+or `reward-model` is an update. The others' steps are the simulator's.
 """
 
 from __future__ import annotations
@@ -20,6 +20,10 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "ppo": ("ppo", {"init": "learned"}),
     "grpo": ("grpo", {"init": "learned"}),
     "sac": ("sac", {}),
+    "diffusion": ("grpo", {"network": "diffusion", "preset": "pdms", "scenes": "city-train"}),
+    "tokens": ("grpo", {"network": "tokens", "preset": "pdms", "scenes": "city-train"}),
+    "reward-model": ("reward-model", {}),
+    "dreamer": ("dreamer", {}),
 }
 
 
@@ -47,8 +51,10 @@ def main() -> None:
     args = parser.parse_args()
     for name in args.names:
         for device in args.devices:
-            # The CPU keeps its default precision, and SAC has only one.
-            for precision in [None] if device == "cpu" or name == "sac" else ["float32", "bfloat16"]:
+            # The CPU keeps its default precision, and some algorithms have only one.
+            for precision in (
+                [None] if device == "cpu" or RUNS[name][0] not in ("il", "ppo", "grpo") else ["float32", "bfloat16"]
+            ):
                 speed = steps_a_second(name, device, precision, args.seconds, args.workers)
                 print(f"{name} on {device}, {precision or 'default'}: {speed:,.1f} steps a second", flush=True)
 

@@ -98,7 +98,9 @@ def test_each_network_trains_and_drives_as_on_the_cpu(demo, network, precision):
     options = {"device": DEVICE, "workers": 2, "progress": False}
     settings = {"evaluations": 0, "precision": precision, "rows": 32, "batch_size": 128}
     report("il", driving.train("il", demo, out="il", network=network, steps=20, settings=settings, **options))
-    report("ppo", driving.train("ppo", demo, out="ppo", init="il", steps=3000, settings=settings, **options))
+    # A ratio of 32 tokens moves sooner than that of one action, and here only a mismatch is to move it.
+    gently = {**settings, "learning_rate": 3e-5} if network == "tokens" else settings
+    report("ppo", driving.train("ppo", demo, out="ppo", init="il", steps=3000, settings=gently, **options))
     one_shot = {"preset": "pdms", "steps": 4000, "settings": settings}
     report("grpo", driving.train("grpo", demo, out="grpo", init="il", **one_shot, **options))
     assert curve("ppo", "clip_fraction")[0] < 0.2 and all(one.isfinite().all() for one in weights("ppo").values())

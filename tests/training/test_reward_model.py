@@ -68,11 +68,12 @@ def test_it_picks_better_plans_than_chance(fitted):
     assert found["by_chance"] + 0.15 < found["chosen"] <= found["best"]
 
 
-def test_a_plan_that_races_into_a_car_scores_badly():
+def test_it_knows_that_racing_is_uncomfortable_and_that_reversing_gets_nowhere():
     model = LearnedReward.load(model_file("Model"))
-    seen = ObservationBuilder(model)(driving.VectorSimulator(PARKED[:1]))
-    racing, careful = model(seen, np.array([[at_speed(40), at_speed(2)]]))[0]
-    assert racing < 0.2 and careful > 0.5
+    seen = ObservationBuilder(model)(driving.VectorSimulator(PARKED[1:]))
+    plans = np.array([[at_speed(40), at_speed(-3), at_speed(2.5)]])
+    terms = dict(zip(model.reward.names, model.terms(seen, plans)[0].T))
+    assert terms["comfort"][0] < 0.5 < terms["comfort"][2] and terms["progress"][1] < terms["progress"][2] - 0.15
 
 
 def test_rl_on_it_raises_the_true_score_and_never_calls_the_scorer(monkeypatch):
