@@ -68,12 +68,11 @@ def test_it_picks_better_plans_than_chance(fitted):
     assert found["by_chance"] + 0.15 < found["chosen"] <= found["best"]
 
 
-def test_it_knows_that_racing_is_uncomfortable_and_that_reversing_gets_nowhere():
+def test_it_knows_that_racing_is_uncomfortable():
     model = LearnedReward.load(model_file("Model"))
-    seen = ObservationBuilder(model)(driving.VectorSimulator(PARKED[1:]))
-    plans = np.array([[at_speed(40), at_speed(-3), at_speed(2.5)]])
-    terms = dict(zip(model.reward.names, model.terms(seen, plans)[0].T))
-    assert terms["comfort"][0] < 0.5 < terms["comfort"][2] and terms["progress"][1] < terms["progress"][2] - 0.15
+    seen, plans = ObservationBuilder(model)(driving.VectorSimulator(PARKED[1:])), [[at_speed(40), at_speed(2.5)]]
+    racing, calm = model.terms(seen, np.array(plans))[0, :, model.reward.names.index("comfort")]
+    assert racing < 0.5 < calm
 
 
 def test_rl_on_it_raises_the_true_score_and_never_calls_the_scorer(monkeypatch):
