@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from driving.models import selfplay_files
-from driving.models.files import POLICY, SUFFIX
+from driving.models.files import POLICY, REWARD_MODEL, SUFFIX
 from driving.models.selfplay_files import SELFPLAY
 from driving.scene.actions import NAVSIM_TIMES, Control, Plan
 from driving.scene.observation import Observation, stacked
@@ -28,6 +28,8 @@ def checkpoint_of(spec: str) -> Path | None:
     path = Path(spec).expanduser()
     if not (path.is_dir() or spec.lower().endswith(SUFFIX)):
         return None
+    if (path / REWARD_MODEL).is_file():
+        raise InputError(f"{spec} is a reward model, and does not plan. Give it to train grpo, as --reward RUN=1.")
     if path.is_dir():
         path /= SELFPLAY if (path / SELFPLAY).is_file() else POLICY
     if not path.is_file():

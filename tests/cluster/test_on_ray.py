@@ -217,3 +217,15 @@ def test_training_gives_the_same_weights_and_outlives_a_worker(cluster, algorith
     Path("doom").touch()
     done = train(algorithm, "demo", "lost", {**settings, "lag": 1}, ray=cluster.address, **options)
     assert not Path("doom").exists() and done["steps"] >= steps and done["stopped"] is None
+
+
+def test_a_reward_model_scores_a_diffusion_planner_there_as_here(cluster):
+    from tests.training.test_train import weights
+
+    options = {"limit": 1, "workers": 1, "progress": False}
+    driving.train("reward-model", "demo", out="scores", steps=2, settings={"evaluations": 0}, **options)
+    options.update(network="diffusion", weights={"scores": 1}, steps=20_000)
+    for out, address in (("here", None), ("there", cluster.address)):
+        driving.train("grpo", "demo", out=out, ray=address, settings={"evaluations": 0, "shards": 1}, **options)
+    here, there = weights("here"), weights("there")
+    assert all(here[key].equal(there[key]) for key in here)

@@ -244,7 +244,7 @@ def test_a_planner_follows_the_rules_that_it_is_given(tmp_path):
         ("diffusion", {}, {"speed": [1, 2]}, "rules=true"),
         ("diffusion", {}, {"edits": 1}, "no edits"),
         ("diffusion", {}, {"seed": -1}, "seed must be"),
-        ("diffusion", {"rules": True}, {"speed": 5}, r"speed=\[4,6\]"),
+        ("diffusion", {"rules": True}, {"speed": 5}, "speed=4,6"),
         ("diffusion", {"rules": True}, {"speed": [6, 4]}, "a lower and a higher"),
         ("diffusion", {"rules": True}, {"offset": [0, math.nan]}, "a lower and a higher"),
         ("diffusion", {"rules": True}, {"clearance": "far"}, "clearance must be"),

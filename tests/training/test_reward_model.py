@@ -157,6 +157,7 @@ def test_a_model_that_names_code_does_not_run_it():
     ("options", "message"),
     [
         ({"algorithm": "ppo"}, "Use grpo"),
+        ({"init": "Model"}, "does not plan"),
         ({"preset": "default"}, "scores one whole plan"),
         ({"preset": "pseudo"}, "scores one whole plan"),
         ({"weights": {"Model": 1, "comfort": 2}}, "keeps the weights"),

@@ -31,9 +31,9 @@ def rules_from(speed: Any = None, offset: Any = None, clearance: Any = None) -> 
     """(5,) from a planner's arguments."""
     rules = UNRULED.copy()
     if speed is not None:
-        rules[:2] = _band("speed", speed, 0.0, UNRULED[1], "[4,6]")
+        rules[:2] = _band("speed", speed, 0.0, UNRULED[1], "4,6")
     if offset is not None:
-        rules[2:4] = _band("offset", offset, -_MOST_OFFSET, _MOST_OFFSET, "[-0.8,-0.2]")
+        rules[2:4] = _band("offset", offset, -_MOST_OFFSET, _MOST_OFFSET, "-0.8,-0.2")
     if clearance is not None:
         if type(clearance) not in (int, float) or not 0 <= clearance <= _MOST_CLEARANCE:
             raise InputError(f"clearance must be from 0 to {_MOST_CLEARANCE:g} m, not {clearance!r}")
