@@ -86,7 +86,7 @@ ARMS = {
     "scores": Arm("reward-model", budget=3000),
     "reward-model": Arm("grpo", "", "diffusion-start", 40_000_000, reward="scores"),
     "camera-scores": Arm("reward-model", "--network camera", budget=3000),
-    "camera-reward-model": Arm("grpo", "", "diffusion-start", 40_000_000, reward="camera-scores"),
+    "camera-reward-model": Arm("grpo", "--set kl=0.1", "diffusion-start", 40_000_000, reward="camera-scores"),
     "dreamer": Arm("dreamer", budget=100_000),
     "early-sac": Arm("sac", budget=100_000),
 }
