@@ -180,11 +180,13 @@ def predictions(lab, run):
 
 
 def milliseconds(lab, run):
-    """The median time of one plan on one thread, from an observation whose features are not built yet."""
+    """The median time of one plan on one thread, a step into a drive. The observation builds its features then."""
     planner, times = driving.load_planner(run), []
     with torch_threads(1):
         for scene in city_batches(lab)[0][:100]:
-            observation, began = driving.VectorSimulator([scene], threads=1).observe(), time.perf_counter()
+            simulator = driving.VectorSimulator([scene], threads=1)
+            simulator.advance([planner.plan(simulator.observe())])
+            observation, began = simulator.observe(), time.perf_counter()
             planner.plan(observation)
             times.append(time.perf_counter() - began)
     return 1000 * np.median(times)
