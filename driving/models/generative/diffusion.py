@@ -14,13 +14,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from driving.models.decoder import TARGET, mlp, output_layer
+from driving.models.decoder import mlp, output_layer
 from driving.models.generative.curves import SIZE, TO_CODES, curves_of
 from driving.models.generative.margins import surroundings
-from driving.models.generative.network import HIDDEN, GenerativeNetwork, as_sample, known_of, laid
+from driving.models.generative.network import CODES, HIDDEN, GenerativeNetwork, as_sample, known_of, laid
 from driving.models.generative.rule_demonstrations import demonstrations_under_rules
 from driving.models.generative.rules import RULE_FEATURES, UNRULED, rule_features, rules_from
-from driving.models.generative.waypoints import codes_of
 from driving.models.heads.chain import ChainHead
 from driving.models.heads.head import NetworkOutput, Noise, Sample, Tensors
 from driving.scene.observation import Features
@@ -125,7 +124,7 @@ class DiffusionNetwork(GenerativeNetwork):
         return noisy * _SPREAD**2 / (_SPREAD**2 + variances) + self.clean(hidden)
 
     def labels(self, samples: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
-        taught = curves_of(codes_of(samples["route"], samples["motion"], samples[TARGET][:, None]))
+        taught = curves_of(super().labels(samples, rng)[CODES][:, None])
         if self.ruled is None:
             return {CURVES: taught}
         return dict(zip((CURVES, RULES), demonstrations_under_rules(samples, taught, self.optimised, rng)))

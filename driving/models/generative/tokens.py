@@ -136,7 +136,7 @@ class TokenNetwork(GenerativeNetwork):
         return torch.where(keeps, functional.pad(kept, (0, 2)), parts)
 
     def imitation_losses(self, outputs: Tensors, samples: Tensors) -> Tensors:
-        """Three rows in each state are masked as in the draft's rounds. One is a whole plan that has gone astray."""
+        """Three rows in each state are masked as in the draft's rounds. The editor's lessons follow them."""
         codes, known, device = samples[CODES], {**samples, **outputs}, samples[CODES].device
         clean, generator = binned.tokens_of(codes.flatten(1))[:, None], self.imitation_generator(device)
         chances = torch.rand(len(codes), TOKENS, generator=generator, device=device)

@@ -22,7 +22,7 @@ MARKER, REWARDS = "driving-training.json", "rewards.json"
 CURVES, EVENTS, PAGE = "curves.jsonl", "tensorboard", "report.html"
 WHAT = "a run"
 _FREE = ("steps", "evaluations", "checkpoint_seconds")  # a run may go on with other values of these
-_MODELS = (RESUME, POLICY, SCORER, TRAFFIC, SELFPLAY, REWARD_MODEL)
+_MODELS = (POLICY, SCORER, TRAFFIC, SELFPLAY, REWARD_MODEL)
 
 
 def resumed_config(folder: Path, overwrite: bool) -> dict[str, Any] | None:
@@ -37,7 +37,7 @@ class TrainingFolder:
 
     def __init__(self, folder: Path, config: Mapping[str, Any], inputs: RunInputs, overwrite: bool) -> None:
         self._folder, self._inputs, self._staging = folder, inputs, Staging(folder)
-        has_model = any((folder / name).exists() for name in _MODELS)
+        has_model = any((folder / name).exists() for name in (RESUME, *_MODELS))
         self.resumes, self.replaces = has_model and not overwrite, has_model and overwrite
         self._dependencies = Dependencies(folder / DEPENDENCIES if self.resumes else None)
         if self.resumes:
@@ -76,7 +76,7 @@ class TrainingFolder:
     def promote(self) -> None:
         self._dependencies.close()
         (self._folder / RESUME).unlink(missing_ok=True)  # first, so that it never stands under the new settings
-        self._staging.promote((*_MODELS[1:], TUNED, IMITATION, METRICS, CURVES, PAGE, EVENTS))
+        self._staging.promote((*_MODELS, TUNED, IMITATION, METRICS, CURVES, PAGE, EVENTS))
         self.path = self._folder
         self._dependencies.keep_in(self.path / DEPENDENCIES)
 
