@@ -68,6 +68,11 @@ def test_it_picks_better_plans_than_chance(fitted):
     assert found["by_chance"] + 0.15 < found["chosen"] <= found["best"]
 
 
+def test_by_default_it_is_evaluated_in_the_city():
+    done = driving.train("reward-model", PARKED, out="run", steps=1, settings={"batch_size": 4}, **QUIET)
+    assert 0 < done["evaluation"]["error"] < 1 and done["evaluation"]["by_chance"] < done["evaluation"]["best"]
+
+
 def test_it_knows_that_racing_is_uncomfortable():
     model = LearnedReward.load(model_file("Model"))
     seen, plans = ObservationBuilder(model)(driving.VectorSimulator(PARKED[1:])), [[at_speed(40), at_speed(2.5)]]

@@ -26,7 +26,6 @@ from driving.rewards.learned import LearnedReward
 from driving.rewards.reward import model_file
 from driving.scenarios.stream import SceneStream
 from driving.scene.camera import SMALL_CAMERA
-from driving.scene.moments import at_moment, moment_count
 from driving.scene.observation import Features
 from driving.scene.scene import Scene
 from driving.support.arrays import Array
@@ -36,6 +35,7 @@ from driving.training.common.buffer import SampleBuffer
 from driving.training.common.optimiser import Optimiser
 from driving.training.common.settings import LARGEST_BATCH, Settings
 from driving.training.data.moments import Moments
+from driving.training.data.scenes import in_one_shot
 from driving.training.evaluation import Evaluation
 from driving.training.run import Run
 
@@ -58,7 +58,9 @@ def train(run: Run, settings: Config) -> None:
     model, threads = _initial_model(run), run.config.resources.threads
     reward, optimiser = model.reward, Optimiser(run, model.network)
     labelled = functools.partial(labelled_plans, model, threads=threads, count=settings.plans)
-    held_out = functools.cache(lambda: labelled(_validation_scenes(run), rng=np.random.default_rng(0)))
+    if settings.evaluations:
+        run.scenes = in_one_shot(run.scenes, run.config)
+    held_out = functools.cache(lambda: labelled(Evaluation(run).scenes[:_MOST_VALIDATED], rng=np.random.default_rng(0)))
     init = run.config.model.init and model_file(run.config.model.init)
     run.start(model, lambda: accuracy(model, held_out()), {"optimiser": optimiser}, init=init or None)
 
@@ -143,13 +145,6 @@ def varied_plans(routes: Array, motion: Array, logged: Array, count: int, rng: n
     speeds, turning = rng.uniform(-8.0, 45.0, (len(logged), 1)), rng.laplace(0.0, 0.03, (len(logged), 1))
     free[:, -1] = to_poses(*(torch.as_tensor(INTERVAL * one.repeat(8, axis=1)) for one in (speeds, turning))).numpy()
     return np.concatenate([lay_waypoints(routes, motion, codes), lay_plans(routes, motion, choices)[0], free], axis=1)
-
-
-def _validation_scenes(run: Run) -> list[Scene]:
-    scenes = Evaluation(run).scenes
-    if not run.scenes.one_shot:
-        scenes = [at_moment(one, n) for one in scenes if one.has_human for n in range(0, moment_count(one), 4)]
-    return scenes[:_MOST_VALIDATED]
 
 
 def accuracy(model: LearnedReward, samples: Arrays) -> dict[str, float]:

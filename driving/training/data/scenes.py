@@ -115,10 +115,23 @@ def _training_sources(config: TrainConfig, moments: bool) -> Sequence[Any]:
     else:
         sources = _sources(selection.scenes, moments, **options)
     if config.reward.one_shot and names:
-        sources = [ref for ref in sources if ref.kind not in CITIES or PLAIN in ref.key]
+        sources = _without_city_hazards(sources)
         if not sources:
             raise InputError(f"{config.reward.preset} scores only a city's scenes without hazards. Use --only Plain.")
     return sources
+
+
+def _without_city_hazards(sources: Sequence[Any]) -> list[Any]:
+    return [one for one in sources if isinstance(one, Scene) or one.kind not in CITIES or PLAIN in one.key]
+
+
+def in_one_shot(scenes: TrainingScenes, config: TrainConfig) -> TrainingScenes:
+    """With the evaluation's moments in place of its whole scenes, which for a city have no logged human."""
+    if scenes.one_shot:
+        return scenes
+    given, maps = config.selection.eval_scenes, config.selection.options["maps"]
+    moments = _without_city_hazards(_sources("suite:city" if given is None else given, True, maps=maps))
+    return scenes._replace(evaluation=moments, one_shot=True)
 
 
 def _held_out_sources(config: TrainConfig, moments: bool) -> Sequence[Any]:
