@@ -119,6 +119,10 @@ class Lab:
         self.rows.append(cells)
         return figure
 
+    def gain(self, key, scores, name, other):
+        figure = self.report(name, key, scores[name], other, scores[other])
+        return {"gain": figure["difference"], "interval": figure["interval"]}
+
     def generated(self, run, draw, head=None, scenes="train"):
         """By the trainers' evaluation: the same simulator and scorer, without a run's files. A seed names its draw."""
         count = self.limit or draw["limit"]
@@ -187,6 +191,17 @@ def columns(rows):
 
 def curves(run):
     return [json.loads(line) for line in (run / "curves.jsonl").read_text().splitlines()]
+
+
+def minutes_of(folders):
+    return [curves(run)[-1]["seconds"] / 60 for run in folders]
+
+
+def means(scores):
+    """By arm and figure, each seed's."""
+    return {
+        arm: {key: [one[key].mean() for one in its] for key in its[0] if key != "log"} for arm, its in scores.items()
+    }
 
 
 def lab_parser(description, name):

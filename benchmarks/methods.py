@@ -9,6 +9,9 @@ each planner's own figures, by seed. With `--logs`, which holds `av2`, `scenario
 The `gain` of `diffusion`, `tokens` and the reward models is in PDMS, which `--logs` adds for those logs, and that of
 `stl` is in the share of plans that keep their rules. Their success rates are under `closed_loop`, which is where
 to look for `driving-diffusion` and `driving-tokens`: those are tuned in closed loop.
+The language methods, `embedding` and `paper-rewards` train on `train`, and language_methods.py judges them. Their
+gains are in Driving Score, but that of `decisions` is in points of macro-F1, that of `consistency` in the share of
+answers that agree with their waypoints, and that of `views` in the answer score. Give the last three `--seeds 0`.
 Finished runs are kept in the cache, and an interrupted one resumes. `--jobs N` trains N arms at once, on one core
 each. `--scale` shrinks the budgets and the suite, to try the script.
 """
@@ -17,17 +20,21 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+import language_methods
 import numpy as np
 import plan_methods
-from lab import Lab, Minutes, curves, lab_parser
+from lab import Lab, Minutes, lab_parser, means, minutes_of
 from wrapper_controls import RandomAsking, TimeToCollisionTrigger
 
 import driving
 from driving import load_planner
+from driving.rewards.semantic.options import TERMS
 
 EXAMPLE = f"{Path(__file__).parents[1]}/examples/my_planner.py:RouteFollower"
 ASKING = {"fast": "learned", "slow": "expert"}
 SEARCH = {"seed": 7, "limit": 900}  # of city-train, in which hard cases are found
+TRAIN, BLIND = "suite:train", "--reward collision=0 --reward ttc=0"
+SUPERVISED, BY_GRPO = "--set supervised=1", "--set supervised=0"
 SUMMED = "--order safety+rules+progress+comfort"
 
 
@@ -39,6 +46,21 @@ class Arm(NamedTuple):
     base: str = ""
     hard: bool = False  # it trains on the hard cases of its start, or else of `learned`
     reward: str = ""  # the arm whose reward model it has
+    scenes: str = "city-train"
+
+
+def sac(flags=""):
+    return Arm(
+        "sac",
+        flags + " --semantic synchronous=true" * any(f" {term}=" in flags for term in TERMS),
+        "",
+        10**6,
+        scenes=TRAIN,
+    )
+
+
+def language(flags, start, answers, scenes=None):
+    return Arm("language", flags, start, answers, scenes=scenes or TRAIN)
 
 
 ARMS = {
@@ -89,7 +111,20 @@ ARMS = {
     "camera-reward-model": Arm("grpo", "--set kl=0.1", "diffusion-start", 40_000_000, reward="camera-scores"),
     "dreamer": Arm("dreamer", budget=100_000),
     "early-sac": Arm("sac", budget=100_000),
+    "language-start": language(SUPERVISED, "", 12_000),
+    "full-reward": sac(),
+    "semantic": sac("--reward semantic=9"),
+    "blind-reward": sac(BLIND),
+    "blind-semantic": sac(f"{BLIND} --reward semantic=9"),
+    "blind-shuffled": sac(f"{BLIND} --reward semantic=9 --semantic shuffled=true"),
+    "vlm-rl": sac("--reward vlm_rl=0.1"),
+    "drivevlm-rl": sac("--reward drivevlm_rl=0.1 --semantic describe_every=500"),
+    "found-rl": sac("--reward found_rl=1"),
+    "embedding": sac("--network-arg agents=0 --network-arg embedding=distilled"),
+    "shuffled-embedding": sac("--network-arg agents=0 --network-arg embedding=distilled --network-arg shuffled=true"),
 }
+TERM_PAIRS = [(arm, "full-reward") for arm in ("semantic", "vlm-rl", "drivevlm-rl", "found-rl")]
+TERM_PAIRS += [("blind-semantic", "blind-reward"), ("blind-semantic", "blind-shuffled")]
 # By method: its control, and then the other planners that are reported beside it. A name that is no arm is a PLANNER.
 CONTROLS = {
     "vocabulary": ["vector"],
@@ -117,6 +152,12 @@ CONTROLS = {
     "reward-model": ["diffusion-start", "diffusion"],
     "camera-reward-model": ["diffusion-start", "diffusion"],
     "dreamer": ["early-sac"],
+    "commentator": ["corrupted"],
+    "decisions": ["more-supervision", "language-start"],
+    "consistency": ["pdms-alone", "waypoints-start"],
+    "views": ["front-view", "views-start"],
+    "embedding": ["shuffled-embedding", "full-reward"],
+    "paper-rewards": ["full-reward", *dict.fromkeys(arm for pair in TERM_PAIRS for arm in pair)],
 }
 UNEDITED = "-unedited"  # after an arm's name: its weights, with `edits=0`
 
@@ -130,7 +171,7 @@ def train(lab, arms, seeds):
         flags = [*arm.flags.split(), *["--base", arm.base] * bool(arm.base), "--workers", 1]
         for index, seed in enumerate(seeds):
             init = ["--init", starts[arm.start][index]] if arm.start else []
-            scenes = f"hard:{hard_cases(lab, init[1] if init else 'learned')}" if arm.hard else "city-train"
+            scenes = f"hard:{hard_cases(lab, init[1] if init else 'learned')}" if arm.hard else arm.scenes
             init += ["--reward", f"{starts[arm.reward][index]}=1"] if arm.reward else []
             # Another seed than its start's, so that it meets other scenes.
             runs[f"{name}-{seed}"] = arm.algorithm, arm.budget, seed + 1000 * bool(arm.start), scenes, *init, *flags
@@ -165,10 +206,6 @@ def acted(scores):
     return scores["acted"].sum() / scores["plans"].sum()
 
 
-def minutes_of(folders):
-    return [curves(run)[-1]["seconds"] / 60 for run in folders]
-
-
 def figures_of(scores, folders):
     keys = {"success": "success", "completion": "ds_completion", "driving_score": "driving_score"}
     found = {name: [one[key].mean() for one in scores] for name, key in keys.items()}
@@ -191,23 +228,11 @@ def on_logs(lab, data, name, folders):
     return {key: {**lab.report(name, key, own, base, alone), "base": alone[0][key].mean()} for key in keys}
 
 
-def gain(lab, key, scores, name, other):
-    figure = lab.report(name, key, scores[name], other, scores[other])
-    return {"gain": figure["difference"], "interval": figure["interval"]}
-
-
-def means(scores):
-    """By arm and figure, each seed's."""
-    return {
-        arm: {key: [one[key].mean() for one in its] for key in its[0] if key != "log"} for arm, its in scores.items()
-    }
-
-
 def by_success(lab, everyone, folders, seeds, data):
     (name, control, *others), scores = everyone, {arm: scores_of(lab, arm, folders, seeds) for arm in everyone}
-    answer = gain(lab, "success", scores, name, control)
-    answer["completion"] = gain(lab, "ds_completion", scores, name, control)
-    answer["over_others"] = {other: gain(lab, "success", scores, name, other) for other in others}
+    answer = lab.gain("success", scores, name, control)
+    answer["completion"] = lab.gain("ds_completion", scores, name, control)
+    answer["over_others"] = {other: lab.gain("success", scores, name, other) for other in others}
     answer["arms"] = {arm: figures_of(scores[arm], folders.get(arm)) for arm in everyone}
     if data and name in ARMS and ARMS[name].base and control not in ARMS:
         answer["logs"] = on_logs(lab, data, name, folders[name])
@@ -227,11 +252,11 @@ def by_pdms(lab, everyone, folders, seeds, data):
         logs[arm] = [plan_methods.on_logs(lab, run, arguments, real_logs(data)) for run in runs if data]
 
     def compared(scores):
-        over = {other: gain(lab, "pdms", scores, name, other) for other in others}
-        return {**gain(lab, "pdms", scores, name, control), "over_others": over, "arms": means(scores)}
+        over = {other: lab.gain("pdms", scores, name, other) for other in others}
+        return {**lab.gain("pdms", scores, name, control), "over_others": over, "arms": means(scores)}
 
     driven = {arm: [plan_methods.in_closed_loop(lab, run) for run in folders[arm]] for arm in everyone[:3]}
-    answer = {**compared(city), "closed_loop": {**gain(lab, "success", driven, name, control), "arms": means(driven)}}
+    answer = {**compared(city), "closed_loop": {**lab.gain("success", driven, name, control), "arms": means(driven)}}
     answer["milliseconds"] = plan_methods.milliseconds(lab, folders[name][0])
     answer["odd_plans"] = [plan_methods.odd_plans(lab, model) for model in models if model]
     answer["minutes"] = {arm: minutes_of(runs) for arm, runs in folders.items()}
@@ -240,14 +265,14 @@ def by_pdms(lab, everyone, folders, seeds, data):
 
 def by_rules(lab, everyone, folders, seeds, data):
     scores = {arm: [plan_methods.under_rules(lab, run) for run in folders[arm]] for arm in everyone}
-    answer = {key: gain(lab, key, scores, *everyone) for key in ("spread", "pdms", "kept_logged", "spread_logged")}
+    answer = {key: lab.gain(key, scores, *everyone) for key in ("spread", "pdms", "kept_logged", "spread_logged")}
     driven = {
         style: [plan_methods.driven_under_rules(lab, run, style) for run in folders[everyone[0]]]
         for style in plan_methods.DRIVEN_STYLES
     }
-    answer["driven"] = {**gain(lab, "clearance", driven, "clearance-1.5", "clearance-0.5"), "styles": means(driven)}
+    answer["driven"] = {**lab.gain("clearance", driven, "clearance-1.5", "clearance-0.5"), "styles": means(driven)}
     answer["without_rules"] = by_pdms(lab, everyone, folders, seeds, data)
-    return {**gain(lab, "kept", scores, *everyone), **answer, "arms": means(scores)}
+    return {**lab.gain("kept", scores, *everyone), **answer, "arms": means(scores)}
 
 
 def with_predictions(lab, everyone, folders, seeds, data):
@@ -255,14 +280,24 @@ def with_predictions(lab, everyone, folders, seeds, data):
     answer = {**by_success(lab, everyone, folders, seeds, data), "predictions": []}
     for run in folders[everyone[0]]:
         errors = {key: [{"error": one}] for key, one in plan_methods.predictions(lab, run).items()}
-        worse = {key: gain(lab, "error", errors, key, "prediction_error") for key in list(errors)[1:]}
+        worse = {key: lab.gain("error", errors, key, "prediction_error") for key in list(errors)[1:]}
         answer["predictions"].append(
             {"scenes": len(errors["prediction_error"][0]["error"]), **means(errors), "worse": worse}
         )
     return answer
 
 
-JUDGES = {"stl": by_rules, "dreamer": with_predictions}
+def by_embedding(lab, everyone, folders, seeds, data):
+    return language_methods.by_driving_score(lab, [(everyone[0], other) for other in everyone[1:]], folders)
+
+
+def by_terms(lab, everyone, folders, seeds, data):
+    return language_methods.by_driving_score(lab, TERM_PAIRS, folders)
+
+
+JUDGES = {"stl": by_rules, "dreamer": with_predictions, "embedding": by_embedding, "paper-rewards": by_terms}
+JUDGES.update(commentator=language_methods.by_answers_and_driving, decisions=language_methods.by_decisions)
+JUDGES.update(consistency=language_methods.by_consistency, views=language_methods.by_views)
 JUDGES.update(dict.fromkeys(["diffusion", "tokens", "reward-model", "camera-reward-model"], by_pdms))
 JUDGES.update(dict.fromkeys(["driving-diffusion", "driving-tokens"], by_pdms))
 
@@ -276,7 +311,7 @@ def main():
     lab, seeds = Lab(arguments), list(dict.fromkeys(arguments.seeds))
     for name in arguments.names:
         everyone = [name, *CONTROLS[name]]
-        folders = train(lab, [arm for arm in everyone if arm in ARMS], seeds)
+        folders = train(lab, [arm for arm in dict.fromkeys(everyone) if arm in ARMS], seeds)
         answer = JUDGES.get(name, by_success)(lab, everyone, folders, seeds, arguments.logs)
         print(json.dumps({"method": name, "control": everyone[1], **answer}, default=np.generic.item), flush=True)
 

@@ -23,14 +23,27 @@ if TYPE_CHECKING:
     from driving.eval.scorer import Scorer, Scores
     from driving.eval.stored_run import load_rollout
     from driving.geometry.vehicle import Vehicle
+    from driving.language.answers import read_answer
     from driving.leaderboards.leaderboard import Leaderboard
     from driving.leaderboards.submitting import submit
     from driving.logs.fetch import fetch
     from driving.logs.rigs import load_rig, load_sensor_log
+    from driving.models.embedding import Embedding
     from driving.planners.loading import load_planner
     from driving.rasterizer.rasterizer import Rasterizer
     from driving.rasterizer.splats.splat import Splat, load_splat
     from driving.reconstruction.fit import fit_splat
+    from driving.rewards.language import (
+        accuracy_reward,
+        after_views,
+        commentary_reward,
+        consistency_reward,
+        diversity_reward,
+        format_reward,
+        pdms_reward,
+        view_cost,
+        weighted_accuracy_reward,
+    )
     from driving.rewards.semantic.probe import probe
     from driving.runs.compare import compare
     from driving.scenarios.info import info
@@ -64,6 +77,7 @@ _MODULES = {
     "Camera": "scene.camera",
     "Command": "scene.observation",
     "Control": "scene.actions",
+    "Embedding": "models.embedding",
     "Features": "scene.observation",
     "InputError": "support.errors",
     "LaneKind": "scene.road_map",
@@ -91,15 +105,21 @@ _MODULES = {
     "Vehicle": "geometry.vehicle",
     "Viewer": "eval.report.viewer.server",
     "Views": "simulators.views",
+    "accuracy_reward": "rewards.language",
+    "after_views": "rewards.language",
     "augment_scenes": "augment.generate",
     "bench": "eval.bench",
+    "commentary_reward": "rewards.language",
     "compare": "runs.compare",
+    "consistency_reward": "rewards.language",
     "convert": "eval.convert",
     "derive_route": "scene.routing",
+    "diversity_reward": "rewards.language",
     "doctor": "eval.doctor",
     "dual_clip_loss": "training.common.objectives",
     "fetch": "logs.fetch",
     "fit_splat": "reconstruction.fit",
+    "format_reward": "rewards.language",
     "group_advantages": "training.common.objectives",
     "info": "scenarios.info",
     "load_planner": "planners.loading",
@@ -108,7 +128,9 @@ _MODULES = {
     "load_scenes": "scenarios.loading",
     "load_sensor_log": "logs.rigs",
     "load_splat": "rasterizer.splats.splat",
+    "pdms_reward": "rewards.language",
     "probe": "rewards.semantic.probe",
+    "read_answer": "language.answers",
     "render": "eval.report.render",
     "rerun": "eval.rerun",
     "rescore": "eval.rescore",
@@ -117,6 +139,8 @@ _MODULES = {
     "submit": "leaderboards.submitting",
     "train": "training.train",
     "view": "eval.report.viewer.server",
+    "view_cost": "rewards.language",
+    "weighted_accuracy_reward": "rewards.language",
 }
 
 __all__ = [
@@ -127,6 +151,7 @@ __all__ = [
     "Camera",
     "Command",
     "Control",
+    "Embedding",
     "Features",
     "InputError",
     "LaneKind",
@@ -154,15 +179,21 @@ __all__ = [
     "Vehicle",
     "Viewer",
     "Views",
+    "accuracy_reward",
+    "after_views",
     "augment_scenes",
     "bench",
+    "commentary_reward",
     "compare",
+    "consistency_reward",
     "convert",
     "derive_route",
+    "diversity_reward",
     "doctor",
     "dual_clip_loss",
     "fetch",
     "fit_splat",
+    "format_reward",
     "group_advantages",
     "info",
     "load_planner",
@@ -171,7 +202,9 @@ __all__ = [
     "load_scenes",
     "load_sensor_log",
     "load_splat",
+    "pdms_reward",
     "probe",
+    "read_answer",
     "render",
     "rerun",
     "rescore",
@@ -180,6 +213,8 @@ __all__ = [
     "submit",
     "train",
     "view",
+    "view_cost",
+    "weighted_accuracy_reward",
 ]
 
 

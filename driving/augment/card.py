@@ -54,6 +54,24 @@ _CAUSES = {
     "expert_fails_too": "the expert does not avoid a failure either",
     "scene_ends": "the scene ends within the horizon",
 }
+_COMMENTARY = (
+    "Each row is a prompt about a moment of driving, and its answer. **The answers are made by rules**, from the "
+    "simulator and the rule-based `expert`. No person and no model wrote them.",
+    "Rows of the kind `logged` are at a log's own states. Those of the kind `driven` are from a simulated drive with "
+    "mistakes. Any pictures are drawn by `driving`, and are no photographs.",
+)
+_OF_COMMENTARY = (
+    "version",
+    "scenes",
+    "only",
+    "subset",
+    "limit",
+    "density",
+    "validation",
+    "traffic",
+    "seed",
+    "commentary",
+)
 _MOST_NAMED = 50
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
@@ -92,36 +110,15 @@ def _added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
 
 def card(config: Mapping[str, Any], summary: Mapping[str, Any], terms: Iterable[str]) -> str:
     """In Markdown."""
-    splits, problems = summary["splits"], summary["problems"]
-    counts = [
-        [
-            kind,
-            *(f"{rows.get(kind, 0):,}" for rows in splits.values()),
-            f"{summary['kinds'].get(kind, 0) / summary['rows']:.1%}",
-            f"{share:.1%}",
-        ]
-        for kind, share in config["mix"].items()
-    ]
+    problems, is_commentary = summary["problems"], "commentary" in config
+    if is_commentary:
+        config = {key: value for key, value in config.items() if key in _OF_COMMENTARY}
     parts = [
         "# A driving dataset",
         f"{summary['rows']:,} rows from {summary['scenes']:,} scenes of {summary['logs']:,} logs, made by `driving "
-        f"augment` {config['version']}. No log is in two splits. `driving`'s docs/augment.md describes the columns.",
-        _table(["Kind", *splits, "Share", "Asked for"], counts),
-    ]
-    if summary["expert_scenes"]:
-        parts.append(
-            f"In {summary['expert_scenes']:,} of the scenes there is no logged human, or there are hazards that the "
-            "human never met. There the drive of the rule-based `expert` takes the log's place, among the simulated "
-            "agents of that drive. The column `driver` tells these rows from logged ones."
-        )
-    if config["cameras"]:
-        parts.append("The images are rasterized boxes and map. A real image is only ever named, by its path.")
-    parts += [
-        f"![Rows of each kind]({SHEET})",
-        "From above, the ego and its past are blue, the target is green, and a takeover's rejected target is red. "
-        "The logged path is dotted.",
-        "## Rejections",
-        *_rejections(summary),
+        f"augment` {config['version']}. No log is in two splits. `driving`'s docs/"
+        f"{'language' if is_commentary else 'augment'}.md describes the columns.",
+        *(_COMMENTARY if is_commentary else _contents(config, summary)),
         "## Licence and credit",
         *sorted(set(terms)),
         "## Settings",
@@ -132,6 +129,36 @@ def card(config: Mapping[str, Any], summary: Mapping[str, Any], terms: Iterable[
         parts += ["## Scenes left out", _table(["Scene", "Status", "Reason"], rows)]
         parts += [f"All {len(problems):,} are in `{MARKER}`."] * (len(problems) > _MOST_NAMED)
     return "\n\n".join(parts) + "\n"
+
+
+def _contents(config: Mapping[str, Any], summary: Mapping[str, Any]) -> list[str]:
+    splits = summary["splits"]
+    counts = [
+        [
+            kind,
+            *(f"{rows.get(kind, 0):,}" for rows in splits.values()),
+            f"{summary['kinds'].get(kind, 0) / summary['rows']:.1%}",
+            f"{share:.1%}",
+        ]
+        for kind, share in config["mix"].items()
+    ]
+    parts = [_table(["Kind", *splits, "Share", "Asked for"], counts)]
+    if summary["expert_scenes"]:
+        parts.append(
+            f"In {summary['expert_scenes']:,} of the scenes there is no logged human, or there are hazards that the "
+            "human never met. There the drive of the rule-based `expert` takes the log's place, among the simulated "
+            "agents of that drive. The column `driver` tells these rows from logged ones."
+        )
+    if config["cameras"]:
+        parts.append("The images are rasterized boxes and map. A real image is only ever named, by its path.")
+    return [
+        *parts,
+        f"![Rows of each kind]({SHEET})",
+        "From above, the ego and its past are blue, the target is green, and a takeover's rejected target is red. "
+        "The logged path is dotted.",
+        "## Rejections",
+        *_rejections(summary),
+    ]
 
 
 def _rejections(summary: Mapping[str, Any]) -> list[str]:

@@ -16,6 +16,7 @@ from typing import Any, Callable
 from driving import __version__
 from driving.augment import folder as files
 from driving.augment.card import card, summarise, terms_of
+from driving.augment.commentary import KINDS as COMMENTARY_KINDS
 from driving.augment.pictures import Pictures
 from driving.augment.settings import Settings, shares
 from driving.augment.sheet import contact_sheet
@@ -23,6 +24,7 @@ from driving.augment.unit import Augmenter, Recipe
 from driving.compiled.cache import compile_listeners
 from driving.compiled.threads import worker_count
 from driving.eval.execution.ray_scenes import cluster_at, listing_workers, pack_work, run_scenes
+from driving.language.task import CONTROLS, Task, make_task
 from driving.logs.rigs import load_rig
 from driving.models.traffic_files import traffic_config
 from driving.planners.loading import fingerprint
@@ -61,6 +63,7 @@ def augment_scenes(
     max_steering: float = 5.0,
     cameras: Sequence[View] | PathLike = (),
     observation: ObservationSpec | None = None,
+    commentary: str | Mapping[str, Any] | None = None,
     image_history: int = 1,
     palette: str = "rap",
     splat: PathLike | None = None,
@@ -84,6 +87,7 @@ def augment_scenes(
     """Write a dataset, or resume it, and return its counts with `folder` and `card` added. Angles are in degrees.
 
     A planner given as an object, class or factory runs in this process, without a time limit, and is never resumed.
+    `commentary` is "text", "camera" or a task's settings, for prompts and answers in place of trajectories.
     `ray` is the address of a cluster to run the workers on: see docs/scaling.md.
     """
     if observation is not None and not isinstance(observation, ObservationSpec):
@@ -91,11 +95,16 @@ def augment_scenes(
     ranges = max_offset, max_yaw, max_speed_change, max_steering
     settings = Settings(shares(mix, planner is not None), density, horizon, rate, *ranges, validation, traffic, seed)
     views = load_rig(cameras) if isinstance(cameras, (str, os.PathLike)) else cameras
+    task = None
+    if commentary is not None:
+        others = mix, views, observation, planner, (horizon, rate, *ranges, image_history, palette) != _USUAL
+        task = _commentary_task(commentary, any(others))
+        views = task.lenses
     pictures = Pictures(
         checked_views(views, "the cameras"), image_history, settings.stride, palette, splat_config(splat).get("splat")
     )
     python = None if planner_python is None else find_python(planner_python)
-    recipe = Recipe(settings, pictures, planner, dict(planner_args or {}), python, plan_timeout, observation)
+    recipe = Recipe(settings, pictures, planner, dict(planner_args or {}), python, plan_timeout, observation, task)
     count, folder, objects = worker_count(workers), Path(out).expanduser(), as_scene_objects(scenes, subset)
     config = {
         "version": __version__,
@@ -107,6 +116,7 @@ def augment_scenes(
         "limit": limit,
         **asdict(settings),
         **({} if observation is None else {"observation": asdict(observation)}),
+        **({} if task is None else {"commentary": asdict(task)}),
         **traffic_config(traffic),
         **pictures.describe(),
         **_describe_planner(recipe),
@@ -138,21 +148,35 @@ def augment_scenes(
                 bar.say(f"{len(writer.entries)} scenes are already in {folder} (--overwrite makes them again)")
             problems += _fill(writer, start(tasks), bar)
         entries = [entry for _, entry in sorted(writer.entries.items())]
-        summary = summarise(entries, settings.mix, problems)
+        summary = summarise(entries, settings.mix if task is None else COMMENTARY_KINDS, problems)
         if not summary["rows"]:
             raise nothing_to_run(problems) if not entries else InputError(_NO_ROWS)
         writer.begin()
-        write_atomically(folder / files.SHEET, contact_sheet(folder, entries))
+        if task is None:
+            write_atomically(folder / files.SHEET, contact_sheet(folder, entries))
         terms = {terms_of(source) for source in sources if source.id in writer.entries}
         write_atomically(folder / files.CARD, card(config, summary, terms).encode(errors="replace"))
         writer.finish(summary)
     return {**summary, "folder": str(folder), "card": str(folder / files.CARD)}
 
 
+_USUAL = (4.0, 2.0, 1.5, 15.0, 0.2, 5.0, 1, "rap")  # the defaults of the options that commentary does not read
 _NO_ROWS = (
     "these scenes gave no row of the kinds in --mix: a takeover needs a failure that the expert can mend, and "
     "cross_agent a vehicle that is seen for 10 s. Add other kinds or scenes."
 )
+
+
+def _commentary_task(given: str | Mapping[str, Any], has_other_options: bool) -> Task:
+    if has_other_options:
+        raise InputError(
+            "--commentary has its own rows and cameras. Drop --mix, --rig, --observation, --planner, and the options "
+            "of images, targets and perturbations."
+        )
+    task = make_task(given if isinstance(given, Mapping) else {"input": given}, Task())
+    if task.answer == CONTROLS:
+        raise InputError("the commentator gives no controls. Use answer=decisions or answer=waypoints.")
+    return task
 
 
 def _describe_planner(recipe: Recipe) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from driving.support.png import encode_png
 IMAGE, REAL_IMAGE, COVERAGE = "image_", "real_image_", "coverage_"  # a camera's name follows
 MAX_ROW_PIXELS = 100_000_000
 # How Hugging Face's `datasets` stores a picture.
-_PICTURE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+PICTURE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _SHARES = pa.list_(pa.float32())
 _MATRIX = pa.list_(pa.list_(pa.float64()))
 _CALIBRATION = pa.struct(
@@ -38,6 +38,12 @@ _CALIBRATION = pa.struct(
         ("distortion", pa.list_(pa.float64())),
     ]
 )
+
+
+def picture_metadata(columns: Sequence[str]) -> dict[str, str]:
+    """For a shard's schema, so that `datasets` decodes these lists of pictures."""
+    features = {name: [{"_type": "Image"}] for name in columns}
+    return {"huggingface": json.dumps({"info": {"features": features}})} if features else {}
 
 
 @dataclass(frozen=True)
@@ -71,9 +77,7 @@ class Pictures:
         return {"cameras": cameras, "image_history": self.frames, "palette": self.palette, **splat_config(self.splat)}
 
     def metadata(self) -> dict[str, str]:
-        """For a shard's schema, so that `datasets` decodes the pictures."""
-        features = {IMAGE + view.name: [{"_type": "Image"}] for view in self.views}
-        return {"huggingface": json.dumps({"info": {"features": features}})} if features else {}
+        return picture_metadata([IMAGE + view.name for view in self.views])
 
     @cached_property
     def _rasterizer(self) -> Rasterizer:
@@ -89,7 +93,7 @@ class Pictures:
         columns = {"calibration": pa.concat_arrays([pa.array([calibration], pa.list_(_CALIBRATION))] * len(samples))}
         drawn = [self._draw(sample) for sample in samples] if self.views else []
         for view in self.views:
-            columns[IMAGE + view.name] = pa.array([row[view.name] for row in drawn], pa.list_(_PICTURE))
+            columns[IMAGE + view.name] = pa.array([row[view.name] for row in drawn], pa.list_(PICTURE))
             if self.splat and isinstance(view, Camera):
                 columns[COVERAGE + view.name] = pa.array([row[COVERAGE, view.name] for row in drawn], _SHARES)
             files = real.get(view.name)

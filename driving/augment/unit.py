@@ -15,8 +15,9 @@ import shapely
 
 from driving.augment.checks import Judge
 from driving.augment.columns import polyline_columns, sample_columns, tensors
+from driving.augment.commentary import CommentaryRows
 from driving.augment.cross_agent import cross_agent_rows
-from driving.augment.drives import LOG, main_drive
+from driving.augment.drives import EXPERT, LOG, main_drive
 from driving.augment.folder import FORMAT, PATH_KEY, split_of
 from driving.augment.origin import Origin, origin_of
 from driving.augment.pictures import Pictures
@@ -27,10 +28,12 @@ from driving.augment.takeover import takeover_rows
 from driving.eval.execution.ray_scenes import NodeLoader
 from driving.eval.execution.runner import report_compiling
 from driving.geometry.poses import DT
+from driving.language.task import Task
 from driving.planners.guard import GuardedPlanner, PlannerError
 from driving.planners.tracked import TrackedPlanner
 from driving.scenarios.loader import Loader
 from driving.scenarios.refs import Problem, SceneRef
+from driving.scene.moments import STRIDE
 from driving.scene.observation_spec import ObservationSpec
 from driving.scene.scene import Scene
 from driving.simulators.vector.simulator import scene_seed
@@ -52,6 +55,7 @@ class Recipe(NamedTuple):
     planner_python: str | None
     plan_timeout: float
     observation: ObservationSpec | None
+    commentary: Task | None  # in place of the other kinds of row
 
 
 class SceneRows:
@@ -109,6 +113,9 @@ class Augmenter:
         self._link, self._settings, self._pictures = link, recipe.settings, recipe.pictures
         self._loader = NodeLoader(link) if on_node else Loader()
         self._observation = recipe.observation
+        self._commentary = recipe.commentary and CommentaryRows(
+            recipe.commentary, recipe.settings.traffic, recipe.pictures.splat
+        )
         report_compiling(link)
         self._planner = None
         if recipe.planner is not None:
@@ -123,15 +130,9 @@ class Augmenter:
             self._planner.restart_counts()
         try:
             scene = source if isinstance(source, Scene) else self._loader.load(source)
-            rows, split = (
-                SceneRows(scene, self._settings, self._planner),
-                split_of(scene.log, self._settings.validation),
-            )
-            labels = {"scene_id": scene.id, "log": scene.log, "split": split}
+            split = split_of(scene.log, self._settings.validation)
             self._pictures.require_fit(scene)
-            origin = origin_of(source, scene, self._loader, [view.name for view in self._pictures.views])
-            for shard in self._shards(self._batches(rows, labels, origin), json.dumps(rows.path())):
-                self._link.send("shard", (split, shard))
+            counts = self._send_commentary(scene, split) if self._commentary else self._send_rows(source, scene, split)
         except OutageError:
             raise
         except PlannerError as error:
@@ -140,7 +141,34 @@ class Augmenter:
             self._link.send("problem", Problem.of(source.id, error))
         else:
             answers = {} if self._planner is None else {"answers": self._planner.sums}
-            self._link.send("done", {"log": scene.log, "split": split, **rows.counts(), **answers})
+            self._link.send("done", {"log": scene.log, "split": split, **counts, **answers})
+
+    def _send_rows(self, source: SceneRef | Scene, scene: Scene, split: str) -> dict[str, Any]:
+        rows = SceneRows(scene, self._settings, self._planner)
+        labels = {"scene_id": scene.id, "log": scene.log, "split": split}
+        origin = origin_of(source, scene, self._loader, [view.name for view in self._pictures.views])
+        metadata = {PATH_KEY: json.dumps(rows.path()), **self._pictures.metadata()}
+        for shard in _shards(self._batches(rows, labels, origin), metadata):
+            self._link.send("shard", (split, shard))
+        return rows.counts()
+
+    def _send_commentary(self, scene: Scene, split: str) -> dict[str, Any]:
+        assert self._commentary
+        maker, kinds = self._commentary, Counter[str]()
+        rng, kept = (
+            np.random.default_rng(scene_seed(self._settings.seed, scene.id)),
+            self._settings.density * STRIDE * DT,
+        )
+        rows = itertools.chain(maker.logged(scene, rng, kept), maker.driven(scene, rng, kept))
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            while some := list(itertools.islice(rows, _BATCH_ROWS)):
+                kinds.update(row["kind"] for row in some)
+                yield from maker.table(some).to_batches()
+
+        for shard in _shards(batches(), maker.metadata):
+            self._link.send("shard", (split, shard))
+        return {"driver": EXPERT, "rows": dict(kinds), "rejected": {}}
 
     def _batches(self, rows: SceneRows, labels: Mapping[str, str], origin: Origin) -> Iterator[pa.RecordBatch]:
         size, done = min(max(_BATCH_PIXELS // max(self._pictures.row_pixels, 1), 1), _BATCH_ROWS), 0
@@ -154,20 +182,21 @@ class Augmenter:
                 done += len(samples)
                 yield pa.RecordBatch.from_pydict(columns)
 
-    def _shards(self, batches: Iterator[pa.RecordBatch], path: str) -> Iterator[bytes]:
-        held, size = [], 0
-        for batch in batches:
-            held.append(batch)
-            size += batch.nbytes
-            if size >= _SHARD_BYTES:
-                yield self._parquet(held, path)
-                held, size = [], 0
-        if held:
-            yield self._parquet(held, path)
 
-    def _parquet(self, batches: list[pa.RecordBatch], path: str) -> bytes:
-        metadata = {"driving.format": str(FORMAT), PATH_KEY: path, **self._pictures.metadata()}
-        table, sink = pa.Table.from_batches(batches).replace_schema_metadata(metadata), pa.BufferOutputStream()
-        labels = [field.name for field in table.schema if field.type == pa.string()]
-        pq.write_table(table, sink, compression="zstd", use_dictionary=labels, write_statistics=labels)
-        return sink.getvalue().to_pybytes()
+def _shards(batches: Iterator[pa.RecordBatch], metadata: Mapping[str, str]) -> Iterator[bytes]:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.nbytes
+        if size >= _SHARD_BYTES:
+            yield _parquet(held, metadata)
+            held, size = [], 0
+    if held:
+        yield _parquet(held, metadata)
+
+
+def _parquet(batches: list[pa.RecordBatch], metadata: Mapping[str, str]) -> bytes:
+    table = pa.Table.from_batches(batches).replace_schema_metadata({"driving.format": str(FORMAT), **metadata})
+    labels, sink = [field.name for field in table.schema if field.type == pa.string()], pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=labels, write_statistics=labels)
+    return sink.getvalue().to_pybytes()

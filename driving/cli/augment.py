@@ -49,6 +49,14 @@ def augment(
             metavar="KEY=VALUE",
         ),
     ] = None,
+    commentary: Annotated[
+        Optional[list[str]],
+        Option(
+            help="Write prompts and true answers for a language model, in place of trajectories. Repeat it for the "
+            "task's settings, as in answer=waypoints.",
+            metavar="text|camera|KEY=VALUE",
+        ),
+    ] = None,
     validation: Annotated[float, Option(help="Of the logs, for the validation split.", metavar="SHARE")] = 0.1,
     planner: Annotated[
         Optional[str], Option(help="The planner to take over from, named as for bench.", metavar="NAME")
@@ -92,6 +100,7 @@ def augment(
         image_history=image_history,
         palette=palette,
         observation=_observation(observation) if observation else None,
+        commentary=_commentary(commentary) if commentary else None,
         validation=validation,
         planner=planner,
         planner_args=options.planner_arguments(planner_arg),
@@ -123,6 +132,10 @@ def _mix(pairs: list[str]) -> dict[str, Any]:
             raise InputError(f"--mix names {kind} twice. Give each kind once.")
         mix[kind] = share
     return mix
+
+
+def _commentary(texts: list[str]) -> dict[str, Any]:
+    return options.pairs("--commentary", [text if "=" in text else f"input={text}" for text in texts], "views=2")
 
 
 def _observation(pairs: list[str]) -> Any:

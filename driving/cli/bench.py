@@ -17,8 +17,8 @@ def bench(
     planner: Annotated[
         str,
         Option(
-            help="constant-velocity, blind, idm, pdm-closed, expert, log-replay, learned, vlm, file.py:NAME, "
-            "module:NAME, a training run, "
+            help="constant-velocity, blind, idm, pdm-closed, expert, log-replay, learned, vlm, commentator, "
+            "file.py:NAME, module:NAME, a training run, "
             "a CARLA leaderboard agent's file, a NAVSIM agent's YAML, or saved plans (.npz, submission.pkl).",
             metavar="NAME",
         ),

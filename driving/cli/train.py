@@ -20,14 +20,14 @@ def train(
         Optional[list[str]],
         Argument(
             metavar="SCENES",
-            help="As for bench; for il and dpo, also `driving augment` datasets.",
-            show_default="train for il, grpo, ppo, sac, clip and traffic; else city-train",
+            help="As for bench; for il, dpo and language, also `driving augment` datasets.",
+            show_default="train for il, grpo, ppo, sac, language, clip and traffic; else city-train",
         ),
     ] = None,
     init: Annotated[
         Optional[str],
         Option(
-            help="Start from a run's folder, a checkpoint, a state dict, or learned; for clip, a model.",
+            help="Start from a run's folder, a checkpoint, a state dict, or learned; for clip and language, a model.",
             metavar="CHECKPOINT",
         ),
     ] = None,

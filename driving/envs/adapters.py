@@ -24,12 +24,8 @@ def make_vec_env(num_envs: int, scenes: Any = "suite:train", **options: Any) -> 
 
 class _AgentPlanner:
     def __init__(self, act: Callable[[dict[str, Array]], Any], observer: SpaceObserver) -> None:
-        self._act, self._observer, self.cameras, self.observation = (
-            act,
-            observer,
-            observer.cameras,
-            observer.observation,
-        )
+        self._act, self._observer = act, observer
+        self.cameras, self.palette, self.observation = observer.cameras, observer.palette, observer.observation
 
     def plan_batch(self, observations: Sequence[Observation]) -> list[Control]:
         actions = self._act(self._observer.prepare(*stacked(observations)))

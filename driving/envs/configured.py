@@ -86,6 +86,8 @@ class ConfiguredEnv:
         self._scored: Camera | None = None
         if self._server is not None:
             self._mounted = [view for view in self.observer.cameras if isinstance(view, Camera)]
+            if self.observer.embedding is not None and self.observer.embedding.view in self._mounted:
+                raise InputError("on CARLA an Embedding must see from above. Use a scorer whose view is birdseye.")
             self.observer.cameras = [view for view in self.observer.cameras if isinstance(view, BirdsEye)]
         view = view_of(reward.semantics.scorer, reward.semantics.view) if reward.late else None
         if self._server is not None and isinstance(view, Camera):

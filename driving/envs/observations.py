@@ -38,7 +38,8 @@ class ObservationBuilder:
     def __init__(self, observer: Observer, threads: int = 1) -> None:
         self._observer = observer
         cameras = list(observer.cameras)
-        self._rasterizer = Rasterizer(cameras, splat=observer.splat, threads=threads) if cameras else None
+        options = {"palette": getattr(observer, "palette", "rap"), "splat": observer.splat}
+        self._rasterizer = Rasterizer(cameras, threads=threads, **options) if cameras else None
         self._views: Views | None = None
 
     def __call__(self, simulator: VectorSimulator, rows: Array | None = None) -> Arrays:

@@ -8,6 +8,7 @@ from typing import Any, Union
 import numpy as np
 from gymnasium import spaces
 
+from driving.models.embedding import Embedding
 from driving.rasterizer.lenses import image_shape
 from driving.scene.actions import BRAKE, THROTTLE
 from driving.scene.camera import SMALL_CAMERA, BirdsEye, View, checked_views
@@ -27,13 +28,13 @@ _NAMED: dict[str, list[View]] = {
 }
 
 
-ObservationOption = Union[str, ObservationSpec, Sequence[Union[View, ObservationSpec]]]
+ObservationOption = Union[str, ObservationSpec, Embedding, Sequence[Union[View, ObservationSpec, Embedding]]]
 
 
 class SpaceObserver:
     """`observation` is "vector", "birdseye", "camera", an ObservationSpec, or a list of views and such a spec.
 
-    Pictures replace `agents` and `segments`.
+    Pictures replace `agents` and `segments`. An Embedding, alone or in the list, replaces nothing.
     """
 
     def __init__(self, observation: ObservationOption) -> None:
@@ -44,8 +45,11 @@ class SpaceObserver:
         given: Any = _NAMED[observation] if isinstance(observation, str) else observation
         given = list(given) if isinstance(given, (list, tuple)) else [given]
         self.observation = next((one for one in given if isinstance(one, ObservationSpec)), None)
-        views = [one for one in given if one is not self.observation]
-        self.cameras: list[View] = list(checked_views(views, "observation")) if views else []
+        self.embedding = embedding = next((one for one in given if isinstance(one, Embedding)), None)
+        views = [one for one in given if one is not self.observation and one is not embedding]
+        drawn = [*views, embedding.view] if embedding else views
+        self.cameras: list[View] = list(checked_views(drawn, "observation")) if drawn else []
+        self.palette = embedding.palette if embedding else "rap"
         self.splat: Any = None
         shapes = {name: FEATURE_SHAPES[name] for name in (("ego", "route") if views else Features._fields)}
         self._shapes = {**shapes, **(self.observation.shapes if self.observation else {})}
@@ -55,11 +59,17 @@ class SpaceObserver:
             name: spaces.Box(0, 1, shape, _MASK) if name.endswith("_mask") else spaces.Box(-_BOUND, _BOUND, shape)
             for name, shape in self._shapes.items()
         }
-        pictures = {view.name: spaces.Box(0, 255, image_shape(view), np.uint8) for view in self.cameras}
+        pictures = {view.name: spaces.Box(0, 255, image_shape(view), np.uint8) for view in views}
+        if embedding is not None:
+            boxes["embedding"] = spaces.Box(-1.0, 1.0, (embedding.size,))
         self.space = spaces.Dict({**boxes, **pictures})
 
     def prepare(self, features: Any, images: Mapping[str, Array], vehicles: Array) -> dict[str, Array]:
-        return {**{name: getattr(features, name).copy() for name in self._shapes}, **images}
+        seen = {**{name: getattr(features, name).copy() for name in self._shapes}, **images}
+        if self.embedding is not None:
+            seen["embedding"] = self.embedding(images)
+            del seen[self.embedding.view.name]
+        return seen
 
 
 def action_space() -> spaces.Box:

@@ -22,6 +22,7 @@ _LIBRARIES = ("numpy", "numba", "pyarrow", "shapely")
 _EXTRAS = {
     "train": ("torch", "safetensors", "tensorboard", "gymnasium", "stable-baselines3"),
     "dreamer": ("torchrl",),
+    "language": ("transformers", "trl", "peft"),
     "vlm": ("transformers", "open-clip-torch"),
     "splat": ("torch", "gsplat"),
     "server": ("fastapi", "uvicorn", "psycopg"),

@@ -12,7 +12,7 @@ from driving.metrics.rules import RULES, SUITE_RULES
 from driving.models.traffic_files import NUPLAN_IDM, is_selfplay
 from driving.planners.conventions import hint_notes
 from driving.runs.labels import driver_of
-from driving.runs.statistics import Entry, is_unofficial
+from driving.runs.statistics import Entry, is_unofficial, mean
 from driving.scene.versions import SUITE_VERSION
 
 _SPLIT_NOTE = "Scenarios are selected, cut and aggregated as in nuplan-devkit. That was checked on synthetic maps only."
@@ -35,10 +35,30 @@ def wrapper_summary(config: Mapping[str, Any], entries: Sequence[Entry]) -> dict
     return {"bases": config.get("planner_bases", {}), "acted": acted / plans} if plans else {}
 
 
+def answers_summary(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Of a planner that answers in words. Each scene counts alike in the scores, which go from 0 to 100."""
+    spoken = [entry["answers"] for entry in entries if "answers" in entry]
+    scored = [one["scores"] for one in spoken if one["scores"]]
+    questions = {key: 100 * mean([one[key] for one in scored]) for key in (scored[0] if scored else ())}
+    counts = {key: sum(one[key] for one in spoken) for key in ("exchanges", "texts", "unread", "views") if spoken}
+    return {**counts, "score": mean([*questions.values()]), "questions": questions} if questions else counts
+
+
+def _answer_notes(answers: Mapping[str, Any]) -> list[str]:
+    notes = []
+    if "score" in answers:
+        parts = ", ".join(f"{key} {score:.0f}" for key, score in answers["questions"].items())
+        notes.append(f"Answer score {answers['score']:.1f} of 100, against the commentator's rules: {parts}.")
+    if answers:
+        views = f" It asked for {answers['views']:,} views." * bool(answers["views"])
+        notes.append(f"{answers['unread']:,} of its {answers['texts']:,} answers could not be read.{views}")
+    return notes
+
+
 def notes_on(config: Mapping[str, Any], entries: Sequence[Entry], privileged: bool) -> list[str]:
     logged = [entry for entry in entries if entry.get("human")]
     others = [entry for entry in entries if entry.get("human") == {}]
-    notes = hint_notes(entries)
+    notes = hint_notes(entries) + _answer_notes(answers_summary(entries))
     of_tokens = any("origin" in entry for entry in entries)
     if of_tokens:
         notes += ["Vehicles react as in NAVSIM's reactive traffic."] * (config["traffic"] == "idm")

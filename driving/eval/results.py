@@ -9,7 +9,7 @@ from typing import Any
 from driving.eval.execution.runner import MODES, problem_entry
 from driving.eval.leaderboard_files import write_leaderboard_files
 from driving.eval.modes.tokens import results as tokens
-from driving.eval.notes import image_sources, notes_on, versions_for, wrapper_summary
+from driving.eval.notes import answers_summary, image_sources, notes_on, versions_for, wrapper_summary
 from driving.eval.report.page import write_report
 from driving.logs.navsim.splits import Split
 from driving.planners.saved import SavedPlans
@@ -53,6 +53,8 @@ def assemble_results(
         notes = tokens.token_notes(entries, extras["tokens"], bool(groups))
     if wrapper := wrapper_summary(config, entries):
         extras["wrapper"] = wrapper
+    if answers := answers_summary(entries):
+        extras["answers"] = answers
     return {
         "config": config,
         **summarise(entries, mode.HEADLINE),

@@ -20,6 +20,13 @@ def device_named(name: str) -> torch.device:
     return torch.device(name)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Torch has no public way to ask.
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
 @contextlib.contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()

@@ -14,6 +14,7 @@ from driving.support.files import require_format, write_atomically
 FORMAT = 1
 SUFFIX = ".safetensors"
 POLICY, RESUME, METRICS = f"policy{SUFFIX}", f"resume{SUFFIX}", "metrics.json"  # in a run's folder
+ADAPTER = "adapter"  # a language model's, as PEFT stores it
 REWARD_MODEL = f"reward_model{SUFFIX}"
 
 

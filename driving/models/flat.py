@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from driving.models.encoders.route_features import AGENT_SIZE, SCENE_SIZE, encode, urgency
+from driving.models.embedding import Embedding
+from driving.models.encoders.route_features import AGENT_SIZE, AGENTS, SCENE_SIZE, encode, urgency
 from driving.scene.actions import BRAKE, THROTTLE
 from driving.scene.observation import Features
 from driving.support.arrays import Array
 
 _AGENTS = 4
+_COMPONENTS, _COMPONENT_SIZE = 32, 0.5  # of an embedding, and their deviation
 # The first columns. FOLLOWING is the steering angle that follows the route, and ASIDE what a metre to the left adds.
 _SPEED, _PUSH, _STEERING, _FOLLOWING, _ASIDE = range(5)
 SIZE, WIDTH = 5 + SCENE_SIZE + _AGENTS * AGENT_SIZE, 128
@@ -28,25 +30,50 @@ class FlatNetwork(nn.Module):
     """An action is a speed and an offset from the route, each from -1 to 1.
 
     On pedals and wheel, SAC's noise leaves the road so soon that it learns to stand still.
+    It sees the most urgent `agents`, and with `embedding` also that scorer's embedding of its view.
     """
 
-    def __init__(self) -> None:
+    centre: Tensor
+    basis: Tensor
+
+    def __init__(self, agents: int = _AGENTS, embedding: str | None = None, shuffled: bool = False) -> None:
         super().__init__()
-        self.body = nn.Sequential(nn.Linear(SIZE, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU())
+        if type(agents) is not int or not 0 <= agents <= AGENTS or (shuffled and not embedding):
+            raise ValueError(f"agents must be from 0 to {AGENTS}, and shuffled needs an embedding")
+        self._agents, self.size = agents, SIZE + (agents - _AGENTS) * AGENT_SIZE + _COMPONENTS * bool(embedding)
+        self.embedding = Embedding(embedding, shuffled=shuffled) if embedding else None
+        if self.embedding is not None:
+            self.cameras, self.palette = [self.embedding.view], self.embedding.palette
+            self.register_buffer("centre", torch.zeros(self.embedding.size))
+            self.register_buffer("basis", torch.zeros(self.embedding.size, _COMPONENTS))
+        self.body = nn.Sequential(nn.Linear(self.size, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU())
         self.mean = nn.Linear(WIDTH, 2)
 
     def prepare(self, features: Features, images: Mapping[str, Array]) -> dict[str, Array]:
-        return {"flat": flat_state(features)}
+        state = flat_state(features, self._agents)
+        if self.embedding is not None:
+            embeddings = torch.as_tensor(self.embedding(images), device=self.basis.device)
+            state = np.column_stack([state, ((embeddings - self.centre) @ self.basis).cpu().numpy()])
+        return {"flat": state}
+
+    def fit_components(self, frames: Array) -> None:
+        """Embeddings differ little, and in few directions. So it reads their principal components in these frames."""
+        assert self.embedding is not None
+        embeddings = torch.as_tensor(self.embedding({self.embedding.view.name: frames}))
+        _, sizes, directions = torch.linalg.svd(embeddings - embeddings.mean(0), full_matrices=False)
+        deviations = (sizes / len(frames) ** 0.5).clamp(min=1e-4)[:_COMPONENTS]
+        self.centre.copy_(embeddings.mean(0))
+        self.basis[:, : len(deviations)] = _COMPONENT_SIZE * directions[:_COMPONENTS].T / deviations
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {"control": as_controls(self.mean(self.body(inputs["flat"])).tanh(), inputs["flat"])}
 
 
-def flat_state(features: Features) -> Array:
+def flat_state(features: Features, count: int = _AGENTS) -> Array:
     """(B, SIZE) what turns an action into a control, the scene, and the most urgent agents."""
     encoded, (speed, push, steering) = encode(features), features.ego[:, :3].T
-    order = np.argsort(-urgency(encoded["agents"]), axis=1, kind="stable")[:, :_AGENTS, None]
-    agents = np.take_along_axis(encoded["agents"], order, axis=1).reshape(len(order), -1)
+    order = np.argsort(-urgency(encoded["agents"]), axis=1, kind="stable")[:, :count, None]
+    agents = np.take_along_axis(encoded["agents"], order, axis=1).reshape(len(order), count * AGENT_SIZE)
     own = speed / _SPEED_UNIT, push / _PUSH_UNIT, steering, *_pursuit(features.route, speed)
     return np.column_stack([*own, encoded["scene"], agents])
 

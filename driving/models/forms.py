@@ -30,3 +30,17 @@ class Form:
                 return [text[len(rest)]]
             del rest[: len(text)]
         return list(self._texts[-1][-1:])
+
+
+class Choices:
+    """One of these whole texts."""
+
+    def __init__(self, tokenizer: Any, texts: Sequence[str]) -> None:
+        self._end, self._next = tokenizer.eos_token_id, dict[tuple[int, ...], set[int]]()
+        for text in texts:
+            tokens = tokenizer.encode(text, add_special_tokens=False)
+            for n, token in enumerate(tokens):
+                self._next.setdefault(tuple(tokens[:n]), set()).add(token)
+
+    def allowed_after(self, tokens: Sequence[int]) -> list[int]:
+        return list(self._next.get(tuple(tokens), [self._end]))

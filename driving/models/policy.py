@@ -24,7 +24,7 @@ from driving.models.heads.plan_grid import PlanGridHead
 from driving.models.heads.proposals import ProposalHead, WholePlanHead
 from driving.models.network_check import SHAPES, check_outputs, check_sampling, probe_observation
 from driving.models.route.grid_network import GridNetwork
-from driving.scene.camera import Camera
+from driving.scene.camera import BirdsEye, Camera
 from driving.scene.observation_spec import spec_of
 from driving.support.arrays import Array
 from driving.support.errors import InputError
@@ -54,9 +54,12 @@ class Policy:
     def __init__(self, network: nn.Module, name: str, arguments: dict[str, Any] | None, device: str = "cpu") -> None:
         self.device, self.name, self.arguments = device_named(device), name, arguments
         self.network = network.to(self.device).eval()
-        self.cameras: list[Camera] = list(getattr(network, "cameras", None) or [])
-        if not all(isinstance(camera, Camera) for camera in self.cameras):
-            raise InputError(f"the `cameras` of the network {name} must be a list of driving.Camera")
+        self.cameras: list[Any] = list(getattr(network, "cameras", None) or [])
+        self.palette = getattr(network, "palette", "rap")
+        if not all(isinstance(one, Camera) or (isinstance(one, BirdsEye) and not one.channels) for one in self.cameras):
+            raise InputError(
+                f"the `cameras` of the network {name} must be a list of driving.Camera, or views in colour"
+            )
         self.observation = spec_of(network)
         self.splat: Any = None  # what its cameras are shown in training, in place of boxes
         self.bfloat16 = False  # mixed precision, in training. A planner always runs in float32.

@@ -1,4 +1,4 @@
-"""Vision-language models that answer in words: one in transformers, or one behind an OpenAI-compatible endpoint."""
+"""Asking a language model, with or without pictures: behind an OpenAI-compatible endpoint, or in `local_vlm`."""
 
 from __future__ import annotations
 
@@ -14,18 +14,17 @@ from typing import Any, NamedTuple, Protocol
 import httpx
 from PIL import Image
 
-from driving.models.forms import Form
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.outages import OutageError
 from driving.support.plugins import require_extra
+from driving.support.secrets import scrubbed
 
-SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOL_VLM, SMOL_LM = "HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY_VARIABLE = "DRIVING_API_KEY"
 _AT_ONCE = 8  # requests
 _LONGEST_ANSWER = 1 << 20  # bytes
 _LONGEST_PAUSE = 60.0  # s
-_LOCAL_TOKENS = 128  # a local model is made to begin with its answer, and is stopped at the end of that
 _MOST_FAILURES, _MOST_AT_FIRST = 20, 3  # in a row, which end a run; and before the first answer
 _RETRY_PAUSES = (0.2, 1.0)  # s
 _CUT_SHORT = ("length", "max_tokens", "model_length", "content_filter", "abort", "error")  # of finish_reason
@@ -43,6 +42,8 @@ class Question(NamedTuple):
     ending: str = ""  # after which the answer is whole, where it can be stopped
     between: Sequence[str] = ()  # if given, all that lies between those two is numbers with these texts between them
     tokens: int = 1024  # at most
+    system: str = ""
+    choices: Sequence[str] = ()  # if given, the whole answer is one of these, where that can be forced
 
 
 class NoAnswer(Exception):
@@ -65,8 +66,17 @@ class Vlm(Protocol):
     def __call__(self, questions: Sequence[Question]) -> list[str | NoAnswer]: ...
 
 
+def chat(system: str, text: str) -> list[dict[str, Any]]:
+    return [*[{"role": "system", "content": system}] * bool(system), {"role": "user", "content": text}]
+
+
 def load_vlm(model: str, url: str | None = None, device: str = "cpu", timeout: float = 30.0) -> WatchedVlm:
-    return WatchedVlm(_Local(model, device) if url is None else _Endpoint(model, url, timeout))
+    if url is not None:
+        return WatchedVlm(_Endpoint(model, url, timeout))
+    require_extra("vlm", f"the model {model}", "torch")
+    from driving.models.local_vlm import LocalVlm
+
+    return WatchedVlm(LocalVlm(model, device))
 
 
 class WatchedVlm:
@@ -75,8 +85,22 @@ class WatchedVlm:
     def __init__(self, vlm: Vlm) -> None:
         self._vlm, self._has_answered, self._failures = vlm, False, 0
 
-    def __call__(self, questions: Sequence[Question], needed: bool = False) -> list[str | NoAnswer]:
-        """With `needed`, it does not let a call pass in which the model was not reached."""
+    def insisting(self, questions: Sequence[Question]) -> list[str | NoAnswer]:
+        """For a driver, which needs every answer. The only failure that it gives is a CutAnswer."""
+        answers = self._vlm(questions) if questions else []
+        for pause in (*_RETRY_PAUSES, None):
+            lost = {n: one for n, one in enumerate(answers) if type(one) is NoAnswer}
+            if not lost:
+                break
+            if pause is None:
+                raise _outage(next(iter(lost.values())))
+            time.sleep(pause)
+            for n, answer in zip(lost, self._vlm([questions[n] for n in lost])):
+                answers[n] = answer
+        return answers
+
+    def __call__(self, questions: Sequence[Question]) -> list[str | NoAnswer]:
+        """For labels, of which some may be lost."""
         if not questions:
             return []
         answers = self._vlm(questions)
@@ -87,16 +111,18 @@ class WatchedVlm:
                 break
             is_cut = any(isinstance(failure, CutAnswer) for failure in failures)
             most = _MOST_FAILURES if self._has_answered or is_cut else 0 if failures[0].refused else _MOST_AT_FIRST
-            if self._failures + len(answers) < most and (is_cut or not needed):
+            if self._failures + len(answers) < most:
                 self._failures += len(answers)
                 break
             if pause is None or is_cut:
-                raise OutageError(
-                    f"the VLM gives no answers: {failures[0]}. {failures[0].fix}, and repeat the command."
-                )
+                raise _outage(failures[0])
             time.sleep(pause)
             answers[:1] = self._vlm(questions[:1])
         return answers
+
+
+def _outage(failure: NoAnswer) -> OutageError:
+    return OutageError(f"the VLM gives no answers: {failure}. {failure.fix}, and repeat the command.")
 
 
 def require_url(url: Any) -> None:
@@ -111,42 +137,6 @@ def require_url(url: Any) -> None:
         raise InputError(f"url is saved with the run, so it may hold no password or query. Set {KEY_VARIABLE} instead.")
 
 
-class _Local:
-    def __init__(self, name: str, device: str) -> None:
-        require_extra("vlm", f"the model {name}", "torch")
-        from driving.models.devices import device_named
-        from driving.models.pretrained import loading, quiet_transformers
-
-        library, where = quiet_transformers(f"the model {name}"), device_named(device)
-        options = {"trust_remote_code": False}
-        with loading(name):
-            dtype = "float32" if where.type == "cpu" else "auto"
-            self._model = library.AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, **options).to(where)
-            self._processor = library.AutoProcessor.from_pretrained(name, **options)
-        if hasattr(self._processor.image_processor, "do_image_splitting"):
-            self._processor.image_processor.do_image_splitting = False  # it would enlarge a frame to 17 tiles
-
-    def __call__(self, questions: Sequence[Question]) -> list[str | NoAnswer]:
-        return [self._answer(question) for question in questions]
-
-    def _answer(self, question: Question) -> str | NoAnswer:
-        content = [*({"type": "image"} for _ in question.frames), {"type": "text", "text": question.text}]
-        prompt = self._processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
-        images = list(map(Image.fromarray, question.frames))
-        inputs = self._processor(text=prompt + question.opening, images=images, return_tensors="pt")
-        inputs = inputs.to(self._model.device, self._model.dtype)
-        most = min(question.tokens, _LOCAL_TOKENS)
-        tokenizer, start = self._processor.tokenizer, inputs["input_ids"].shape[1]
-        limits: dict[str, Any] = {"stop_strings": [question.ending], "tokenizer": tokenizer} if question.ending else {}
-        if question.between:
-            form = Form(tokenizer, [*question.between, question.ending])
-            limits["prefix_allowed_tokens_fn"] = lambda _, tokens: form.allowed_after(tokens[start:].tolist())
-        new = self._model.generate(**inputs, max_new_tokens=most, do_sample=False, **limits)[0, start:]
-        if len(new) >= most:
-            return CutAnswer()
-        return question.opening + self._processor.decode(new, skip_special_tokens=True)
-
-
 class _Endpoint:
     def __init__(self, model: str, url: str, timeout: float) -> None:
         require_url(url)
@@ -155,7 +145,7 @@ class _Endpoint:
             raise InputError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
         self._client = httpx.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=timeout)
         self._url = url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        self._model, self._timeout, self._not_before = model, timeout, 0.0
+        self._model, self._key, self._timeout, self._not_before = model, key, timeout, 0.0
 
     def __call__(self, questions: Sequence[Question]) -> list[str | NoAnswer]:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -164,7 +154,9 @@ class _Endpoint:
     def _answer(self, question: Question) -> str | NoAnswer:
         time.sleep(max(self._not_before - time.monotonic(), 0.0))
         content = [*map(_as_part, question.frames), {"type": "text", "text": question.text}]
-        request = {"model": self._model, "messages": [{"role": "user", "content": content}], "temperature": 0}
+        messages = chat(question.system, question.text)
+        messages[-1]["content"] = content if question.frames else question.text
+        request = {"model": self._model, "messages": messages, "temperature": 0}
         try:
             completion = json.loads(self._post({**request, "max_tokens": question.tokens}))
             choice, used = completion["choices"][0], (completion.get("usage") or {}).get("completion_tokens") or 0
@@ -179,7 +171,9 @@ class _Endpoint:
             return NoAnswer(f"the endpoint could not be reached ({type(error).__name__})")
         except (ValueError, AttributeError, LookupError, TypeError, RecursionError):
             said = None
-        return said if isinstance(said, str) else NoAnswer("the endpoint's answer is no chat completion")
+        if not isinstance(said, str):
+            return NoAnswer("the endpoint's answer is no chat completion")
+        return scrubbed(said, {"api_key": self._key})  # a run keeps what was said
 
     def _post(self, request: dict[str, Any]) -> bytes:
         body, deadline = b"", time.monotonic() + self._timeout

@@ -113,9 +113,15 @@ class HumanPlan:
 
 
 def _vlm(**arguments: Any) -> Any:
-    from driving.planners.vlm import VlmDriver  # its HTTP client is slow to import
+    from driving.planners.vlm import vlm_planner  # its HTTP client is slow to import
 
-    return VlmDriver(**arguments)
+    return vlm_planner(**arguments)
+
+
+def _commentator(**arguments: Any) -> Any:
+    from driving.planners.language.commentator import CommentatorDriver
+
+    return CommentatorDriver(**arguments)
 
 
 def _fast_slow(**arguments: Any) -> Any:
@@ -135,6 +141,7 @@ BUILT_IN: dict[str, Any] = {
     "learned": Learned,
     "selfplay": SelfPlay,
     "vlm": _vlm,
+    "commentator": _commentator,
     FAST_SLOW: _fast_slow,
 }
-STATELESS = frozenset(BUILT_IN) - {"vlm", FAST_SLOW}
+STATELESS = frozenset(BUILT_IN) - {"vlm", "commentator", FAST_SLOW}

@@ -14,6 +14,8 @@ import numpy as np
 
 from driving.planners.adapters.leaderboard.agent import LeaderboardAgent
 from driving.planners.conventions import ConventionCheck
+from driving.planners.language.grading import Grader
+from driving.planners.language.speaker import Speaker
 from driving.planners.remote import RemotePlanner, RunnerLostError
 from driving.planners.saved import SavedPlans
 from driving.planners.wrappers.wrapper import Wrapper, innermost, is_batched, is_privileged
@@ -52,6 +54,7 @@ class GuardedPlanner:
         self._planner, self._link, self._timeout = planner, link, timeout
         self.privileged, self.batched = is_privileged(planner), is_batched(planner)
         self.wrapper = planner if isinstance(planner, Wrapper) else None
+        self.grader = next((Grader(one) for one in innermost(planner) if isinstance(one, Speaker)), None)
         self.is_agent = isinstance(planner, LeaderboardAgent)
         self.saved = planner if isinstance(planner, SavedPlans) else None  # looked up, with nothing to observe
         self.cameras = checked_views(getattr(planner, "cameras", None) or (), "the planner's cameras")
@@ -96,6 +99,8 @@ class GuardedPlanner:
     def act(self, simulator: Simulator, rows: Sequence[int]) -> list[Plan | Control | PlannerError]:
         """An answer for each row. Raises if the planner does; an answer that is no action fails only its row."""
         answers = self._ask(simulator, rows)
+        if self.grader is not None:
+            self.grader.after_step(simulator, rows)
         if (conventions := self.conventions) is not None:
             scenes, egos = simulator.scenes, None
             for row, answer in zip(rows, answers):
@@ -121,7 +126,9 @@ class GuardedPlanner:
         if self._spec is not None:
             observations = [with_polylines(seen, self._spec) for seen in observations]
         if self.batched:
-            answers = self._call("plan_batch", observations, finish=_as_list)
+            # A language model takes as long again for each scene.
+            limit = self._timeout * count if self.grader is not None else 0.0
+            answers = self._call("plan_batch", observations, finish=_as_list, timeout=limit)
             if len(answers) != count:
                 raise PlannerError(f"plan_batch returned {len(answers)} answers for {count} observations")
         else:

@@ -80,7 +80,7 @@ class Learned:
         self.policy = load_policy(Path(checkpoint), network, network_args, device or worker_device())
         self.policy.use_head(head or self.policy.head.kind)
         self.network, self.cameras = self.policy.network, self.policy.cameras
-        self.observation = self.policy.observation
+        self.observation, self.palette = self.policy.observation, self.policy.palette
         given = {"seed": seed, "edits": edits, "speed": speed, "offset": offset, "clearance": clearance}
         given = {key: value for key, value in given.items() if value is not None}
         if isinstance(self.network, GenerativeNetwork):

@@ -113,4 +113,15 @@ def _dreamer(checkpoint: Path, device: str | None = None) -> Any:
     return DreamerPlanner(WorldModel.load(checkpoint, device or worker_device()))
 
 
-_FROM_CHECKPOINT: dict[str, Any] = {"selfplay": SelfPlay, "wrapper": _wrapper, "dreamer": _dreamer}
+def _language(checkpoint: Path, **arguments: Any) -> Any:
+    from driving.planners.language.driver import tuned_driver
+
+    return tuned_driver(checkpoint, **arguments)
+
+
+_FROM_CHECKPOINT: dict[str, Any] = {
+    "selfplay": SelfPlay,
+    "wrapper": _wrapper,
+    "dreamer": _dreamer,
+    "language": _language,
+}

@@ -1,25 +1,27 @@
-"""A vision-language model as a driver, with Found-RL's question."""
+"""A vision-language model as a driver of controls, with Found-RL's question; and the planner `vlm`."""
 
 from __future__ import annotations
 
-import math
 import re
 import sys
-from collections.abc import Mapping
-from typing import Callable
+from collections.abc import Mapping, Sequence
+from typing import Any, Callable
 
 import numpy as np
 
-from driving.models.vlms import SMOL_VLM, NoAnswer, Question, load_vlm
+from driving.language.description import FRONT
+from driving.language.task import ACTION, CONTROLS, TEXT, Task, make_task
+from driving.models.vlms import SMOL_LM, SMOL_VLM, NoAnswer, Question, WatchedVlm, load_vlm
+from driving.planners.language.driver import HZ, LanguageDriver
+from driving.planners.language.speaker import BatchedSpeaker, Exchange, Speaker, positive
 from driving.scene.actions import BRAKE, THROTTLE, Control
-from driving.scene.camera import Camera
 from driving.scene.observation import Command, Features, Observation
 from driving.simulators.vector.sensing import COMMAND_COLUMN
 from driving.support.arrays import Array
 from driving.support.errors import InputError
 from driving.support.gpus import worker_device
 
-CAMERA = Camera("front", 512, 288)
+CAMERA = FRONT
 LOCK = 1.22  # rad at a steer of 1, as in CARLA
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NAMES = ("throttle", "steer", "brake")
@@ -49,7 +51,28 @@ def read_control(answer: str) -> tuple[float, float] | None:
     return THROTTLE * throttle if throttle > brake else -BRAKE * brake, -LOCK * steer
 
 
-class VlmDriver:
+def vlm_planner(
+    model: str | None = None,
+    url: str | None = None,
+    hz: float | None = None,
+    device: str | None = None,
+    timeout: float = 30.0,
+    **settings: Any,
+) -> Speaker:
+    """`settings` are a Task's. With none of them it asks for controls, and with any, by default for decisions."""
+    task = make_task(settings, Task() if settings else Task(answer=CONTROLS))
+    model = model or (SMOL_LM if task.input == TEXT else SMOL_VLM)
+    if task.answer == CONTROLS:
+        return VlmDriver(model, url, 1.0 if hz is None else hz, device, timeout)
+    hz = positive("hz", HZ if hz is None else hz)
+    return LanguageDriver(_load(model, url, device, timeout), task, hz)
+
+
+def _load(model: str, url: str | None, device: str | None, timeout: float) -> WatchedVlm:
+    return load_vlm(str(model), url, device or ("cpu" if url else worker_device()), positive("timeout", timeout))
+
+
+class VlmDriver(BatchedSpeaker):
     """`model` runs here, or behind the endpoint `url`. It is asked `hz` times a second, and its control is held."""
 
     cameras, palette = (CAMERA,), "natural"
@@ -62,34 +85,35 @@ class VlmDriver:
         device: str | None = None,
         timeout: float = 30.0,
     ) -> None:
-        for name, value in (("hz", hz), ("timeout", timeout)):
-            if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 < value < math.inf:
-                raise InputError(f"{name} must be a positive number, not {value!r}")
-        device = device or ("cpu" if url else worker_device())
-        self._vlm, self._period = load_vlm(str(model), url, device, timeout), 1 / hz
-        self._has_warned = False
-        self.reset()
+        super().__init__(hz)
+        self._vlm, self._has_warned, self._unread = _load(model, url, device, timeout), False, 0
+        self._controls: dict[str, Control | InputError] = {}
 
-    def reset(self) -> None:
-        self._control: Control | None = None
-        self._due, self._unread = 0.0, 0
+    def plan_batch(self, observations: Sequence[Observation]) -> list[Any]:
+        """A scene fails, rather than drive on a control that the model did not mean for now."""
+        due = [seen for seen in observations if self._is_due(seen.scene_id, round(10 * seen.time))]
+        questions = [_question(seen.images[CAMERA.name], situation(seen.features)) for seen in due]
+        for seen, answer in zip(due, self._vlm.insisting(questions)):
+            self._controls[seen.scene_id] = self._control(seen, answer)
+        return [self._controls[seen.scene_id] for seen in observations]
 
-    def plan(self, observation: Observation) -> Control:
-        """Raises, and so fails the scene, rather than drive on a control that the model did not mean for now."""
-        if self._control is not None and observation.time < self._due - 1e-6:
-            return self._control
-        (answer,) = self._vlm([_question(observation.images[CAMERA.name], situation(observation.features))], True)
+    def _control(self, seen: Observation, answer: str | NoAnswer) -> Control | InputError:
+        control, exchange = (
+            None if isinstance(answer, NoAnswer) else read_control(answer),
+            Exchange(round(10 * seen.time)),
+        )
+        exchange.note(ACTION, answer, control is not None)
+        self._keep(seen.scene_id, exchange)
         if isinstance(answer, NoAnswer):
-            raise InputError(f"{answer}. {answer.fix}")
-        if (control := self._read(answer)) is not None:
-            self._control = Control(*control)
-        elif self._control is None or self._unread > _MOST_HELD:
-            raise InputError(_NO_NUMBERS)
-        elif not self._has_warned:
+            return InputError(f"{answer}. {answer.fix}")
+        if control is not None:
+            return Control(*control)
+        if all(one.unread for one in self.transcripts[seen.scene_id][-1 - _MOST_HELD :]):
+            return InputError(_NO_NUMBERS)
+        if not self._has_warned:
             self._has_warned = True
             print(f"Warning: {_NO_NUMBERS}. The last control is held for up to {_MOST_HELD} of these.", file=sys.stderr)
-        self._due = observation.time + self._period
-        return self._control
+        return self._controls[seen.scene_id]
 
     def controls(self, seen: Mapping[str, Array], fault: Callable[[str], None]) -> Array:
         """A teacher's labels (n, 2), or NaN where there is no answer."""

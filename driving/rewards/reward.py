@@ -18,7 +18,7 @@ from driving.rewards.semantic.options import TERMS as LATE_TERMS
 from driving.rewards.semantic.options import make_semantics
 from driving.simulators.vector.telemetry import Telemetry
 from driving.support.arrays import Array, to_numpy
-from driving.support.errors import InputError
+from driving.support.errors import InputError, unknown_name
 from driving.support.files import PathLike
 from driving.support.plugins import absolute_spec, describe, load_named
 
@@ -181,6 +181,18 @@ def checked_weight(name: str, weight: Any) -> float:
             "A weight is an importance: penalties have their sign already."
         )
     return float(weight)
+
+
+def named_weights(owner: str, usual: Mapping[str, float], given: Mapping[Any, float]) -> dict[str, float]:
+    """For an algorithm that has terms of its own."""
+    weights = dict(usual)
+    for key, weight in given.items():
+        if (name := str(key).strip().lower().replace("-", "_")) not in weights:
+            raise unknown_name(f"{owner} has no reward term", key, weights)
+        weights[name] = checked_weight(name, weight)
+    if not any(weights.values()):
+        raise InputError("these weights make every reward 0, so nothing could be learned. Raise one.")
+    return weights
 
 
 def _guarded(name: str, function: Callable[[Telemetry], Any]) -> Callable[[Telemetry], Array]:

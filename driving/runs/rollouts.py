@@ -110,6 +110,12 @@ def read_rollout(folder: Path, scene: Scene) -> Rollout:
     return Rollout(arrays["ego"], arrays["ego_z"], agents, signals, plans=_plans_of(arrays))
 
 
+def read_transcript(folder: Path, scene_id: str, mode: str) -> list[dict[str, Any]]:
+    """What a planner that answers in words said. A run of NAVSIM's tokens has no file for it."""
+    path, kind = rollout_path(folder, scene_id), "rollout" if mode in DRIVEN_MODES else "plan"
+    return list(read_npz(path, kind, FORMAT)[0].get("transcript", ())) if path.exists() else []
+
+
 def save_plan(folder: Path, scene_id: str, origin: Mapping[str, Any], plan: Plan, **more: Array) -> None:
     """A one-shot rollout follows from its plan. Pseudo-simulation adds the plans of its other frames."""
     header = {"kind": "plan", "format": FORMAT, **origin}

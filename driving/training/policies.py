@@ -7,9 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
-from driving.models.devices import without_cudnn_attention
+from driving.models.devices import has_bfloat16, without_cudnn_attention
 from driving.models.files import POLICY, SUFFIX
 from driving.models.loading import NETWORKS, is_state_dict, load_policy, load_state_dict, make_policy, read_policy
 from driving.models.policy import Policy
@@ -75,17 +73,10 @@ def set_precision(run: Run, policy: Policy, settings: PolicySettings, pays: bool
     asked = run.ranks.mixed_precision
     if settings.precision == "auto" and asked not in ("no", "bf16"):
         raise InputError(f"mixed precision {asked} is not supported. Use bf16.")
-    automatic = asked == "bf16" or (pays and policy.is_built_in and _has_bfloat16(policy.device))
+    automatic = asked == "bf16" or (pays and policy.is_built_in and has_bfloat16(policy.device))
     policy.bfloat16 = automatic if settings.precision == "auto" else settings.precision == "bfloat16"
     if policy.bfloat16 and policy.is_built_in and policy.device.type == "cuda":
         run.stack.enter_context(without_cudnn_attention())
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Torch has no public way to ask.
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def exploring_policy(run: Run, settings: RolloutSettings, usual_head: str) -> tuple[Policy, Policy | None]:

@@ -44,7 +44,7 @@ ALGORITHMS = {
     # With less weight on progress, standing still would earn more than SAC's first, careless drives.
     "sac": AlgorithmSpec(
         _OURS + "sac",
-        _DRIVING | _REWARDED | {"teacher", "semantic"},
+        _DRIVING | _REWARDED | {"teacher", "semantic", "network_args"},
         default_weights={"progress": 5.0},
         requires=("stable_baselines3",),
     ),
@@ -72,6 +72,13 @@ ALGORITHMS = {
         "train grpo city-train --init POLICY --out runs/tuned --reward {}=1",
         preset="pdms",
         scenes="city-train",
+    ),
+    "language": AlgorithmSpec(
+        _OURS + "language",
+        frozenset({"weights", "traffic", "datasets", "commentary"}),
+        "bench hazards --planner {}",
+        requires=("transformers", "trl", "peft"),
+        extra="language",
     ),
     "clip": AlgorithmSpec(
         _OURS + "clip", frozenset({"traffic"}), "train ppo --out runs/ppo --reward semantic=1 --scorer {}"

@@ -131,7 +131,7 @@ def train(
         "base": base is not None or planner_python is not None,
         "order": order is not None,
         "semantic": reward.late,
-        "network": network is not None or network_args,
+        "network": network is not None or (network_args and "network_args" not in spec.supports),
         "splat": splat is not None,
         "traffic": traffic != "replay",
         "perturb": checked_scale(perturb),

@@ -257,6 +257,8 @@ class Runner:
         self._link.post(BatchDriven([entry["id"] for _, _, entry in batch], plan_ms, sums, planner.slowest))
         for (job, scene, entry), answer in zip(batch, answers):
             entry.update({**self._image_source(scene), **_coverage_of(entry, planner), **_acted_in(entry, planner)})
+            if planner.grader is not None:
+                entry["answers"] = planner.grader.counts(scene.id)
             if isinstance(answer, PlannerError):
                 self._link.post(
                     ScenesFinished([failed_entry(conventions.hinted(entry), str(answer), self._mode.HEADLINE)])
@@ -265,6 +267,8 @@ class Runner:
             origin = {key: entry[key] for key in ("id", "source", "hash")}
             if planner.cameras:
                 origin.update(cameras=[view_as_json(view) for view in planner.cameras], palette=planner.palette)
+            if planner.grader is not None:
+                origin["transcript"] = planner.grader.transcript(scene.id)
             outcome = self._mode.finish(scene, job.previous, origin, answer)
             scored = {**entry, "scores": outcome.scores, "events": plain_events(outcome), **outcome.details}
             self._link.post(ScenesFinished([conventions.hinted(scored)]))

@@ -56,7 +56,17 @@ def stop_gaps(scene: Array) -> Array:
     """(B, 2) of encoded scenes: the metres to a red or yellow light, and to a stop sign that is owed; or far."""
     controls = scene[:, _FIRST_CONTROL:]
     squashed, applies = controls[:, [1, 4]], np.column_stack([controls[:, 9] + controls[:, 10], controls[:, 3]]) > 0
-    return np.where(applies, 10.0 * squashed / (2.0 - np.abs(squashed)), _FAR)
+    return np.where(applies, _unsquashed(squashed), _FAR)
+
+
+def junction_gaps(scene: Array) -> Array:
+    """(B,) of encoded scenes: the metres to the next junction, or far."""
+    applies, squashed = scene[:, _FIRST_CONTROL + 6 : _FIRST_CONTROL + 8].T
+    return np.where(applies > 0, _unsquashed(squashed), _FAR)
+
+
+def _unsquashed(gaps: Array) -> Array:
+    return 10.0 * gaps / (2.0 - np.abs(gaps))
 
 
 @inline

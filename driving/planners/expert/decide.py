@@ -106,10 +106,11 @@ def _red_light(context: SceneContext, traffic: Traffic, step: int, arc: float, s
 
 
 @inline
-def _wary_speed(traffic: Traffic, drivers: Array, arc: float) -> float:
+def _wary_speed(traffic: Traffic, drivers: Array, arc: float, removed: Array) -> float:
     top = math.inf
     for d in range(len(traffic.cues)):
-        if drivers[d, PHASE] == DRIVING and drivers[d, WAKE] == NEVER and traffic.cues[d, cues.HEEDS] == cues.NOBODY:
+        waits = drivers[d, PHASE] == DRIVING and drivers[d, WAKE] == NEVER
+        if waits and traffic.cues[d, cues.HEEDS] == cues.NOBODY and not removed[int(traffic.cues[d, cues.AGENT])]:
             ahead = traffic.cues[d, cues.RELEASE] - arc - 3.0 * _WARY_SPEED
             top = min(top, sqrt(_WARY_SPEED**2 + 3.0 * max(ahead, 0.0)))
     return top
@@ -126,11 +127,13 @@ def decide(
     arc: float,
     sign: float,
     heeds: bool,
+    removed: Array,
     out: Array,
 ) -> None:
     """World poses `out` (2, 41, 3): its plan, and the course that the plan steers for.
 
-    `sign` is the arc of a sign that it owes a stop. If not `heeds`, it is blind.
+    `sign` is the arc of a sign that it owes a stop. If not `heeds`, it is blind. It ignores the agents that are
+    `removed` (A,).
     """
     course, forecasts = scratch_table(0.0, 4, POINTS), scratch_table(0.0, MOST_AGENTS, FORECAST_SIZE)
     spans = scratch_table(0.0, _MOST_SPANS, 3)
@@ -145,14 +148,17 @@ def decide(
     )
     speed, top, stop, count, taken = max(ego[VX], 0.0), 100.0, math.inf, 0, 0
     if heeds:
-        count = forecast(context, traffic, agents, drivers, step, body, road_at(context, arc, road.Z), forecasts)
+        height = road_at(context, arc, road.Z)
+        count = forecast(context, traffic, agents, drivers, step, body, height, removed, forecasts)
         stop = min(_red_light(context, traffic, step, arc, speed), sign - arc - context.front)
-        top = min(top, _wary_speed(traffic, drivers, arc))
+        top = min(top, _wary_speed(traffic, drivers, arc, removed))
     for n in range(len(context.detours) if heeds else 0):
         begin, end = detour_span(context, traffic, agents, drivers, n, arc, step)
         if taken == _MOST_SPANS or end + RAMP < arc or begin - RAMP > arc + 100.0:
             continue
-        left, reason = context.detours[n, 2], context.detours[n, 4]
+        left, cue, reason = context.detours[n, 2], int(context.detours[n, 3]), context.detours[n, 4]
+        if cue >= 0 and removed[int(traffic.cues[cue, cues.AGENT])]:
+            continue
         spans[taken, 0], spans[taken, 1], spans[taken, 2] = begin, end, left
         taken += 1
         if reason == _MAKE_WAY:

@@ -17,6 +17,7 @@ from driving.traffic.tables import (
     COS,
     DRIVING,
     DUE,
+    GONE,
     LEFT,
     NEVER,
     ON_LANES,
@@ -73,17 +74,20 @@ def forecast(
     step: int,
     ego: Box,
     ego_z: float,
+    removed: Array,
     out: Array,
 ) -> int:
     """Fill rows of `out` with those who matter, and count them. Boxes are widened by the room that each deserves."""
     count = 0
     for d in range(len(traffic.cues)):
-        phase = drivers[d, PHASE]
+        phase = GONE if removed[int(traffic.cues[d, cues.AGENT])] else drivers[d, PHASE]
         if count < MOST_AGENTS and (
             phase == DRIVING or (phase == WAITING and drivers[d, DUE] < step + TICKS * TICK / DT)
         ):
             count += _forecast_cue(context, traffic, drivers[d], d, step, ego, ego_z, out[count])
     for i in range(len(traffic.halves)):
+        if removed[i]:
+            continue
         first = agents[i]
         if count < MOST_AGENTS and traffic.driven[i] == ON_LANES and first[PRESENT]:
             count += _forecast_straight(first, traffic.halves[i], ego, ego_z, out[count])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -31,11 +32,22 @@ class Expert:
         self._briefings: weakref.WeakKeyDictionary[Scene, SceneContext] = weakref.WeakKeyDictionary()
 
     def plan_privileged(self, scene: Scene, state: Rollout) -> Plan:
-        if state.live is None:
-            raise InputError("the expert needs the rollout of a running simulator")
+        return unchecked(Plan, poses=self._local(scene, state, 0, ()), times=DENSE_TIMES)
+
+    def course(self, scene: Scene, state: Rollout, without: Sequence[int] = ()) -> Array:
+        """(41, 3) where it means to go, in the ego frame, if the agents with these indices were not there."""
+        return self._local(scene, state, 1, without)
+
+    def signs_ahead(self, scene: Scene, state: Rollout) -> tuple[float, float, int]:
+        """The metres to the stop sign that it owes a stop and to the next signal, or infinity; and which signal."""
+        context, live = self._context(scene), _live(state)
+        arc, light = next(((arc, n) for arc, n in context.lights.tolist() if arc > live.ego_arc), (math.inf, 0))
+        return _owed_stop(context, live) - live.ego_arc, arc - live.ego_arc, int(light)
+
+    def _local(self, scene: Scene, state: Rollout, which: int, without: Sequence[int]) -> Array:
         ego, poses = state.ego[-1].copy(), np.empty((2, len(DENSE_TIMES), 3))
-        self._decide(scene, state.live, ego, state.step, poses)
-        return unchecked(Plan, poses=to_local(poses[0], ego), times=DENSE_TIMES)
+        self._decide(scene, _live(state), ego, state.step, poses, without)
+        return to_local(poses[which], ego)
 
     def plan_rows(self, simulator: VectorSimulator, rows: Array) -> Array:
         """Poses (n, 41, 3) at DENSE_TIMES, in the ego frame, from a simulator that need not record."""
@@ -53,12 +65,23 @@ class Expert:
         x, y, heading = np.moveaxis(poses, -1, 0)
         return np.stack([cos * x + sin * y, cos * y - sin * x, wrap_angles(heading)], axis=-1)
 
-    def _decide(self, scene: Scene, live: Live, ego: Array, step: int, out: Array) -> None:
+    def _context(self, scene: Scene) -> SceneContext:
         if scene not in self._briefings:
             self._briefings[scene] = brief(scene, *self._pace)
-        context = self._briefings[scene]
-        sign = _owed_stop(context, live)
-        decide(context, live.traffic, live.agents, live.drivers, ego, step, live.ego_arc, sign, self._heeds, out)
+        return self._briefings[scene]
+
+    def _decide(self, scene: Scene, live: Live, ego: Array, step: int, out: Array, without: Sequence[int] = ()) -> None:
+        context, removed = self._context(scene), np.zeros(len(live.agents), bool)
+        for agent in without:
+            removed[agent] = True
+        sign, world = _owed_stop(context, live), (live.traffic, live.agents, live.drivers)
+        decide(context, *world, ego, step, live.ego_arc, sign, self._heeds, removed, out)
+
+
+def _live(state: Rollout) -> Live:
+    if state.live is None:
+        raise InputError("the expert needs the rollout of a running simulator")
+    return state.live
 
 
 def _owed_stop(context: SceneContext, live: Live) -> float:

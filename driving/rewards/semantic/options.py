@@ -27,6 +27,7 @@ class Semantics:
     top_speed: float = 25 / 3.6  # m/s
     vlm: str = SMOL_VLM
     url: str | None = None
+    describe_every: int = 1  # of the frames that pass the gate
     timeout: float = 30.0  # s
     device: str = "cpu"
     synchronous: bool = False

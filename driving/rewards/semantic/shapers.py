@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Callable
 
@@ -15,8 +16,19 @@ from driving.rewards.semantic.probe import calibration, contrast_axis
 from driving.rewards.semantic.sentences import ACTIONS
 from driving.support.arrays import Array
 
-_COST = 0.3  # of a metre that is driven in full danger: three times what it earns
+_SPEEDING, _WAITING = 0.006, 0.02  # of a step: for each (m/s)² in full danger, and for standing in none
+_CRAWL = 2.0  # m/s
+_MOST_DESCRIPTIONS = 4096
 _DESCRIBE = "These frames are from a car's front camera, oldest first. In one short sentence, what is the risk ahead?"
+
+
+def caution(safety: Array, speed: Array) -> Array:
+    """Our own term. Ordinary frames are seldom wholly safe, so danger begins at a safety of a half.
+
+    If standing were free, it would wait for ever beside whatever looks dangerous.
+    """
+    danger = np.maximum(1.0 - 2.0 * safety, 0.0)
+    return -_SPEEDING * danger * speed**2 - _WAITING * (1.0 - danger) * np.maximum(1.0 - np.abs(speed) / _CRAWL, 0.0)
 
 
 def synthesis(safety: Array, speed: Array, keeping: Array, top_speed: float) -> Array:
@@ -38,6 +50,7 @@ class Shapers:
         self._rng, self._past = np.random.default_rng(0), np.zeros(0)
         if "drivevlm_rl" in terms:
             self._vlm = load_vlm(options.vlm, options.url, options.device, options.timeout)
+            self._gated, self._described = 0, deque[tuple[Array, Array]](maxlen=_MOST_DESCRIPTIONS)
             scorer.passing_sentence(_DESCRIBE)  # so that a text tower which does not load is known now
         if "found_rl" in terms:
             self._actions, self._bonus = scorer.sentences(ACTIONS), alignment.Bonus()
@@ -49,8 +62,7 @@ class Shapers:
             contrast = (embeddings @ self._axis).astype(float)
             contrast = self._shuffled(contrast) if self._options.shuffled else contrast
             safety = self._safety(contrast)
-            # Ordinary frames are seldom wholly safe, and a tax on them would teach it to stand still.
-            values["semantic"] = -_COST * np.maximum(1.0 - 2.0 * safety, 0.0) * 0.1 * np.abs(speed)
+            values["semantic"] = caution(safety, speed)
             values["vlm_rl"] = synthesis(safety, speed, keeping, self._options.top_speed)
             if "drivevlm_rl" in self._terms:
                 both = self._safety(contrast + self._dynamic(embeddings, questions, fault))
@@ -71,13 +83,23 @@ class Shapers:
         return self._rng.choice(self._past, len(contrast))
 
     def _dynamic(self, embeddings: Array, questions: Mapping[str, Array], fault: Callable[[str], None]) -> Array:
-        """Where the gate is open, a VLM's description of the risk is a second negative goal."""
+        """Where the gate is open, a VLM's description of the risk is a second negative goal.
+
+        A frame that is not described itself takes the description of the most similar one that was.
+        """
         dynamic, gated = np.zeros(len(embeddings)), np.flatnonzero(questions["gate"])
         recent = questions["recent"] if "recent" in questions else questions["frame"][:, None]
-        for row, said in zip(gated, self._vlm([Question(list(recent[row]), _DESCRIBE, ending=".") for row in gated])):
+        is_due = (self._gated + np.arange(len(gated))) % self._options.describe_every == 0
+        self._gated, asked = self._gated + len(gated), gated[is_due]
+        for row, said in zip(asked, self._vlm([Question(list(recent[row]), _DESCRIBE, ending=".") for row in asked])):
             if isinstance(said, NoAnswer) or not any(map(str.isalpha, said)):
                 fault(str(said) if isinstance(said, NoAnswer) else "the VLM's description has no words")
                 dynamic[row] = np.nan
             else:
-                dynamic[row] = embeddings[row] @ (self._positive - self._scorer.passing_sentence(said.strip()[:1000]))
+                axis = self._positive - self._scorer.passing_sentence(said.strip()[:1000])
+                dynamic[row] = embeddings[row] @ axis
+                self._described.append((embeddings[row], axis))
+        if len(others := gated[~is_due]) and self._described:
+            frames, axes = map(np.array, zip(*self._described))
+            dynamic[others] = (embeddings[others] * axes[(embeddings[others] @ frames.T).argmax(1)]).sum(1)
         return dynamic

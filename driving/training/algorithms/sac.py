@@ -27,6 +27,7 @@ from driving.models.policy import finite
 from driving.planners.expert.planner import Expert
 from driving.planners.tracked import stored_arguments
 from driving.rewards.model import RewardModel
+from driving.rewards.semantic.frames import captioned
 from driving.scenarios.stream import SceneStream
 from driving.simulators.vector.scheduler import SceneScheduler
 from driving.support.arrays import Array
@@ -47,7 +48,7 @@ from driving.training.rollout.manager import reward_client
 from driving.training.rollout.statistics import EpisodeStatistics
 from driving.training.run import Run
 
-_SPACES = Box(-np.inf, np.inf, (flat.SIZE,), np.float32), Box(-1.0, 1.0, (2,), np.float32)
+_FITTING_BATCHES, _FITTING_ROWS = 40, 46  # of frames, for an embedding's components
 _ACTIONS_AN_ITERATION = 10  # of each row
 _LABELLED = 128  # transitions in a batch for guidance
 _MOST_WEIGHT = 20.0
@@ -98,13 +99,17 @@ class ActorCritic(nn.Module):
 
     def __init__(self, network: flat.FlatNetwork, settings: Config) -> None:
         super().__init__()
-        parts = SACPolicy(*_SPACES, lambda _: settings.learning_rate, net_arch=[flat.WIDTH] * 2)
+        parts = SACPolicy(*_spaces(network), lambda _: settings.learning_rate, net_arch=[flat.WIDTH] * 2)
         self.actor, self.critic, self.target = parts.actor, parts.critic, parts.critic_target.requires_grad_(False)
         if settings.critics > 2:
-            self.critic = CriticEnsemble(settings.critics, flat.SIZE + 2, flat.WIDTH)
+            self.critic = CriticEnsemble(settings.critics, network.size + 2, flat.WIDTH)
             self.target = copy.deepcopy(self.critic).requires_grad_(False)
         self.actor.latent_pi, self.actor.mu = network.body, network.mean
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature)))
+
+
+def _spaces(network: flat.FlatNetwork) -> tuple[Box, Box]:
+    return Box(-np.inf, np.inf, (network.size,), np.float32), Box(-1.0, 1.0, (2,), np.float32)
 
 
 def train(run: Run, settings: Config) -> None:
@@ -116,6 +121,9 @@ def train(run: Run, settings: Config) -> None:
         )
     if settings.prior and config.reward.late:
         raise InputError("the expert's prior drives would lack the semantic terms. Drop those, or prior.")
+    if (embedding := policy.network.embedding) is not None and config.model.init is None:
+        batches = captioned(run.scenes.train, embedding.view, _FITTING_ROWS, np.random.default_rng(config.seed), 1)
+        policy.network.fit_components(np.concatenate([next(batches).frames for _ in range(_FITTING_BATCHES)]))
     agent = ActorCritic(policy.network, settings).to(policy.device)
     optimiser, evaluation = Optimiser(run, policy.network, agent), Evaluation(run)
     client, teacher, named = reward_client(run), make_teacher(run), config.model.teacher
@@ -142,7 +150,8 @@ def train(run: Run, settings: Config) -> None:
     observation, statistics, stride = env.observe(), EpisodeStatistics(env), rows * settings.hold
     resets = FailureResets(env, settings.resets, settings.hold, rng)
     size = min(settings.buffer_size, max(budget.steps_left, 0) // settings.hold + rows)
-    buffer = LateRewardBuffer(size, *_SPACES, device=policy.device, n_envs=rows, awaits_rewards=client is not None)
+    spaces = _spaces(policy.network)
+    buffer = LateRewardBuffer(size, *spaces, device=policy.device, n_envs=rows, awaits_rewards=client is not None)
     labelling = min(settings.guided, 1.0)  # the share of the run over which the labels are spread
     updates_due, asked = 0.0, min(budget.done / labelling, 1.0) * settings.labels
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from driving.models.files import METRICS, POLICY, RESUME, REWARD_MODEL
+from driving.models.files import ADAPTER, METRICS, POLICY, RESUME, REWARD_MODEL
 from driving.models.scorer_names import SCORER, TUNED
 from driving.models.selfplay_files import SELFPLAY
 from driving.models.traffic_files import IMITATION, TRAFFIC
@@ -55,7 +55,7 @@ class TrainingFolder:
             raise InputError(f"cannot resume {folder}: {RESUME} is missing. Use a new --out, or add --overwrite.")
         old = {"suite_version": 1, **stored.get("config", {})}
         if "semantic" in old:
-            old["semantic"] = without_secrets(old["semantic"])
+            old["semantic"] = without_secrets({"describe_every": 1, **old["semantic"]})
         old_settings, settings = old.get("settings", {}), config["settings"]
         changes = [key for key in changed_keys(old, config) if key != "settings"]
         changes += [
@@ -76,7 +76,7 @@ class TrainingFolder:
     def promote(self) -> None:
         self._dependencies.close()
         (self._folder / RESUME).unlink(missing_ok=True)  # first, so that it never stands under the new settings
-        self._staging.promote((*_MODELS, TUNED, IMITATION, METRICS, CURVES, PAGE, EVENTS))
+        self._staging.promote((*_MODELS, TUNED, IMITATION, ADAPTER, METRICS, CURVES, PAGE, EVENTS))
         self.path = self._folder
         self._dependencies.keep_in(self.path / DEPENDENCIES)
 

@@ -26,7 +26,8 @@ _SECTIONS = {
     "": "Diagnostics",
 }
 _LESS_IS_BETTER = ("collision_rate", "offroad_rate", "timeout_rate", "validation_loss", "error", "prediction_error")
-_NEITHER = ("speed", "acted", "by_chance", "best", "constant_velocity_error", "shuffled_error")
+_LESS_IS_BETTER += ("unread",)
+_NEITHER = ("speed", "views", "acted", "by_chance", "best", "constant_velocity_error", "shuffled_error")
 _RECENT = 0.1  # the share of the points, at either end, over which a term's part of the reward is averaged
 
 

@@ -31,7 +31,7 @@ class Dataset(NamedTuple):
     cameras: list[Camera]
 
 
-def find_datasets(scenes: Any) -> list[Dataset]:
+def find_datasets(scenes: Any, of_commentary: bool = False) -> list[Dataset]:
     """The datasets that SCENES names; nothing, if it names scenes."""
     names = [scenes] if isinstance(scenes, (str, os.PathLike)) or not isinstance(scenes, Sequence) else scenes
     paths = [Path(name).expanduser() for name in names if isinstance(name, (str, os.PathLike))]
@@ -41,6 +41,13 @@ def find_datasets(scenes: Any) -> list[Dataset]:
     datasets = []
     for folder in folders:
         config = finished_header(folder)["config"]
+        if ("commentary" in config) != of_commentary:
+            fix = (
+                "has no commentary. Make it with --commentary."
+                if of_commentary
+                else "is commentary, for train language."
+            )
+            raise InputError(f"{folder} {fix}")
         if config["horizon"] < 4 or config["rate"] % 2:
             raise InputError(f"{folder} has no pose at each half second to 4 s. Make it with --horizon 4 --rate 2.")
         datasets.append(Dataset(folder, config, [view for view in dataset_cameras(folder) if isinstance(view, Camera)]))

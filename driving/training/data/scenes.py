@@ -45,7 +45,7 @@ class TrainingScenes(NamedTuple):
 def training_scenes(config: TrainConfig, evaluates: bool, stored: Mapping[str, Any] | None) -> TrainingScenes:
     """A resumed run, whose config is `stored`, holds logs out if it did so before."""
     selection, log_of = config.selection, Loader().log_of
-    if datasets := find_datasets(selection.scenes):
+    if datasets := find_datasets(selection.scenes, "commentary" in ALGORITHMS[config.algorithm].supports):
         if "datasets" not in ALGORITHMS[config.algorithm].supports and config.reward.preset != MODELS_ALONE:
             raise InputError(
                 f"{config.algorithm} needs scenes to drive, and a dataset has none. Use il, or grpo with a reward "

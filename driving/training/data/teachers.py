@@ -95,7 +95,9 @@ class _Labeller:
     about = None
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self._driver: VlmDriver = load_planner("vlm", arguments)
+        self._driver = load_planner("vlm", arguments)
+        if not isinstance(self._driver, VlmDriver):
+            raise InputError("as a teacher, vlm gives controls. Drop its other settings, such as answer and input.")
 
     def __call__(self, questions: Mapping[str, Array], fault: Callable[[str], None]) -> Array:
         return self._driver.controls(questions, fault)

@@ -23,6 +23,7 @@ class WithRewardModels:
         self._models = {name: LearnedReward.load(path, str(policy.device)) for name, path in reward.models.items()}
         cameras = [*policy.cameras, *(camera for model in self._models.values() for camera in model.cameras)]
         self.cameras = list({camera.name: camera for camera in cameras}.values())
+        self.palette = policy.palette
         if other := [camera.name for camera in cameras if camera not in self.cameras]:
             raise InputError(f"the policy and a reward model have different cameras named {other[0]!r}. Use one rig.")
 

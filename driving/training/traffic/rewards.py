@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from driving.rewards.reward import checked_weight
-from driving.support.errors import InputError, unknown_name
+from driving.rewards.reward import named_weights
 from driving.traffic import candidates as outlook
 
 WEIGHTS = {
@@ -18,14 +17,7 @@ WEIGHTS = {
 
 
 def style_of(weights: Mapping[Any, float]) -> dict[str, float]:
-    style = dict(WEIGHTS)
-    for key, weight in weights.items():
-        if (name := str(key).strip().lower().replace("-", "_")) not in style:
-            raise unknown_name("traffic has no reward term", key, style)
-        style[name] = checked_weight(name, weight)
-    if not any(style.values()):
-        raise InputError("these weights make every reward 0, so nothing could be learned. Raise one.")
-    return style
+    return named_weights("traffic", WEIGHTS, weights)
 
 
 def terms_of(candidates: Any, imitation: Any) -> dict[str, Any]:

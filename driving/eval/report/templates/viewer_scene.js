@@ -74,8 +74,8 @@ class ScenePane {
     [this.row, this.followers] = [row, []];
     byId("name").textContent = row?.id ?? "";
     byId("types").textContent = row?.types.join(", ") ?? "";
-    for (const id of ["messages", "cameras", "rerun", "scores", "part"]) byId(id).replaceChildren();
-    for (const id of ["drive", "cameras", "rerun", "scores", "part"]) byId(id).hidden = true;
+    for (const id of ["messages", "said", "cameras", "rerun", "scores", "part"]) byId(id).replaceChildren();
+    for (const id of ["drive", "said", "cameras", "rerun", "scores", "part"]) byId(id).hidden = true;
   }
 
   showProblem(text, row) {
@@ -88,6 +88,7 @@ class ScenePane {
     this.showMessages(scene);
     this.showScores(scene);
     scene.runs.forEach((run, index) => {
+      if (run.transcript?.length) this.addTranscript(run, index);
       if (run.camerasNote) this.addCameras(run, index);
       if (run.rerun) this.addCommand(run, index);
     });
@@ -169,6 +170,27 @@ class ScenePane {
     }
     const events = runs.find((run) => run.driverEvents)?.driverEvents;
     if (events) addElement(card, "p", "quiet", `The ${this.content.driver}'s own drive: ${events}.`);
+  }
+
+  // A model wrote these texts, so they only ever become text nodes.
+  addTranscript({ transcript }, index) {
+    const card = Object.assign(byId("said"), { hidden: false });
+    const heading = addElement(card, "h2");
+    addLetter(heading, index, this.content.runs);
+    heading.append("What it said ");
+    const [moment, list] = [addElement(heading, "small"), addElement(card, "dl")];
+    this.followers.push((step) => {
+      const exchange = transcript.findLast((one) => one.step <= step) ?? transcript[0];
+      moment.textContent = `at ${seconds(exchange.step)}`;
+      list.replaceChildren();
+      for (const [question, text] of exchange.said) {
+        addElement(list, "dt", "quiet", question);
+        addElement(list, "dd", "", text || "(nothing)");
+      }
+      const verdict = [exchange.unread && `${exchange.unread} could not be read.`, exchange.truth && `The commentator says ${exchange.truth}`];
+      addElement(list, "dt", "quiet", "wrong");
+      addElement(list, "dd", verdict.some(Boolean) ? "problem" : "quiet", verdict.filter(Boolean).join(" ") || "-");
+    });
   }
 
   addCameras(run, index) {

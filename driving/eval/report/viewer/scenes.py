@@ -14,7 +14,7 @@ from driving.eval.report.viewer.cameras import PlannerCameras
 from driving.eval.report.viewer.scene_list import Row, Run, are_unlike
 from driving.eval.stored_run import TwoStageDrive, is_two_stage, stored_rollout, stored_scene, two_stage_drive
 from driving.runs.labels import LABELS, PREFIXES, event_summary, number, plain_events, what_happened
-from driving.runs.rollouts import DRIVEN_MODES
+from driving.runs.rollouts import DRIVEN_MODES, read_transcript
 from driving.runs.statistics import Entry
 from driving.scenarios.loader import Loader
 from driving.scene.rollout import Rollout
@@ -30,6 +30,7 @@ class _Drive(NamedTuple):
     rollout: Rollout
     stages: TwoStageDrive | None
     cameras: PlannerCameras
+    transcript: list[dict[str, Any]]
 
 
 class SceneReader:
@@ -84,7 +85,9 @@ class SceneReader:
         scene = stored_scene(config, entry, self._loader)
         stages = two_stage_drive(run.folder, scene, config["traffic"]) if is_two_stage(config, scene) else None
         rollout = stored_rollout(run.folder, config, scene) if stages is None else stages.rollout
-        return _Drive(scene, rollout, stages, PlannerCameras(run.folder, config, entry, scene, self._loader))
+        cameras = PlannerCameras(run.folder, config, entry, scene, self._loader)
+        transcript = read_transcript(run.folder, scene.id, config["mode"]) if "answers" in entry else []
+        return _Drive(scene, rollout, stages, cameras, transcript)
 
 
 def _described(entry: Entry | None) -> dict[str, Any]:
@@ -113,8 +116,15 @@ def _played(run: Run, entry: Entry, drive: _Drive, first: int) -> dict[str, Any]
         "lastStep": last,
         "cameras": [view.name for view in drive.cameras.views],
         "camerasNote": drive.cameras.note,
+        "transcript": _during(drive.transcript, first),
         "rerun": rerun_command(run.name, entry["id"]) if can_rerun else None,
     }
+
+
+def _during(transcript: Sequence[dict[str, Any]], first: int) -> list[dict[str, Any]]:
+    """The exchanges of the part that begins at this step, and the one that is in force there."""
+    before = [one for one in transcript if one["step"] < first]
+    return [*before[-1:], *(one for one in transcript if first <= one["step"] < first + PART_STEPS)]
 
 
 def rerun_command(run: str, scene_id: str) -> tuple[str, str]:

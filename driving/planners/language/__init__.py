@@ -1,0 +1,1 @@
+"""Planners that answer in words, and the record of what they said."""

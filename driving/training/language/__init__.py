@@ -1,0 +1,1 @@
+"""What `train language` needs beside TRL: its rows, and its evaluation."""
