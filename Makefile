@@ -44,7 +44,7 @@ lint: .venv/dev
 
 .venv/models: .venv/core
 	$(PYTHON) -m venv .venv/vlm
-	.venv/vlm/bin/pip install --disable-pip-version-check --editable ".[vlm]" pytest
+	.venv/vlm/bin/pip install --disable-pip-version-check --editable ".[vlm,language]" pytest
 	touch $@
 
 .venv/converted: .venv/core

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import driving
+from tests.semantic.stand_ins import endpoint
 
 
 def pytest_configure():
@@ -40,6 +41,21 @@ def without_navsim_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("OPENSCENE_DATA_ROOT", "NUPLAN_MAPS_ROOT"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def serve():
+    """Starts an OpenAI-compatible endpoint on loopback, from a function of a request's number."""
+    servers = []
+
+    def start(answer):
+        servers.append(endpoint(answer))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
 
 
 @pytest.fixture

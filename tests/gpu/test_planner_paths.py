@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
 import driving
 from driving.models.pretrained import load_pretrained
@@ -14,7 +13,7 @@ from driving.planners.vlm import read_control
 from driving.support import gpus
 from tests.gpu.test_training_paths import DEVICE
 from tests.planners.test_gpus import Agent
-from tests.semantic.stand_ins import write_tiny_model
+from tests.semantic.stand_ins import write_tiny_model, write_tiny_vlm
 
 pytestmark = pytest.mark.gpu
 FRAMES = np.random.default_rng(0).integers(0, 255, (2, 224, 224, 3), np.uint8)
@@ -81,33 +80,6 @@ def test_a_pretrained_scorer_embeds_as_on_the_cpu(tmp_path, kind):
     here, there = (load_pretrained(folder, device) for device in ("cpu", DEVICE))
     assert np.allclose(here.images(FRAMES), there.images(FRAMES), atol=1e-3)
     assert np.allclose(here.sentences(["the road is clear"]), there.sentences(["the road is clear"]), atol=1e-3)
-
-
-def write_tiny_vlm(folder):
-    """A LLaVA with random weights, stored in bfloat16. A token is a byte."""
-    import tokenizers
-    import transformers
-
-    bytes_ = tokenizers.pre_tokenizers.ByteLevel
-    reader = tokenizers.Tokenizer(
-        tokenizers.models.BPE({one: n for n, one in enumerate(sorted(bytes_.alphabet()))}, [])
-    )
-    reader.pre_tokenizer, reader.decoder = bytes_(add_prefix_space=False), tokenizers.decoders.ByteLevel()
-    special = {"eos_token": "<end>", "extra_special_tokens": {"image_token": "<image>"}}
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=reader, **special)
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.LlavaConfig(
-        vision_config=transformers.CLIPVisionConfig(patch_size=32, **sizes),
-        text_config=transformers.LlamaConfig(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **sizes),
-        image_token_index=tokenizer.image_token_id,
-    )
-    torch.manual_seed(0)
-    transformers.LlavaForConditionalGeneration(config).bfloat16().save_pretrained(folder)
-    template = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
-    options = {"patch_size": 32, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
-    images = transformers.CLIPImageProcessorPil()
-    transformers.LlavaProcessor(images, tokenizer, chat_template=template, **options).save_pretrained(folder)
-    return str(folder)
 
 
 def test_a_local_vlm_fills_in_its_form(tmp_path):

@@ -61,7 +61,7 @@ def test_a_run_resumes_on_another_device(name):
     assert steps[0] < steps[1] < steps[2]
 
 
-@pytest.mark.parametrize("name", PLANNERS)
+@pytest.mark.parametrize("name", [name for name in PLANNERS if name != "language"])  # TRL takes its steps
 def test_a_loss_that_is_not_finite_stops_the_run_at_once(name, monkeypatch):
     step, updates = Optimiser.step, []
 

@@ -50,6 +50,7 @@ def test_the_training_page_names_every_algorithm_and_setting():
     [
         ("improving.md", ("residual", "monitor", "dpo", "specialists", "ranked")),
         ("world-models.md", ("reward-model", "dreamer")),
+        ("language.md", ("language",)),
     ],
 )
 def test_a_page_names_the_settings_of_its_methods(file, names):

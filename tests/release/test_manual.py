@@ -19,7 +19,7 @@ from driving.training.config import read_config
 from driving.training.registry import ALGORITHMS
 from tests import carla_files, nuplan_files
 from tests.leaderboards.serving import served
-from tests.semantic.stand_ins import endpoint, said
+from tests.semantic.stand_ins import endpoint, said, write_tiny_language_model
 from tests.splats.logs import write_kitti
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[2]
 # tests run them, against stand-ins where they must.
 ONLY_PARSED = re.compile(
     r"data fetch|--simulator carla|team_code|\.yaml|navhard|leaderboard serve|--ray|postgresql:|train clip|--positive"
-    r"|^view |py123d"
+    r"|^view |py123d|SmolVLM"
 )
 SMALLER = {
     r"--minutes \d+": "",
@@ -37,6 +37,8 @@ SMALLER = {
     r"(path/to|/data)/(av2|logs|test)": "logs",
     r"http://(127\.0\.0\.1|board\.lab\.example):8000": "{leaderboard}",
     r"http://localhost:11434/v1": "{endpoint}",
+    r"train language(?!.*--init)": "train language --init talker",
+    r"--steps \d+ (?=--out runs/(talker|looker))": "",
     r"2025[\d.]+csv": "runs/mine/navsim_pdms.csv",
 }
 BRIEF = "--limit 2 --set evaluations=0 --steps"
@@ -51,6 +53,8 @@ ADDED = {
     r"train dpo pairs": "--set evaluations=0 --steps 5",
     r"train dpo --": "--set evaluations=0 --steps 5 --set rows=16",
     r"bench city-train": "--limit 12",  # enough for the planner to fail in
+    r"train language(?!.* commentary )": "--limit 2 --set evaluations=0 --steps 16 --set tokens=8",
+    r"train language.* commentary ": "--set evaluations=0 --steps 16 --set tokens=8",
     r"train traffic": f"{BRIEF} 500 --set imitation_updates=5 --set decisions=16",
     r"train selfplay": f"{BRIEF} 500 --set rows=2",
     r"splat fit": "--steps 10 --set gaussians=2000",
@@ -91,6 +95,8 @@ def furnish(page, data):
     Path("path/to/taf_bw").symlink_to(data / "taf_bw")
     Path("path/to/metric_cache").symlink_to(data / "pdm/metric_cache")
     quiet, ahead = {"limit": 2, "workers": 1, "progress": False}, np.arange(1, 9)[:, None] * [2.0, 0, 0]
+    if page in ("README", "language"):
+        write_tiny_language_model("talker")
     if page == "benchmark":
         shutil.copytree(driving.bench("demo", "idm", out="runs/before", **quiet)["folder"], "runs/after")
     elif page == "datasets":

@@ -38,6 +38,61 @@ def write_tiny_model(folder, kind):
     return str(folder)
 
 
+def write_tiny_vlm(folder):
+    """A LLaVA with random weights, stored in bfloat16. A token is a byte."""
+    import tokenizers
+    import torch
+    import transformers
+
+    bytes_ = tokenizers.pre_tokenizers.ByteLevel
+    reader = tokenizers.Tokenizer(
+        tokenizers.models.BPE({one: n for n, one in enumerate(sorted(bytes_.alphabet()))}, [])
+    )
+    reader.pre_tokenizer, reader.decoder = bytes_(add_prefix_space=False), tokenizers.decoders.ByteLevel()
+    special = {"eos_token": "<end>", "extra_special_tokens": {"image_token": "<image>"}}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=reader, **special)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(patch_size=32, **sizes),
+        text_config=transformers.LlamaConfig(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **sizes),
+        image_token_index=tokenizer.image_token_id,
+    )
+    torch.manual_seed(0)
+    transformers.LlavaForConditionalGeneration(config).bfloat16().save_pretrained(folder)
+    template = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
+    options = {"patch_size": 32, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    images = transformers.CLIPImageProcessorPil()
+    transformers.LlavaProcessor(images, tokenizer, chat_template=template, **options).save_pretrained(folder)
+    return str(folder)
+
+
+def write_tiny_language_model(folder):
+    """A Llama with random weights. Its tokenizer takes any text, and has the words of our prompts as whole tokens."""
+    import tokenizers
+    import torch
+    import transformers
+
+    from driving.language.answers import CHOICES
+
+    bytes_, reader = tokenizers.pre_tokenizers.ByteLevel, tokenizers.Tokenizer(tokenizers.models.BPE())
+    reader.pre_tokenizer, reader.decoder = bytes_(add_prefix_space=False), tokenizers.decoders.ByteLevel()
+    texts = [json.dumps({key: one, "look": [one]}, separators=",:") for key, its in CHOICES.items() for one in its]
+    texts.append("Drive. Speed of, go straight, junction.\nvehicle ahead left right standing same way view")
+    trainer = tokenizers.trainers.BpeTrainer(initial_alphabet=bytes_.alphabet(), show_progress=False)
+    reader.train_from_iterator(texts, trainer)
+    template = "{% for m in messages %}{{ m.content }}{{ '<end>' }}{% endfor %}"
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=reader, eos_token="<end>", chat_template=template)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **sizes)
+    model = transformers.LlamaForCausalLM(config)
+    for table in (model.lm_head, model.model.embed_tokens):
+        table.weight.data *= 15  # adapters cannot change these, and they bound how sure it can be
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 class Doubler:
     """Answers twice its number, and its batch's size. It dies at -1, and has no answer to -2."""
 

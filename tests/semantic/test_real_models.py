@@ -1,5 +1,7 @@
 """Models from the Hugging Face hub, and open_clip. They need the `vlm` extra; see `make test-models`."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from tests.builders import mover, straight_scene
 
 pytestmark = pytest.mark.models
 
+OPEN_SIGLIP = "open_clip:hf-hub:timm/ViT-B-16-SigLIP"
 SQUARES = np.broadcast_to(np.array([[220, 0, 0], [0, 0, 220]], np.uint8)[:, None, None], (2, 224, 224, 3)).copy()
 
 
@@ -35,6 +38,29 @@ def test_a_local_vlm_sees_its_frame():
 def test_the_default_vlm_gives_a_control():
     seen = {"frame": SQUARES[:1], "situation": np.array([[5.0, 1, 20, 0]])}
     assert np.isfinite(VlmDriver().controls(seen, pytest.fail)).all()
+
+
+def test_open_clip_with_real_weights_agrees_with_transformers():
+    """The two hold the same SigLIP."""
+    sentences, models = ["a plain red picture", "a plain blue picture"], (OPEN_SIGLIP, SIGLIP)
+    ours, other = (one.images(SQUARES) @ one.sentences(sentences).T for one in map(load_pretrained, models))
+    assert ours.argmax(0).tolist() == [0, 1] and np.allclose(ours, other, atol=0.01)
+
+
+def test_a_vlm_that_was_never_tuned_answers_questions_in_whole_json():
+    arguments = {"answer": "decisions", "questions": "brake", "views": 1}
+    results = driving.bench([straight_scene(steps=11)], "vlm", planner_args={**arguments, "hz": 0.5}, progress=False)
+    assert results["answers"]["texts"] >= 2 and results["answers"]["unread"] == 0
+
+
+def test_smolvlm_takes_steps_of_both_stages_and_its_folder_drives(tmp_path):
+    scenes = [straight_scene([mover(30), mover(-9, 3.5, 12)], steps=11)]
+    settings = {"supervised": 0.5, "batch_size": 2, "groups": 1, "group_size": 2, "tokens": 6, "evaluations": 0}
+    done = driving.train("language", scenes, out=tmp_path, init=SMOL_VLM, steps=4, settings={**settings, "views": 1})
+    points = [json.loads(line) for line in (tmp_path / "curves.jsonl").read_text().splitlines()]
+    assert done["stopped"] is None and points[0]["gradient_norm"] > 0 and "reward/views" in points[1]
+    planner = driving.load_planner(tmp_path, {"hz": 0.5})
+    assert driving.bench(scenes, planner, progress=False)["answers"]["exchanges"] == 1 and len(planner.cameras) == 5
 
 
 def test_an_open_clip_model_embeds_as_its_library_does_and_can_be_tuned(tmp_path):

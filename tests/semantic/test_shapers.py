@@ -9,12 +9,14 @@ import pytest
 import driving
 import driving.envs
 from driving.models.scorer_names import view_named
+from driving.models.scorers import Scorer
 from driving.rewards.semantic import alignment
 from driving.rewards.semantic.client import lane_factors
 from driving.rewards.semantic.frames import matched_pairs
+from driving.rewards.semantic.options import Semantics
 from driving.rewards.semantic.probe import auc
 from driving.rewards.semantic.sentences import ACTIONS, SITUATIONS, UNSEEN
-from driving.rewards.semantic.shapers import synthesis
+from driving.rewards.semantic.shapers import Shapers, caution, synthesis
 from driving.rewards.semantic.staging import Moments
 from tests.builders import mover, straight_scene
 from tests.semantic.stand_ins import said
@@ -87,6 +89,23 @@ def test_the_built_in_scorer_punishes_speed_in_danger_and_goals_can_be_turned_ro
     with pytest.warns(UserWarning, match="near chance"):
         free, blocked = first_steps(scenes, {"semantic": 1}, positive=SITUATIONS[12], negative=SITUATIONS[0])
     assert free["reward_semantic"] < blocked["reward_semantic"]
+
+
+def test_our_term_charges_for_speed_in_danger_and_for_standing_in_none():
+    safety, speed = np.array([[0.0, 0.0, 0.25, 0.9, 0.9, 0.9], [10.0, 0.0, -5.0, 10.0, 1.0, 0.0]])
+    assert caution(safety, speed) == pytest.approx([-0.6, 0, -0.075, 0, -0.01, -0.02])
+
+
+def test_a_frame_that_is_not_described_takes_the_description_of_the_most_similar(serve, monkeypatch):
+    axes = {"A risk.": np.array([0.0, 0, 1]), "No risk.": np.array([0.0, 0, -1])}
+    scorer = Scorer(None, lambda sentences: np.zeros((len(sentences), 3)), lambda one: axes.get(one), 1.0)
+    monkeypatch.setattr("driving.rewards.semantic.shapers.load_scorer", lambda *_: scorer)
+    server = serve(lambda number: said(list(axes)[number]))
+    shapers = Shapers(Semantics(url=server.url, range=(0, 1), describe_every=3), ["drivevlm_rl"])
+    one = {"gate": np.ones(1, bool), "frame": np.zeros((1, 8, 8, 3), np.uint8)}
+    frames = [[1, 0, 0.2], [0, 1, 0.3], [1, 0, 0.4], [0, 1, 0.2], [0, 1, 0.3], [1, 0, 0.4]]
+    found = [shapers._dynamic(np.array([frame]), one, pytest.fail)[0] for frame in frames]
+    assert found == pytest.approx([-0.2, -0.3, -0.4, 0.2, 0.3, -0.4]) and len(server.requests) == 2
 
 
 def test_late_rewards_equal_the_synchronous_ones(demo):

@@ -15,7 +15,7 @@ from driving.models.forms import Form
 from driving.planners import vlm
 from driving.planners.vlm import VlmDriver, read_control
 from tests.builders import mover, straight_scene
-from tests.semantic.stand_ins import said
+from tests.semantic.stand_ins import said, write_tiny_language_model
 
 KEY = "sk-not-to-be-seen"
 GO = said('{"throttle": 0.5, "steer": 0, "brake": 0}')
@@ -152,14 +152,11 @@ def test_a_teacher_that_gives_no_labels_is_an_error(serve, good, answer, calls):
         driver.controls(SEEN, lambda cause: None)
 
 
-@pytest.mark.parametrize(("count", "expected"), [(20, " {whole"), (128, None)])
-def test_a_local_answer_that_reaches_the_limit_is_cut(count, expected):
-    local, inputs = object.__new__(vlms._Local), {"input_ids": np.zeros((1, 5))}
-    local._model = Mock(generate=lambda max_new_tokens, **_: np.zeros((1, 5 + min(count, max_new_tokens))))
-    local._processor = Mock(return_value=Mock(to=lambda *_: inputs), apply_chat_template=lambda *_, **__: "")
-    local._processor.decode.return_value = "whole"
-    (answer,) = local([vlms.Question([], "?", " {", "}")])
-    assert answer == expected if expected else isinstance(answer, vlms.CutAnswer)
+def test_a_local_answer_that_reaches_the_limit_is_cut(tmp_path):
+    """The shorter answer of the batch is whole."""
+    local, choices = vlms.load_vlm(write_tiny_language_model(tmp_path)), (["{}"], ["{" + "1 2 " * 100 + "}"])
+    whole, cut = local.insisting([vlms.Question([], "?", ending="}", choices=one) for one in choices])
+    assert whole == "{}" and isinstance(cut, vlms.CutAnswer)
 
 
 def test_whatever_a_local_model_prefers_its_answer_can_be_read():

@@ -27,7 +27,7 @@ from driving.training.registry import ALGORITHMS
 from driving.training.traffic.demonstrations import TrafficDemonstrations
 from driving.training.traffic.network import Drivers
 from tests.builders import STEPS, mover, straight_road, straight_scene
-from tests.semantic.stand_ins import write_tiny_model
+from tests.semantic.stand_ins import write_tiny_language_model, write_tiny_model
 from tests.training.test_train import NETWORKS, curve
 
 READER, SAMPLER, RECKLESS = (f"{NETWORKS}:{name}" for name in ("Reader", "Sampler", "Reckless"))
@@ -83,6 +83,7 @@ def heeds_the_limit(folder, done, scenes=LIMITED):
 
 
 BLOCKED = [straight_scene([mover(x, y)], speed=6.0, id=f"{x}-{y}", steps=60) for x in (26, 30, 34) for y in (0, 4)]
+IN_THE_WAY = [straight_scene([mover(x, y, 1.0)], speed=6.0, id=f"at-{y}", steps=20) for x, y in ((14, 0), (14, 4))]
 # Reckless hits the first car, and stops in the second scene.
 MISJUDGED = [straight_scene([mover(35, y, WANTED) for y in (0, 3.5)], id="fast"), replace(ROADS[0], steps=100)]
 
@@ -91,6 +92,14 @@ def brakes_only_for_what_blocks_it(folder, done):
     results = driving.bench(BLOCKED[2:4], folder, out="benched", workers=1, progress=False)
     blocked, free = results["scenes"]
     assert blocked["scores"]["cls_collisions"] == 1 and blocked["wrapper"]["acted"] > 0 == free["wrapper"]["acted"]
+
+
+def says_why_it_stops(folder, done):
+    simulator, planner = driving.VectorSimulator(IN_THE_WAY), driving.load_planner(folder)
+    planner.plan_batch([simulator.observe(0), simulator.observe(1)])
+    blocked, free = (planner.last(scene.id).answer for scene in IN_THE_WAY)
+    assert blocked.get("cause") == "vehicle ahead" and blocked.get("speed") in ("decelerate", "stop")
+    assert free.get("cause") == "none" and free.get("speed") in ("keep", "accelerate")
 
 
 def tells_danger(folder, done):
@@ -150,6 +159,7 @@ DRAWING = {"batch_size": 32, "learning_rate": 3e-3}
 GENERATING = {**GROUPS, "learning_rate": 1e-3, "horizon": 20, "groups": 12, "scouting": 25, "batch_size": 48}
 IMAGINING = {"batch_size": 24, "length": 3, "horizon": 1, "steps_an_update": 24, "discount": 0.5, "actor_rate": 0.5}
 IMAGINING.update(learning_rate=3e-3, entropy_weight=0.05)
+TALKING = {"supervised": 1, "rows": 160, "learning_rate": 3e-3}
 WORLDS = {"agents": 12, "horizon": 20, "batch_size": 256, "stalled": 1}
 CASES = {
     "il": Case("il", 150, {"batch_size": 64, "learning_rate": 0.03}, {"network": READER}),
@@ -175,6 +185,7 @@ CASES = {
     "ranked": Case("ranked", 8000, RANKING, AT_THE_LIMIT, LIMITED, heeds_the_limit),
     "dreamer": Case("dreamer", 12_000, IMAGINING, AT_THE_LIMIT, MARKED, partial(heeds_the_limit, scenes=MARKED)),
     "reward-model": Case("reward-model", 200, {"batch_size": 8}, {}, PARKED, knows_which_plan_collides),
+    "language": Case("language", 1120, TALKING, {"init": "talker"}, IN_THE_WAY, says_why_it_stops),
     "clip": Case("clip", 30, SCORER, {"init": "base", "eval_scenes": CARS[2:]}, CARS[:2], tells_danger),
     "traffic": Case(
         "traffic", 400, {"imitation_updates": 300, "decisions": 64}, {"limit": 4}, "demo", predicts_traffic, True
@@ -193,6 +204,8 @@ def train(name, share=1.0, settings=(), **options):
     case = CASES[name]
     if case.options.get("init") == "base" and not Path("base").exists():
         write_tiny_model("base", "Siglip")
+    if case.options.get("init") == "talker" and not Path("talker").exists():
+        write_tiny_language_model("talker")
     if case.options.get("init") == "start" and not Path("start").exists():
         Path("start").mkdir()
         torch.manual_seed(0)

@@ -130,7 +130,7 @@ def train(run: Run, settings: Config) -> None:
         "num_train_epochs": 1,
         "logging_steps": 1,
         "pad_to_multiple_of": 4,
-        **dict.fromkeys(("bf16", "gradient_checkpointing", "dataloader_pin_memory"), False),
+        **dict.fromkeys(("bf16", "activation_checkpointing", "dataloader_pin_memory"), False),
         "save_strategy": "no",
         "report_to": "none",
         "disable_tqdm": True,

@@ -11,7 +11,9 @@ import driving
 from driving.eval.report.page import templates
 from driving.eval.report.replay import replay_of
 from driving.eval.report.viewer import scenes as viewer_scenes
+from tests.builders import straight_scene
 from tests.eval.viewer.planners import HOSTILE
+from tests.semantic.stand_ins import said
 
 pytestmark = pytest.mark.system
 
@@ -93,6 +95,20 @@ def test_a_user_finds_a_crash_by_its_cause_jumps_to_it_and_sees_the_plan(page, v
     page.reload()
     wait_for_step(page, 15)
     assert page.locator(".row").count() == 1
+
+
+def test_what_a_model_said_follows_the_step_and_stays_text(page, view, serve, tmp_path):
+    script = "<img src=x onerror='window.ran=1'></script>"
+    server = serve(lambda number: said(f'{script} {number} {"wide" * 200} {{"speed":"stop","path":"follow"}}'))
+    arguments = {"url": server.url, "input": "text"}
+    driving.bench([straight_scene(steps=12)], "vlm", planner_args=arguments, out=tmp_path / "run", progress=False)
+    page.goto(f"{view(tmp_path / 'run').url}#scene=straight&step=4")
+    wait_for_step(page, 4)
+    assert page.locator("#said dd").first.inner_text().startswith(f"{script} 0 wide")
+    assert "1 could not be read. The commentator says" in page.locator("#said dd").last.inner_text()
+    page.get_by_role("button", name="Step forward").click()
+    page.locator("#said dd", has_text=f"{script} 1 wide").wait_for()
+    assert page.locator("#said img").count() == 0
 
 
 def test_the_wheel_and_a_pinch_zoom_and_a_long_drive_plays_through_its_parts(page, view, run, monkeypatch):
