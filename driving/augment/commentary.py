@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from driving.augment.pictures import PICTURE, picture_metadata
-from driving.language.answers import PATHS, SPEEDS, VIEWS, write_answer
+from driving.language.answers import NONE, PATHS, SPEEDS, VIEWS, write_answer
 from driving.language.decisions import plans_for
 from driving.language.description import Description, is_in_view
 from driving.language.situation import RoadUser, Situation
@@ -70,8 +70,11 @@ class CommentaryRows:
                 labels = {"kind": LOGGED, "moment": simulator.scenes[0].id, "step": moment * STRIDE}
                 yield from self._rows({"scene_id": scene.id, **labels}, now, now, said, rng)
 
-    def driven(self, scene: Scene, rng: np.random.Generator, kept: float) -> Iterator[Row]:
-        """From a perturbed start, by the commentator's decisions and some wrong ones, up to the first collision."""
+    def driven(self, scene: Scene, rng: np.random.Generator, kept: float, routine: float = 1.0) -> Iterator[Row]:
+        """From a perturbed start, by the commentator's decisions and some wrong ones, up to the first collision.
+
+        A state without a cause, or at rest, is kept only `routine` times as often.
+        """
         if not scene.steps or not (scene.has_human or scene.route.goal is not None):
             raise UnscorableError("no future: the log ends before the scene does, and the route has no goal")
         simulator = VectorSimulator([scene], traffic=self._traffic, seed=int(rng.integers(2**31)), threads=1)
@@ -79,7 +82,9 @@ class CommentaryRows:
         earlier, wrong_until = None, 0
         for step in itertools.takewhile(lambda _: not (simulator.done[0] or simulator.collision[0]), itertools.count()):
             if step % STRIDE == 0:
-                said, is_kept = self._comment(simulator), rng.random() < kept
+                said = self._comment(simulator)
+                is_routine = said.truth["cause"] == NONE or not np.any(said.truth["waypoints"][0])
+                is_kept = rng.random() < kept * (routine if is_routine else 1.0)
                 now = self._describe(simulator) if is_kept or self.task.views else None
                 if now is not None and is_kept:
                     labels = {"scene_id": scene.id, "kind": DRIVEN, "moment": None, "step": step}

@@ -25,7 +25,7 @@ _SIGN_REACH = 50.0  # m
 _PASSED, _BESIDE = 10.0, 12.0  # m behind and aside, beyond which one that does not come our way is left out
 LEGEND = (
     "Each road user has a line: x is the metres ahead of you along the route, y the metres to the route's left, v its "
-    "speed in m/s, and t the seconds until it is in your way."
+    "speed in m/s, t the seconds until it is in your way, and hit the seconds until you would hit it by speeding up."
 )
 
 
@@ -72,10 +72,12 @@ class Description:
 
 def _may_matter(user: RoadUser) -> bool:
     is_passed = user.ahead < -_PASSED and user.motion != "same way"
-    return user.enters < math.inf or not (is_passed or abs(user.left) > _BESIDE)
+    return min(user.enters, user.hits) < math.inf or not (is_passed or abs(user.left) > _BESIDE)
 
 
 def _line(user: RoadUser) -> str:
     parts = [user.name, f"x{round(user.ahead)}", f"y{round(user.left)}", user.motion]
     parts += [f"v{round(user.speed)}"] * (user.motion != "standing")
+    if user.hits < math.inf:
+        return " ".join([*parts, f"hit{math.ceil(user.hits)}"])
     return " ".join([*parts, f"t{user.enters:.0f}"] if 0 < user.enters < math.inf else parts)

@@ -23,6 +23,7 @@ from driving.traffic.tables import bend_speeds
 
 _ARCS = np.arange(-30.0, 101.0, 2.0)  # m along the route, from the ego
 _TIMES = np.arange(0.0, 5.1, 1.0)  # s, over which a road user is taken to keep its velocity
+_HIT_TIMES, _SURGE = np.arange(0.25, 4.1, 0.25), 2.0  # s, and m/s²
 _PACE, _CORNERING = 0.97, 1.5  # of the speed limit, and m/s², as for the expert
 _STANDS = 0.3  # m/s
 _CLEAR = 0.3  # m beside the ego, within which something is in its way
@@ -36,6 +37,7 @@ class RoadUser(NamedTuple):
     speed: float  # m/s
     motion: str
     enters: float  # s until it is in the ego's way at its present velocity, or infinity
+    hits: float  # s until the ego would touch it, by speeding up along the route; or infinity
     point: tuple[float, float]  # its centre in the ego frame (m)
 
 
@@ -98,7 +100,7 @@ class Situation:
 
     @cached_property
     def road_users(self) -> list[RoadUser]:
-        """Those in sight. First come those that are or will be in the ego's way, and then the nearest."""
+        """Those in sight. First come those that the ego would hit, then others in its way, and then the nearest."""
         agents, vehicle = self.agents, self.vehicle
         now = agents.states[:, -1]
         rows = np.flatnonzero(agents.valid[:, -1] & (np.hypot(*(now[:, :2] - self.ego[:2]).T) < SIGHT))
@@ -118,6 +120,8 @@ class Situation:
         soon = np.abs(np.linspace(arcs[:, 0], arcs[:, 3] - 3.0 * self.speed, 4)).min(0)
         near = 30.0 + 0.4 * soon + 4.0 * np.abs(sides[:, :4]).min(1) + 15.0 * (speeds < _STANDS) * (length > 2.0)
         rank = np.where(meets, 0.7 * arcs[np.arange(len(rows)), first] + 3.0 * first, near + 25.0 * (arcs[:, 0] < 0))
+        hits = self._hits(poses, velocities, length, width)
+        rank = np.where(hits < math.inf, hits - 100.0, rank)
         return [
             RoadUser(
                 int(rows[n]),
@@ -127,10 +131,27 @@ class Situation:
                 float(speeds[n]),
                 _motion(speeds[n], along[n]),
                 float(_TIMES[first[n]]) if meets[n] else math.inf,
+                float(hits[n]),
                 (float(poses[n, 0]), float(poses[n, 1])),
             )
             for n in np.argsort(rank, kind="stable").tolist()
         ]
+
+    def _hits(self, poses: Array, velocities: Array, length: Array, width: Array) -> Array:
+        """(n,) for boxes in the ego frame. The ego is three circles, which keep their offset from the route."""
+        speeds = np.minimum(self.speed + _SURGE * _HIT_TIMES, max(self.road_speed, self.speed))
+        arcs = (speeds * _HIT_TIMES[0]).cumsum()[:, None] + np.linspace(0.0, self.vehicle.front, 3)  # (T, 3)
+        x, y, heading = (np.interp(arcs, _ARCS, column) for column in (*self._line.T[:2], np.unwrap(self._line[:, 2])))
+        left = self.along_route(np.zeros(2))[1]
+        circles = np.stack([x - left * np.sin(heading), y + left * np.cos(heading)], axis=-1)
+        gaps = circles - (poses[:, None, :2] + _HIT_TIMES[:, None] * velocities[:, None])[:, :, None]  # (n, T, 3, 2)
+        outside = [
+            (np.abs((gaps * directions(poses[:, 2] + turn)[:, None, None]).sum(-1)) - size[:, None, None] / 2).clip(0)
+            for turn, size in ((0.0, length), (math.pi / 2, width))
+        ]
+        touches = (np.hypot(*outside) < self.vehicle.width / 2 + _CLEAR).any(-1)
+        is_following = (poses[:, 0] < 0) & (np.abs(poses[:, 1]) < self.vehicle.width)  # it will brake for the ego
+        return np.where(touches.any(1) & ~is_following, _HIT_TIMES[touches.argmax(1)], math.inf)
 
 
 def _place(arc: float, left: float, reach: float) -> str:

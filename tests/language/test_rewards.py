@@ -11,6 +11,7 @@ import torch
 import transformers
 
 import driving
+from driving.models.tuned_language import TunedLanguageModel
 from tests.builders import mover, straight_scene
 from tests.semantic.stand_ins import write_tiny_language_model
 from tests.training.test_train import curve
@@ -103,8 +104,8 @@ def test_grpo_raises_the_reward_of_a_half_trained_model_and_peft_loads_the_resul
     train("tuned", 640, init="start", supervised=0, grpo_learning_rate=4e-4, group_size=8, groups=4, rows=640)
     rewards, unread = curve("tuned", "reward/accuracy"), curve("tuned", "unread_answers")
     assert np.mean(rewards[-4:]) > np.mean(rewards[:4]) + 0.2 and 0 < unread[0] <= unread[-1] < 480
-    ours = driving.load_planner("tuned").vlm._vlm.model
-    base = transformers.AutoModelForCausalLM.from_pretrained("talker", dtype=ours.dtype)
+    ours = TunedLanguageModel.load(Path("tuned/policy.safetensors"), "cpu").vlm.model.float()
+    base = transformers.AutoModelForCausalLM.from_pretrained("talker", dtype=torch.float32)
     tokens = torch.arange(8)[None]
     untuned, exported = base(tokens).logits, peft.PeftModel.from_pretrained(base, "tuned/adapter")(tokens).logits
     assert (exported - ours(tokens).logits).abs().max() < 0.05 * (exported - untuned).abs().max()

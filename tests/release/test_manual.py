@@ -38,7 +38,6 @@ SMALLER = {
     r"http://(127\.0\.0\.1|board\.lab\.example):8000": "{leaderboard}",
     r"http://localhost:11434/v1": "{endpoint}",
     r"train language(?!.*--init)": "train language --init talker",
-    r"--steps \d+ (?=--out runs/(talker|looker))": "",
     r"2025[\d.]+csv": "runs/mine/navsim_pdms.csv",
 }
 BRIEF = "--limit 2 --set evaluations=0 --steps"
@@ -53,8 +52,8 @@ ADDED = {
     r"train dpo pairs": "--set evaluations=0 --steps 5",
     r"train dpo --": "--set evaluations=0 --steps 5 --set rows=16",
     r"bench city-train": "--limit 12",  # enough for the planner to fail in
-    r"train language(?!.* commentary )": "--limit 2 --set evaluations=0 --steps 16 --set tokens=8",
-    r"train language.* commentary ": "--set evaluations=0 --steps 16 --set tokens=8",
+    r"train language": "--set evaluations=0 --steps 16 --set tokens=8 --set groups=1",
+    r"train language(?!.* commentary )": "--limit 2",
     r"train traffic": f"{BRIEF} 500 --set imitation_updates=5 --set decisions=16",
     r"train selfplay": f"{BRIEF} 500 --set rows=2",
     r"splat fit": "--steps 10 --set gaussians=2000",

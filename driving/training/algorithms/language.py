@@ -58,6 +58,7 @@ class Config(Settings):
     rows: int = setting(2048, 1, 1 << 16)  # that are made at once, and held in memory
     evaluated: int = setting(256, 1, 1 << 16)  # rows
     supervised: float = setting(0.8, 0, 1)  # the share of the run before GRPO
+    routine: float = setting(0.15, 1e-3, 1)  # the share that is kept of the states without a cause, or at rest
     grpo_learning_rate: float = setting(5e-5, 1e-12)
     group_size: int = setting(4, 2, 256)
     groups: int = setting(8, 1, 4096)  # in one of GRPO's updates
@@ -101,15 +102,15 @@ def train(run: Run, settings: Config) -> None:
     def answer(prompts: list[Prompt]) -> Sequence[Any]:
         return model.vlm([question_for(task, prompt)._replace(tokens=settings.tokens) for prompt in prompts])
 
-    def rows_of(split: str, sources: Sequence[Any], rng: np.random.Generator) -> Callable[[int, bool], Batch]:
+    def rows_of(split: str, sources: Sequence[Any], rng: np.random.Generator, routine: float) -> Callable[..., Batch]:
         shards = [path for path in run.scenes.shards if path.parent.name == split]
         if not shards and not sources:
             raise InputError("the dataset has no rows in its train split. Make it with --validation 0.")
-        return from_shards(shards, rng) if shards else from_scenes(maker, sources, rng)
+        return from_shards(shards, rng) if shards else from_scenes(maker, sources, rng, routine)
 
     @functools.cache
     def held_out() -> Batch:
-        return rows_of(VALIDATION, run.scenes.evaluation, np.random.default_rng(0))(settings.evaluated, False)
+        return rows_of(VALIDATION, run.scenes.evaluation, np.random.default_rng(0), 1.0)(settings.evaluated, False)
 
     run.start(
         model,
@@ -119,7 +120,7 @@ def train(run: Run, settings: Config) -> None:
         pretrained=[model.name],
         described={"weights": weights},
     )
-    draw, iterations = rows_of(TRAIN, run.scenes.train, run.rng), run.iterations()
+    draw, iterations = rows_of(TRAIN, run.scenes.train, run.rng, settings.routine), run.iterations()
     datasets.disable_progress_bars()
     if config.resources.device == "cpu":
         _speed_up_on_a_cpu(run)

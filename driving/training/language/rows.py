@@ -18,7 +18,7 @@ from driving.scenarios.stream import SceneStream
 from driving.scene.scene import Scene
 from driving.support.errors import InputError, UnscorableError
 
-_KEPT = 0.4  # of a scene's states, since neighbours are much alike
+_KEPT = 0.6  # of a scene's states, since neighbours are much alike
 _MOST_BARREN = 200  # scenes in a row that give no row
 
 
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 
 def from_scenes(
-    maker: CommentaryRows, sources: Sequence[Any], rng: np.random.Generator
+    maker: CommentaryRows, sources: Sequence[Any], rng: np.random.Generator, routine: float = 1.0
 ) -> Callable[[int, bool], Batch]:
     """A function that gives so many new rows; and if asked, only those in which PDMS can score a plan."""
     stream = SceneStream(sources, rng, kept=1)
@@ -40,8 +40,8 @@ def from_scenes(
         while len(rows) < count:
             scene, before = stream.draw(fresh=True), len(rows)
             with contextlib.suppress(UnscorableError):
-                rows += maker.logged(scene, rng, _KEPT / 2)
-                rows += () if only_moments else maker.driven(scene, rng, _KEPT)
+                rows += maker.logged(scene, rng, _KEPT / 3)
+                rows += () if only_moments else maker.driven(scene, rng, _KEPT, routine)
             logged.update({scene.id: scene} if has_moments(scene) else {})
             if (barren := 0 if len(rows) > before else barren + 1) > _MOST_BARREN:
                 lack = "a logged human, which pdms needs" if only_moments else "a drive to comment on"
