@@ -17,7 +17,7 @@ from driving.support.files import read_json, write_json
 from driving.training.language.evaluation import answered, decision_f1
 from driving.training.language.rows import from_scenes
 
-DRIVEN, ANSWERED = 46, 2400  # scenes of `val`, and rows
+DRIVEN, ANSWERED = 46, 2000  # scenes of `val`, and rows
 CORRUPT = 0.2
 RESAMPLES = 300
 
@@ -56,7 +56,7 @@ def rows_for(task, scenes, count, seed=0):
     """In a city, only the moments in which PDMS can score a plan."""
     in_a_city = scenes.startswith("city")
     sources = scene_sources(f"suite:{scenes}", seed=seed, **({"only": "Plain"} if in_a_city else {}), limit=230)
-    return from_scenes(CommentaryRows(task), sources, np.random.default_rng(0))(count, in_a_city)
+    return from_scenes(CommentaryRows(task), sources, np.random.default_rng(0))(count, only_moments=in_a_city)
 
 
 def answers_of(lab, run, scenes, rows_of=None):

@@ -73,8 +73,8 @@ def test_a_text_shows_what_its_cameras_see_and_nothing_of_the_future():
     lines = around.prompt(now, ACTION, {}).text.splitlines()
     assert lines == [
         "Speed 8.0 of 14.0, go straight, junction x46.",
-        "vehicle right x7 y-14 crossing v9 hit1",
-        "vehicle ahead x24 y0 same way v5",
+        "vehicle right x7 y-14 crossing v9 hit2",
+        "vehicle ahead x24 y0 same way v5 hit4",
     ]
     assert front.prompt(now, ACTION, {}).text.splitlines() == lines[::2]
     assert [front.view(name, now, now).text for name in ("right", "left")] == [

@@ -82,7 +82,7 @@ def first_steps(scenes, weights, action=(0.0, 0.0), **semantic):
 def test_the_built_in_scorer_punishes_speed_in_danger_and_goals_can_be_turned_round():
     scenes = [straight_scene([mover(x, y)], speed=6.0) for x, y in ((8, 3.5), (8, 0))]
     free, blocked = first_steps(scenes, {"semantic": 2, "vlm_rl": 0.5})
-    assert free["reward_semantic"] == 0 and blocked["reward_semantic"] < -0.15
+    assert free["reward_semantic"] == pytest.approx(0.02) and blocked["reward_semantic"] < -0.15
     assert free["reward_vlm_rl"] > 0.7 and blocked["reward_vlm_rl"] < 0.3
     parts = blocked["reward_progress"], 2 * blocked["reward_semantic"], 0.5 * blocked["reward_vlm_rl"]
     assert blocked["reward"] == pytest.approx(sum(parts))
@@ -91,9 +91,9 @@ def test_the_built_in_scorer_punishes_speed_in_danger_and_goals_can_be_turned_ro
     assert free["reward_semantic"] < blocked["reward_semantic"]
 
 
-def test_our_term_charges_for_speed_in_danger_and_for_standing_in_none():
+def test_our_term_charges_for_speed_in_danger_and_pays_for_moving_in_none():
     safety, speed = np.array([[0.0, 0.0, 0.25, 0.9, 0.9, 0.9], [10.0, 0.0, -5.0, 10.0, 1.0, 0.0]])
-    assert caution(safety, speed) == pytest.approx([-0.6, 0, -0.075, 0, -0.01, -0.02])
+    assert caution(safety, speed) == pytest.approx([-0.9, 0, -0.1025, 0.02, 0.01, 0])
 
 
 def test_a_frame_that_is_not_described_takes_the_description_of_the_most_similar(serve, monkeypatch):

@@ -16,7 +16,7 @@ from driving.rewards.semantic.probe import calibration, contrast_axis
 from driving.rewards.semantic.sentences import ACTIONS
 from driving.support.arrays import Array
 
-_SPEEDING, _WAITING = 0.006, 0.02  # of a step: for each (m/s)² in full danger, and for standing in none
+_SPEEDING, _MOVING = 0.009, 0.02  # a step's cost for each (m/s)² in full danger, and its gain for moving in none
 _CRAWL = 2.0  # m/s
 _MOST_DESCRIPTIONS = 4096
 _DESCRIBE = "These frames are from a car's front camera, oldest first. In one short sentence, what is the risk ahead?"
@@ -25,10 +25,11 @@ _DESCRIBE = "These frames are from a car's front camera, oldest first. In one sh
 def caution(safety: Array, speed: Array) -> Array:
     """Our own term. Ordinary frames are seldom wholly safe, so danger begins at a safety of a half.
 
-    If standing were free, it would wait for ever beside whatever looks dangerous.
+    With the cost alone, a policy waits for ever beside whatever looks dangerous. With a cost of standing in place of
+    the gain, it would rather crash than wait.
     """
     danger = np.maximum(1.0 - 2.0 * safety, 0.0)
-    return -_SPEEDING * danger * speed**2 - _WAITING * (1.0 - danger) * np.maximum(1.0 - np.abs(speed) / _CRAWL, 0.0)
+    return _MOVING * (1.0 - danger) * np.minimum(np.abs(speed) / _CRAWL, 1.0) - _SPEEDING * danger * speed**2
 
 
 def synthesis(safety: Array, speed: Array, keeping: Array, top_speed: float) -> Array:

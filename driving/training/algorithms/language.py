@@ -59,7 +59,8 @@ class Config(Settings):
     evaluated: int = setting(256, 1, 1 << 16)  # rows
     supervised: float = setting(0.8, 0, 1)  # the share of the run before GRPO
     routine: float = setting(0.15, 1e-3, 1)  # the share that is kept of the states without a cause, or at rest
-    grpo_learning_rate: float = setting(5e-5, 1e-12)
+    grpo_learning_rate: float = setting(1e-4, 1e-12)
+    grpo_routine: float = setting(0.5, 1e-3, 1)
     group_size: int = setting(4, 2, 256)
     groups: int = setting(8, 1, 4096)  # in one of GRPO's updates
     temperature: float = setting(1.0, 0.01, 10)
@@ -102,15 +103,15 @@ def train(run: Run, settings: Config) -> None:
     def answer(prompts: list[Prompt]) -> Sequence[Any]:
         return model.vlm([question_for(task, prompt)._replace(tokens=settings.tokens) for prompt in prompts])
 
-    def rows_of(split: str, sources: Sequence[Any], rng: np.random.Generator, routine: float) -> Callable[..., Batch]:
+    def rows_of(split: str, sources: Sequence[Any], rng: np.random.Generator) -> Callable[..., Batch]:
         shards = [path for path in run.scenes.shards if path.parent.name == split]
         if not shards and not sources:
             raise InputError("the dataset has no rows in its train split. Make it with --validation 0.")
-        return from_shards(shards, rng) if shards else from_scenes(maker, sources, rng, routine)
+        return from_shards(shards, rng) if shards else from_scenes(maker, sources, rng)
 
     @functools.cache
     def held_out() -> Batch:
-        return rows_of(VALIDATION, run.scenes.evaluation, np.random.default_rng(0), 1.0)(settings.evaluated, False)
+        return rows_of(VALIDATION, run.scenes.evaluation, np.random.default_rng(0))(settings.evaluated)
 
     run.start(
         model,
@@ -120,7 +121,7 @@ def train(run: Run, settings: Config) -> None:
         pretrained=[model.name],
         described={"weights": weights},
     )
-    draw, iterations = rows_of(TRAIN, run.scenes.train, run.rng, settings.routine), run.iterations()
+    draw, iterations = rows_of(TRAIN, run.scenes.train, run.rng), run.iterations()
     datasets.disable_progress_bars()
     if config.resources.device == "cpu":
         _speed_up_on_a_cpu(run)
@@ -145,12 +146,12 @@ def train(run: Run, settings: Config) -> None:
         left = math.ceil(min(settings.supervised * settings.steps - budget.steps, settings.rows))
         if stage.begin(budget.done < settings.supervised):
             arguments = trl.SFTConfig(per_device_train_batch_size=settings.batch_size, max_length=None, **shared)
-            rows = draw(_rounded_up(left, settings.batch_size), False).rows
+            rows = draw(_rounded_up(left, settings.batch_size), settings.routine).rows
             kept = [name for name in ("prompt", "completion", "images") if name in rows.column_names]
             trainer = trl.SFTTrainer(args=arguments, train_dataset=rows.select_columns(kept), **parts)
         else:
             count = min(settings.rows, budget.steps_left) // settings.group_size
-            batch = draw(_rounded_up(count, settings.groups), bool(weights["pdms"]))
+            batch = draw(_rounded_up(count, settings.groups), settings.grpo_routine, bool(weights["pdms"]))
             functions = _reward_functions(task, weights, batch, answer)
             arguments = trl.GRPOConfig(
                 per_device_train_batch_size=settings.groups * settings.group_size,

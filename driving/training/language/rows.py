@@ -27,13 +27,11 @@ class Batch(NamedTuple):
     scorer: Scorer | None  # of the rows that have a moment
 
 
-def from_scenes(
-    maker: CommentaryRows, sources: Sequence[Any], rng: np.random.Generator, routine: float = 1.0
-) -> Callable[[int, bool], Batch]:
+def from_scenes(maker: CommentaryRows, sources: Sequence[Any], rng: np.random.Generator) -> Callable[..., Batch]:
     """A function that gives so many new rows; and if asked, only those in which PDMS can score a plan."""
     stream = SceneStream(sources, rng, kept=1)
 
-    def draw(count: int, only_moments: bool) -> Batch:
+    def draw(count: int, routine: float = 1.0, only_moments: bool = False) -> Batch:
         rows: list[Row] = []
         logged: dict[str, Scene] = {}
         barren = 0
@@ -52,8 +50,8 @@ def from_scenes(
     return draw
 
 
-def from_shards(paths: Sequence[Path], rng: np.random.Generator) -> Callable[[int, bool], Batch]:
-    """The same, in passes over a dataset's shards."""
+def from_shards(paths: Sequence[Path], rng: np.random.Generator) -> Callable[..., Batch]:
+    """The same, in passes over a dataset's shards, whose rows are taken as they are."""
 
     def tables() -> Iterator[pa.Table]:
         while True:
@@ -61,7 +59,7 @@ def from_shards(paths: Sequence[Path], rng: np.random.Generator) -> Callable[[in
 
     endless = tables()
 
-    def draw(count: int, only_moments: bool) -> Batch:
+    def draw(count: int, routine: float = 1.0, only_moments: bool = False) -> Batch:
         parts = [next(endless)]
         while sum(map(len, parts)) < count:
             parts.append(next(endless))
