@@ -17,7 +17,7 @@ from driving.support.files import read_json, write_json
 from driving.training.language.evaluation import answered, decision_f1
 from driving.training.language.rows import from_scenes
 
-DRIVEN, ANSWERED = 46, 2000  # scenes of `val`, and rows
+DRIVEN, ANSWERED = 46, {"val": 2000, "city-val": 800}  # scenes of `val`, and rows
 CORRUPT = 0.2
 RESAMPLES = 300
 
@@ -61,7 +61,7 @@ def rows_for(task, scenes, count, seed=0):
 
 def answers_of(lab, run, scenes, rows_of=None):
     """The values of `answered`. `rows_of` is a run whose task makes the rows, if its prompts are the same."""
-    count = max(int(ANSWERED * lab.scale), 20)
+    count = max(int(ANSWERED[scenes] * lab.scale), 20)
     path = lab.cache / "answers" / f"{run.name}-{scenes}-{count}.json"
     if not path.exists():
         write_json(path, answers_in(run, driving.load_planner(rows_of or run).task, scenes, count))
@@ -103,7 +103,7 @@ def as_scores(found, keys, rows=slice(None)):
 def by_decisions(lab, everyone, folders, seeds, data):
     name, control, *others = everyone
     found = {arm: [answers_of(lab, run, "val") for run in folders[arm]] for arm in everyone}
-    driven = {arm: [drive(lab, run, "val", DRIVEN) for run in folders[arm]] for arm in everyone}
+    driven = {arm: [drive(lab, run, "val", DRIVEN) for run in folders[arm]] for arm in (name, *others)}
     blind = {speed: drive(lab, "blind", f"{speed}-{DRIVEN}", DRIVEN, speed=speed) for speed in SPEEDS}
     best = max(blind, key=lambda speed: blind[speed]["driving_score"].mean())
     driven.update(blind=[blind[best]], commentator=[drive(lab, "commentator", f"val-{DRIVEN}", DRIVEN)])
@@ -112,7 +112,7 @@ def by_decisions(lab, everyone, folders, seeds, data):
         "over_others": {other: f1_gain(found[name], found[other]) for other in others},
         "macro_f1": {arm: [100 * decision_f1(one) for one in its] for arm, its in found.items()},
         "rows": means({arm: [as_scores(one, ("answer_score", "unread")) for one in its] for arm, its in found.items()}),
-        "over_blind": {arm: lab.gain("driving_score", driven, arm, "blind") for arm in everyone},
+        "over_blind": {arm: lab.gain("driving_score", driven, arm, "blind") for arm in (name, *others)},
         "blind_speed": best,
         "arms": means(driven),
         "minutes": {arm: minutes_of(runs) for arm, runs in folders.items()},

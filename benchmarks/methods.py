@@ -11,7 +11,7 @@ The `gain` of `diffusion`, `tokens` and the reward models is in PDMS, which `--l
 to look for `driving-diffusion` and `driving-tokens`: those are tuned in closed loop.
 The language methods, `embedding` and `paper-rewards` train on `train`, and language_methods.py judges them. Their
 gains are in Driving Score, but that of `decisions` is in points of macro-F1, that of `consistency` in the share of
-answers that agree with their waypoints, and that of `views` in the answer score. Give the last three `--seeds 0`.
+answers that agree with their waypoints, and that of `views` in the answer score. Those three take long, so give them `--seeds 0`.
 Finished runs are kept in the cache, and an interrupted one resumes. `--jobs N` trains N arms at once, on one core
 each. `--scale` shrinks the budgets and the suite, to try the script.
 """
@@ -122,7 +122,7 @@ ARMS = {
     "views-start": language(f"{FURTHER} --set views=2", "language-start", 4000),
     "views": language(BY_GRPO, "views-start", 1920),
     "front-view-start": language(f"{FURTHER} --set cameras=front", "language-start", 4000),
-    "front-view": language(BY_GRPO, "front-view-start", 1920),
+    "front-view": language(f"{BY_GRPO} --reward commentary=1 --set grpo_routine=0.15", "front-view-start", 1920),
     "full-reward": sac(),
     "semantic": sac("--reward semantic=9"),
     "blind-reward": sac(BLIND),

@@ -47,7 +47,8 @@ _COLUMNS = {
 
 def has_moments(scene: Scene) -> bool:
     """Whether its logged driver met all that happens in it, so that PDMS can score a plan there."""
-    return scene.navsim is None and scene.has_human and as_a_log(scene).script is None
+    log = as_a_log(scene)
+    return log.navsim is None and log.has_human and log.script is None
 
 
 class CommentaryRows:

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import driving
+from driving.augment.commentary import has_moments
 from driving.language.description import Description
 from driving.language.task import ACTION, Task
 from driving.planners.expert.commentator import Commentator
@@ -106,6 +107,10 @@ def test_a_datasets_own_completions_earn_every_reward(tmp_path, demo):
     assert np.mean(earned(driving.pdms_reward(driving.Scorer(demo[:1])))) > 0.7
     with pytest.raises(driving.InputError, match="for train language"):
         driving.train("il", tmp_path, out=tmp_path / "run")
+
+
+def test_a_city_has_logged_rows_only_where_it_has_no_hazard():
+    assert [*map(has_moments, driving.load_scenes("suite:city", limit=2))] == [True, False]
 
 
 def test_pictures_load_in_datasets_and_a_hidden_cause_asks_for_views(tmp_path):

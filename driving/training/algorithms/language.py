@@ -44,7 +44,9 @@ from driving.training.language.rows import Batch, from_scenes, from_shards
 from driving.training.run import Run
 
 WEIGHTS = {"accuracy": 1.0, "diversity": 0.0, "format": 1.0, "commentary": 0.0}
-WEIGHTS.update(consistency=1.0, pdms=0.0, views=1.0)
+WEIGHTS.update(consistency=1.0, pdms=0.0, views=0.25)
+# Unless a hidden cause is common and naming it pays, GRPO learns never to ask.
+_WEIGHTS_WITH_VIEWS, _ROUTINE_WITH_VIEWS = {**WEIGHTS, "commentary": 1.0}, 0.15
 _SMALL_LAYERS = 6  # of the default text model's 30. On a CPU it learns more from five times the answers.
 _RAMP, _LAST_RATE = 0.03, 0.05  # of a stage, over which the learning rate rises; and of its highest
 _OF_THE_TASK = ("input", "answer", "questions", "cameras", "views", "instructions")
@@ -89,12 +91,15 @@ class Config(Settings):
             found["layers"] = _SMALL_LAYERS
         if config.settings.get("input", found.get("input")) == CAMERA:
             found.update(rows=128, evaluated=16, groups=2)
+        if config.settings.get("views", found.get("views")):
+            found["grpo_routine"] = _ROUTINE_WITH_VIEWS
         return found
 
 
 def train(run: Run, settings: Config) -> None:
     config, budget, init = run.config, run.budget, _checkpoint(run.config.model.init)
-    weights, task = named_weights("language", WEIGHTS, config.weights), _task(run, settings)
+    task = _task(run, settings)
+    weights = named_weights("language", _WEIGHTS_WITH_VIEWS if task.views else WEIGHTS, config.weights)
     if weights["pdms"] and (task.answer != "waypoints" or run.scenes.datasets):
         raise InputError("pdms scores waypoints in scenes. Add --set answer=waypoints, and give no dataset.")
     model = _model(run, settings, task, init)

@@ -42,7 +42,7 @@ def from_scenes(maker: CommentaryRows, sources: Sequence[Any], rng: np.random.Ge
                 rows += () if only_moments else maker.driven(scene, rng, _KEPT, routine)
             logged.update({scene.id: scene} if has_moments(scene) else {})
             if (barren := 0 if len(rows) > before else barren + 1) > _MOST_BARREN:
-                lack = "a logged human, which pdms needs" if only_moments else "a drive to comment on"
+                lack = "logged human, which pdms needs" if only_moments else "drive to comment on"
                 raise InputError(f"these scenes have no {lack}. Give logs, or city-train with --only Plain.")
         table = maker.table(rows).take(rng.permutation(len(rows))[:count])
         return Batch(_dataset(table), Scorer([*logged.values()]) if logged else None)
