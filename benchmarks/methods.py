@@ -11,7 +11,8 @@ The `gain` of `diffusion`, `tokens` and the reward models is in PDMS, which `--l
 to look for `driving-diffusion` and `driving-tokens`: those are tuned in closed loop.
 The language methods, `embedding` and `paper-rewards` train on `train`, and language_methods.py judges them. Their
 gains are in Driving Score, but that of `decisions` is in points of macro-F1, that of `consistency` in the share of
-answers that agree with their waypoints, and that of `views` in the answer score. Those three take long, so give them `--seeds 0`.
+answers that agree with their waypoints, and that of `views` in the answer score.
+Those three take long, so give them `--seeds 0`.
 Finished runs are kept in the cache, and an interrupted one resumes. `--jobs N` trains N arms at once, on one core
 each. `--scale` shrinks the budgets and the suite, to try the script.
 """

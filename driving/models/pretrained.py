@@ -122,6 +122,11 @@ class _InOpenClip(Pretrained):
             if not weights:
                 raise InputError(f"{self.name} names no weights. Write it as {OPEN_CLIP}ViT-B-16:laion2b_s34b_b88k.")
         self.model, _, self._prepare = open_clip.create_model_and_transforms(name, weights, force_image_size=self._size)
+        if name.startswith("hf-hub:"):  # by its name, transformers would also ask for a config that it does not have
+            from huggingface_hub import snapshot_download
+
+            files = ["*.json", "*.txt", "*.model"]
+            name = "local-dir:" + snapshot_download(name.removeprefix("hf-hub:"), allow_patterns=files)
         self.tower, self._tokenizer = self.model.visual, open_clip.get_tokenizer(name)
 
     def _images(self, frames: Array) -> Tensor:

@@ -54,7 +54,8 @@ class GuardedPlanner:
         self._planner, self._link, self._timeout = planner, link, timeout
         self.privileged, self.batched = is_privileged(planner), is_batched(planner)
         self.wrapper = planner if isinstance(planner, Wrapper) else None
-        self.grader = next((Grader(one) for one in innermost(planner) if isinstance(one, Speaker)), None)
+        self.speaker = next((one for one in innermost(planner) if isinstance(one, Speaker)), None)
+        self.grader: Grader | None = None  # set by a caller that wants the speaker's answers scored
         self.is_agent = isinstance(planner, LeaderboardAgent)
         self.saved = planner if isinstance(planner, SavedPlans) else None  # looked up, with nothing to observe
         self.cameras = checked_views(getattr(planner, "cameras", None) or (), "the planner's cameras")
@@ -127,7 +128,7 @@ class GuardedPlanner:
             observations = [with_polylines(seen, self._spec) for seen in observations]
         if self.batched:
             # A language model takes as long again for each scene.
-            limit = self._timeout * count if self.grader is not None else 0.0
+            limit = self._timeout * count if self.speaker is not None else 0.0
             answers = self._call("plan_batch", observations, finish=_as_list, timeout=limit)
             if len(answers) != count:
                 raise PlannerError(f"plan_batch returned {len(answers)} answers for {count} observations")

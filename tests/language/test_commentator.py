@@ -64,6 +64,11 @@ def test_true_answers_drive_and_wrong_ones_do_not():
     assert true[0] > 85 and true[1] == 100 and wrong[0] < true[0] - 25 and 30 < wrong[1] < 55
 
 
+def test_the_answers_of_every_stage_are_counted(demo):
+    results = driving.bench(demo[:1], "commentator", mode="chained", workers=1, progress=False)
+    assert results["answers"]["exchanges"] == 10
+
+
 def test_a_text_shows_what_its_cameras_see_and_nothing_of_the_future():
     turns = mover(30, 0, 5)
     turns[25:, 1] = 9

@@ -35,6 +35,7 @@ from driving.planners.adapters.leaderboard.variables import ROUTES, export
 from driving.planners.builtin import HumanPlan, LogReplay
 from driving.planners.conventions import ConventionCheck, is_frame_of
 from driving.planners.guard import GuardedPlanner, PlannerError
+from driving.planners.language.grading import Grader
 from driving.planners.tracked import TrackedPlanner
 from driving.rasterizer.splats.source import Coverage, require_within
 from driving.rasterizer.splats.splat import load_splat
@@ -239,6 +240,7 @@ class Runner:
         planner, scenes = self._planner, [scene for _, scene, _ in batch]
         planner.seconds, planner.plans, planner.coverage = 0.0, 0, {}
         planner.conventions = conventions = ConventionCheck()
+        planner.grader = planner.speaker and Grader(planner.speaker)
         if self._tracked:
             self._tracked.restart_counts()
         try:

@@ -19,17 +19,22 @@ class Grader:
 
     def __init__(self, speaker: Speaker) -> None:
         self._speaker, self._commentator = speaker, Commentator()
+        self._transcripts: dict[str, list[Exchange]] = {}  # the speaker's own end at a reset, as between two stages
 
     def after_step(self, simulator: Simulator, rows: Sequence[int]) -> None:
         for row in rows:
             exchange = self._speaker.last((scene := simulator.scenes[row]).id)
-            if exchange is not None and exchange.asked and exchange.truth is None:
+            kept = self._transcripts.setdefault(scene.id, [])
+            if exchange is None or (kept and kept[-1] is exchange):
+                continue
+            kept.append(exchange)
+            if exchange.asked and exchange.truth is None:
                 state = simulator.rollout(row, copy=False)
                 exchange.truth = self._commentator(scene, state).truth if state.live is not None else {}
 
     def counts(self, scene_id: str) -> dict[str, Any]:
         """A scene's exchanges, texts, unread texts and views; and by question, the mean score."""
-        named = self._speaker.transcripts.items()
+        named = self._transcripts.items()
         exchanges = [one for name, its in named if is_frame_of(name, scene_id) for one in its]
         scored = [*filter(None, map(_scores, exchanges))]
         sums = sum(map(Counter, scored), Counter())
@@ -45,7 +50,7 @@ class Grader:
         """For a rollout's file. `truth` has the commentator's answer to what was wrong."""
         return [
             {"step": one.step, "said": one.said, "unread": one.unread, "truth": _corrections(one)}
-            for one in self._speaker.transcripts.get(scene_id, ())
+            for one in self._transcripts.get(scene_id, ())
         ]
 
 
