@@ -2,8 +2,8 @@
 
     python benchmarks/semantic.py [STUDY...] [--data DIR] [--cache DIR] [--start SCORER] [--jobs N] [--scale X]
 
-STUDY is speed, scorer, reward, guidance or vlm; all by default, which takes some three hours on two cores. The options
-are those of learning.py. `--start` is the scorer for speed and reward, and is `distilled` by default.
+STUDY is speed, scorer, guidance or vlm; all by default. methods.py measures the terms themselves. The options are
+those of learning.py. `--start` is the scorer for speed, and is `distilled` by default.
 """
 
 import json
@@ -24,8 +24,6 @@ from driving.training.registry import ALGORITHMS
 
 ROWS, SECONDS = 256, 8.0
 SAC_STEPS = ALGORITHMS["sac"].config.steps
-BLIND = ["--reward", "collision=0", "--reward", "ttc=0"]
-TERM = ["--reward", "semantic=9"]  # at 12, scenes of `train` lose over a tenth of their completion
 
 
 def steps_a_second(scenes, scorer, scoring, seconds, **semantic):
@@ -77,32 +75,6 @@ def scorer(lab):
         lab.report("train clip", key, [{key: [figures[key]]}])
 
 
-def reward(lab):
-    term = [*TERM, "--scorer", lab.start or "distilled", "--semantic", "synchronous=true"]
-    kinds = {
-        "blind": (3, BLIND),
-        "blind-semantic": (3, [*BLIND, *term]),
-        "blind-shuffled": (1, [*BLIND, *term, "--semantic", "shuffled=true"]),
-        "plain": (1, []),
-        "plain-semantic": (1, term),
-    }
-    benched = {
-        name: [
-            lab.bench(run)
-            for run in lab.train({f"sac-{name}-{s}": ("sac", SAC_STEPS, s, *flags) for s in range(seeds)})
-        ]
-        for name, (seeds, flags) in kinds.items()
-    }
-    for key in ("collision", "ds_completion"):
-        for name, base in (
-            ("blind-semantic", "blind"),
-            ("blind-semantic", "blind-shuffled"),
-            ("plain-semantic", "plain"),
-        ):
-            lab.report(base, key, benched[base])
-            lab.report(name, key, benched[name], base, benched[base])
-
-
 def returns(run):
     """(20,) the mean return of the training episodes that ended in each twentieth of a run."""
     steps, values = np.array([(p["steps"], p["episode/return"]) for p in curves(run) if "episode/return" in p]).T
@@ -139,4 +111,4 @@ def vlm(lab):
 
 
 if __name__ == "__main__":
-    run_studies(__doc__, "semantic", (speed, scorer, reward, guidance, vlm), "scorer")
+    run_studies(__doc__, "semantic", (speed, scorer, guidance, vlm), "scorer")
