@@ -99,11 +99,14 @@ def train(tmp_path, monkeypatch):
     return run
 
 
-def test_grpo_raises_the_reward_of_a_half_trained_model_and_peft_loads_the_result(train):
-    train("start", 480, supervised=1, learning_rate=3e-3)
-    train("tuned", 640, init="start", supervised=0, grpo_learning_rate=4e-4, group_size=8, groups=4, rows=640)
+def test_grpo_makes_an_unsure_model_choose_what_pays_and_peft_loads_the_result(train):
+    """From the front, the two scenes look alike."""
+    free, crossed = (straight_scene(its, speed=8.0, steps=4, id=str(len(its))) for its in ([], [mover(12, -14, vy=9)]))
+    train("start", 800, [free, crossed], supervised=1, learning_rate=3e-3, cameras="front", routine=1, rows=400)
+    settings = {"grpo_learning_rate": 4e-4, "grpo_routine": 1, "group_size": 8, "groups": 4, "rows": 1120}
+    train("tuned", 1120, [free], init="start", supervised=0, **settings)
     rewards, unread = curve("tuned", "reward/accuracy"), curve("tuned", "unread_answers")
-    assert np.mean(rewards[-4:]) > np.mean(rewards[:4]) + 0.2 and 0 < unread[0] <= unread[-1] < 480
+    assert np.mean(rewards[-8:]) > np.mean(rewards[:3]) + 0.2 and unread[0] < unread[-1] < 500
     ours = TunedLanguageModel.load(Path("tuned/policy.safetensors"), "cpu").vlm.model.float()
     base = transformers.AutoModelForCausalLM.from_pretrained("talker", dtype=torch.float32)
     tokens = torch.arange(8)[None]

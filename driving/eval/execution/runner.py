@@ -240,7 +240,7 @@ class Runner:
         planner, scenes = self._planner, [scene for _, scene, _ in batch]
         planner.seconds, planner.plans, planner.coverage = 0.0, 0, {}
         planner.conventions = conventions = ConventionCheck()
-        planner.grader = planner.speaker and Grader(planner.speaker)
+        planner.grader = Grader(planner.speaker) if planner.speaker else None
         if self._tracked:
             self._tracked.restart_counts()
         try:

@@ -25,8 +25,15 @@ _SECTIONS = {
     "loss": "Losses",
     "": "Diagnostics",
 }
-_LESS_IS_BETTER = ("collision_rate", "offroad_rate", "timeout_rate", "validation_loss", "error", "prediction_error")
-_LESS_IS_BETTER += ("unread",)
+_LESS_IS_BETTER = (
+    "collision_rate",
+    "offroad_rate",
+    "timeout_rate",
+    "validation_loss",
+    "error",
+    "prediction_error",
+    "unread",
+)
 _NEITHER = ("speed", "views", "acted", "by_chance", "best", "constant_velocity_error", "shuffled_error")
 _RECENT = 0.1  # the share of the points, at either end, over which a term's part of the reward is averaged
 
