@@ -99,14 +99,27 @@ def train(tmp_path, monkeypatch):
     return run
 
 
+def chance_of_driving_on(run):
+    """Of the whole right answer on an empty road, averaged over some speeds."""
+    vlm, chances = TunedLanguageModel.load(Path(run, "policy.safetensors"), "cpu").vlm, []
+    answer = vlm.tokenizer.encode('{"cause":"none","speed":"accelerate","path":"follow"}')
+    for speed in np.arange(6.6, 9.5, 0.2):
+        prompt = vlm.tokenizer.encode(f"Drive.<end>Speed {speed:.1f} of 14.0, go straight, junction x46.<end>")
+        with vlm.precision():
+            logits = vlm.model(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].float()
+        chances.append(logits.softmax(1)[range(len(answer)), answer].prod().item())
+    return np.mean(chances)
+
+
 def test_grpo_makes_an_unsure_model_choose_what_pays_and_peft_loads_the_result(train):
     """From the front, the two scenes look alike."""
     free, crossed = (straight_scene(its, speed=8.0, steps=4, id=str(len(its))) for its in ([], [mover(12, -14, vy=9)]))
     train("start", 800, [free, crossed], supervised=1, learning_rate=3e-3, cameras="front", routine=1, rows=400)
-    settings = {"grpo_learning_rate": 4e-4, "grpo_routine": 1, "group_size": 8, "groups": 4, "rows": 1120}
-    train("tuned", 1120, [free], init="start", supervised=0, **settings)
-    rewards, unread = curve("tuned", "reward/accuracy"), curve("tuned", "unread_answers")
-    assert np.mean(rewards[-8:]) > np.mean(rewards[:3]) + 0.2 and unread[0] < unread[-1] < 500
+    settings = {"grpo_learning_rate": 2e-4, "grpo_routine": 1, "rows": 640}
+    train("tuned", 640, [free], init="start", supervised=0, **settings)
+    before, after = (chance_of_driving_on(run) for run in ("start", "tuned"))
+    unread = curve("tuned", "unread_answers")
+    assert after > before + 0.15 and unread[0] < unread[-1] < 320
     ours = TunedLanguageModel.load(Path("tuned/policy.safetensors"), "cpu").vlm.model.float()
     base = transformers.AutoModelForCausalLM.from_pretrained("talker", dtype=torch.float32)
     tokens = torch.arange(8)[None]
