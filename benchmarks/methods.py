@@ -36,7 +36,7 @@ ASKING = {"fast": "learned", "slow": "expert"}
 SEARCH = {"seed": 7, "limit": 900}  # of city-train, in which hard cases are found
 TRAIN, BLIND = "suite:train", "--reward collision=0 --reward ttc=0"
 SUPERVISED, PLAIN = "--set supervised=1", "--only Plain"
-FURTHER, BY_PDMS = f"{SUPERVISED} --set learning_rate=5e-4", f"{PLAIN} --reward pdms=1"
+FURTHER, BY_PDMS = f"{SUPERVISED} --set learning_rate=5e-4", f"{PLAIN} --reward pdms=1 --reward accuracy=0"
 BY_GRPO = "--set supervised=0"
 SUMMED = "--order safety+rules+progress+comfort"
 
@@ -118,8 +118,8 @@ ARMS = {
     "decisions": language(BY_GRPO, "language-start", 1920),
     "more-supervision": language(f"{FURTHER} --set routine=0.5", "language-start", 2560),
     "waypoints-start": language(f"{FURTHER} --set answer=waypoints {PLAIN}", "language-start", 4000, "city-train"),
-    "consistency": language(f"{BY_GRPO} {BY_PDMS}", "waypoints-start", 1600, "city-train"),
-    "pdms-alone": language(f"{BY_GRPO} {BY_PDMS} --reward consistency=0", "waypoints-start", 1600, "city-train"),
+    "consistency": language(f"{BY_GRPO} {BY_PDMS}", "waypoints-start", 1280, "city-train"),
+    "pdms-alone": language(f"{BY_GRPO} {BY_PDMS} --reward consistency=0", "waypoints-start", 1280, "city-train"),
     "views-start": language(f"{FURTHER} --set views=2", "language-start", 4000),
     "views": language(BY_GRPO, "views-start", 1920),
     "front-view-start": language(f"{FURTHER} --set cameras=front", "language-start", 4000),

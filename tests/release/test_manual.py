@@ -54,6 +54,7 @@ ADDED = {
     r"bench city-train": "--limit 12",  # enough for the planner to fail in
     r"train language": "--set evaluations=0 --steps 16 --set tokens=8 --set groups=1",
     r"train language(?!.* commentary )": "--limit 2",
+    r"train language.*--out runs/talker": "--steps 1000 --set supervised=1 --set learning_rate=3e-3",  # to speak JSON
     r"train traffic": f"{BRIEF} 500 --set imitation_updates=5 --set decisions=16",
     r"train selfplay": f"{BRIEF} 500 --set rows=2",
     r"splat fit": "--steps 10 --set gaussians=2000",
@@ -167,7 +168,7 @@ def test_a_page_runs(page, data, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("DRIVING_DATABASE", str(tmp_path / "leaderboard.db"))
     names = {"np": np, "driving": driving, **furnish(page.stem, data)}
     with contextlib.ExitStack() as stack:
-        vlm = endpoint(lambda _: said("throttle 0.5, steer 0, brake 0"))
+        vlm = endpoint(lambda _: said('{"cause": "none", "speed": "accelerate", "path": "follow"}'))
         stack.callback(vlm.server_close)
         stack.callback(vlm.shutdown)
         servers = {"leaderboard": stack.enter_context(served(tmp_path / "leaderboard.db")), "endpoint": vlm.url}
