@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import driving
-from tests.semantic.stand_ins import endpoint
 
 
 def pytest_configure():
@@ -46,6 +45,8 @@ def without_navsim_data(tmp_path, monkeypatch):
 @pytest.fixture
 def serve():
     """Starts an OpenAI-compatible endpoint on loopback, from a function of a request's number."""
+    from tests.semantic.stand_ins import endpoint  # the golden cases also run where `tests` cannot be imported
+
     servers = []
 
     def start(answer):
