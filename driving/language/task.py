@@ -45,6 +45,10 @@ def views_in(answer: Mapping[str, Any], most: int) -> list[str]:
     return list(answer.get("look", ())[:most])
 
 
+def is_whole(answer: Mapping[str, Any], keys: Sequence[str], may_ask: int) -> bool:
+    return set(keys) <= set(answer) or bool(views_in(answer, may_ask))
+
+
 @dataclass(frozen=True)
 class Task:
     input: str = CAMERA

@@ -15,10 +15,10 @@ from typing import Any, Callable, Optional
 import numpy as np
 
 from driving.eval.scorer import Scorer
-from driving.language.answers import VIEWS, Answer, read_answer, text_of
+from driving.language.answers import VIEWS, read_answer, text_of
 from driving.language.decisions import decisions_of, poses_through
 from driving.language.questions import answer_scores
-from driving.language.task import Prompt, views_in
+from driving.language.task import Prompt, is_whole, views_in
 from driving.support.errors import InputError
 
 Rewards = list[Optional[float]]
@@ -62,10 +62,6 @@ def format_reward(completions: Sequence[Any], keys: Sequence[Any], may_ask: Sequ
         float(text_of(one).rstrip("` \r\n").endswith("}") and is_whole(read_answer(one), asked, most))
         for one, asked, most in zip(completions, keys, may_ask)
     ]
-
-
-def is_whole(answer: Answer, keys: Sequence[str], may_ask: int) -> bool:
-    return set(keys) <= set(answer) or bool(views_in(answer, may_ask))
 
 
 def commentary_reward(completions: Sequence[Any], truth: Sequence[str], keys: Sequence[Any], **_: Any) -> Rewards:

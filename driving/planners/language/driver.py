@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from driving.language.answers import read_answer
 from driving.language.description import Description
 from driving.language.questions import waves
-from driving.language.task import ACTION, Prompt, Task, make_task, views_in
+from driving.language.task import ACTION, Prompt, Task, is_whole, make_task, views_in
 from driving.models.vlms import Question, WatchedVlm
 from driving.planners.language.speaker import BatchedSpeaker, Exchange, held_plans
 from driving.scene.actions import Plan
@@ -33,7 +34,8 @@ class LanguageDriver(BatchedSpeaker):
 
     def __init__(self, vlm: WatchedVlm, task: Task, hz: float = HZ, constrained: bool = True) -> None:
         super().__init__(hz)
-        self.vlm, self.task, self.cameras, self._constrained = vlm, task, task.lenses, constrained
+        self.vlm, self.task, self.cameras = vlm, task, task.lenses
+        self._choices: Any = functools.cache(task.choices) if constrained else lambda *_: []
         self.reset()
 
     def reset(self) -> None:
@@ -75,15 +77,14 @@ class LanguageDriver(BatchedSpeaker):
 
     def _ask(self, asked: Sequence[tuple[Exchange, str, Prompt]], may_look: bool) -> None:
         task = self.task
-        choices = {name: task.choices(name, may_look) for name in {one[1] for one in asked} if self._constrained}
-        questions = [question_for(task, prompt, choices.get(name, ())) for _, name, prompt in asked]
+        questions = [question_for(task, prompt, self._choices(name, may_look)) for _, name, prompt in asked]
         for (exchange, name, _), said in zip(asked, self.vlm.insisting(questions)):
             answer, keys = read_answer(said), task.keys(name)
             if views := views_in(answer, task.views * may_look):
                 exchange.views = views
             else:
                 exchange.answer.update({key: answer[key] for key in keys if key in answer})
-            exchange.note(name, said, bool(views) or set(keys) <= set(answer))
+            exchange.note(name, said, is_whole(answer, keys, task.views * may_look))
 
 
 def tuned_driver(

@@ -47,7 +47,7 @@ WEIGHTS = {"accuracy": 1.0, "diversity": 0.0, "format": 1.0, "commentary": 0.0}
 WEIGHTS.update(consistency=1.0, pdms=0.0, views=0.25)
 # Unless a hidden cause is common and naming it pays, GRPO learns never to ask.
 _WEIGHTS_WITH_VIEWS, _ROUTINE_WITH_VIEWS = {**WEIGHTS, "commentary": 1.0}, 0.15
-_SMALL_LAYERS = 6  # of the default text model's 30. On a CPU it learns more from five times the answers.
+_SMALL_LAYERS = 6  # of the default text model's 30. A CPU then tunes it several times as fast.
 _RAMP, _LAST_RATE = 0.03, 0.05  # of a stage, over which the learning rate rises; and of its highest
 _OF_THE_TASK = ("input", "answer", "questions", "cameras", "views", "instructions")
 
@@ -77,7 +77,7 @@ class Config(Settings):
     instructions: bool = False
 
     def defaults_for(self, config: TrainConfig, ranks: int) -> dict[str, Any]:
-        """A tuned start brings its own. Pictures take a hundred times the memory and time of text."""
+        """A tuned start brings its own. Pictures take far more memory and time than text."""
         init, found = config.model.init, dict[str, Any]()
         if tuned := _checkpoint(init):
             stored = read_config(tuned, KIND)
@@ -252,7 +252,7 @@ def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 def _speed_up_on_a_cpu(run: Run) -> None:
     """There TRL would project the prompts' positions too onto the vocabulary, in tiles that no cache holds.
 
-    It has no option for either, and together they take five times as long as all the rest.
+    It has no option for either, and together they take longer than all the rest.
     """
     changes: dict[str, Any] = {"_use_triton": lambda _: True, "_CHUNKED_LOGPROB_CHUNK_SIZE": 1024}
     run.stack.enter_context(mock.patch.multiple("trl.trainer.utils", **changes))

@@ -10,7 +10,7 @@ import numpy as np
 
 from driving.language.answers import read_answer
 from driving.language.questions import macro_f1
-from driving.language.task import ACTION, Prompt, views_in
+from driving.language.task import ACTION, Prompt, is_whole, views_in
 from driving.rewards import language as rewards
 from driving.training.language.rows import Batch
 
@@ -24,7 +24,7 @@ def answered(batch: Batch, answer: Callable[[list[Prompt]], Sequence[Any]]) -> d
     read, true = [*map(read_answer, final)], [*map(json.loads, columns["truth"])]
     found: dict[str, list[Any]] = {
         "answer_score": rewards.commentary_reward(final, **columns),
-        "unread": [float(not rewards.is_whole(one, keys, 0)) for one, keys in zip(read, columns["keys"])],
+        "unread": [float(not is_whole(one, keys, 0)) for one, keys in zip(read, columns["keys"])],
         "consistency": rewards.consistency_reward(final, **columns),
         "pdms": rewards.pdms_reward(batch.scorer)(final, **columns) if batch.scorer else [None] * len(rows),
         "views": [len(views_in(read_answer(one), n)) if n else None for one, n in zip(first, columns["may_ask"])],
