@@ -3,6 +3,7 @@
 import json
 import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import peft
@@ -12,6 +13,7 @@ import transformers
 
 import driving
 from driving.models.tuned_language import TunedLanguageModel
+from driving.training.registry import ALGORITHMS
 from tests.builders import mover, straight_scene
 from tests.semantic.stand_ins import write_tiny_language_model
 from tests.training.test_train import curve
@@ -159,6 +161,13 @@ def test_what_cannot_work_is_refused_and_leaves_no_folder(train, options, messag
     with pytest.raises(driving.InputError, match=message):
         train("run", 8, **options)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(("shown", "layers"), [("text", 6), ("camera", 0)])
+def test_only_the_default_text_model_loses_layers(tmp_path, shown, layers):
+    driving.augment_scenes([SCENE], tmp_path, commentary=shown, validation=0, workers=1, progress=False)
+    config = Mock(model=Mock(init=None), selection=Mock(scenes=tmp_path), settings={})
+    assert ALGORITHMS["language"].config().defaults_for(config, 1)["layers"] == layers
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(train, monkeypatch):

@@ -39,6 +39,7 @@ from driving.support.settings import choice, setting
 from driving.training.common.optimiser import Optimiser
 from driving.training.common.settings import Settings
 from driving.training.config import TrainConfig
+from driving.training.data.datasets import find_datasets
 from driving.training.language.evaluation import evaluate
 from driving.training.language.rows import Batch, from_scenes, from_shards
 from driving.training.run import Run
@@ -87,8 +88,10 @@ class Config(Settings):
             found["cameras"] = ("none", "front", "all")[min(len(found["cameras"]), 2)]
         elif init is not None:
             found["input"] = CAMERA if takes_pictures(init) else TEXT
-        elif self.input == TEXT:
-            found["layers"] = _SMALL_LAYERS
+        else:
+            written = find_datasets(config.selection.scenes, of_commentary=True)
+            found["input"] = written[0].config["commentary"]["input"] if written else self.input
+            found["layers"] = _SMALL_LAYERS if found["input"] == TEXT else 0
         if config.settings.get("input", found.get("input")) == CAMERA:
             found.update(rows=128, evaluated=16, groups=2)
         if config.settings.get("views", found.get("views")):
